@@ -1,0 +1,1 @@
+"""The PyTorch reference: encoders, the attention decoder, beam search and checkpoints."""
