@@ -1,0 +1,56 @@
+"""What all commands share: one-line errors, notices on stderr and the common options."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gla.errors import GlaError, OptionError
+from gla.runtime.settings import check_device
+from gla.version import VERSION
+
+PATH = click.Path(path_type=Path)
+SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100}
+
+
+class Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("gla"), logging.StreamHandler(sys.stderr)
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        # Leave as on Ctrl-C, so that half-written folders are removed.
+        on_terminate = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            return super().invoke(ctx)
+        except OptionError as error:
+            raise click.UsageError(str(error), ctx) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (GlaError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        finally:
+            signal.signal(signal.SIGTERM, on_terminate)
+            log.removeHandler(handler)
+
+
+def _check_device(_: click.Context, __: click.Parameter, device: str) -> str:
+    try:
+        return check_device(device)
+    except OptionError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+device_option = click.option(
+    "--device",
+    default="auto",
+    metavar="auto|cpu|cuda[:N]",
+    callback=_check_device,
+    help="Where to run.",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 1024), show_default="the CPUs allowed", help="CPU threads."
+)
+version_option = click.version_option(VERSION)

@@ -1,0 +1,1 @@
+"""Caption data sets, the feature cache and the trainer."""

@@ -1,0 +1,106 @@
+"""Training rows for layouts: images whose captions and boxes are known, but not their pixels.
+
+Clean boxes with blank appearance would let the decoder tell layouts from photos, and keep what it
+learns from each apart. So the boxes get a detector's kinds of error, and appearance is borrowed
+from photos that were described in similar words.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gla.model.detr_dinov2 import GEOMETRY_WIDTH, box_geometry
+from gla.model.encoder import Encoder
+from gla.training.coco import Box
+from gla.training.feature_cache import PhotoFeatures
+
+LOOKALIKES = 6
+# A box of this share of the frame is found half the time; the odds rise with its side.
+HALF_FOUND_AREA = 0.002
+DUPLICATE_RATE = 0.25
+WRONG_CLASS_RATE = 0.04
+BOX_JITTER = 0.06
+
+
+def appearance_width(encoder: Encoder) -> int:
+    """A feature row is this many columns of appearance, then classes, then geometry."""
+    return encoder.feature_width - len(encoder.label_names) - GEOMETRY_WIDTH
+
+
+class Layouts:
+    def __init__(self, boxes: Sequence[list[Box]], encoder: Encoder) -> None:
+        self._classes = len(encoder.label_names)
+        self._appearance = appearance_width(encoder)
+        self._threshold = encoder.config.score_threshold
+        self._objects = objects = encoder.config.objects
+        absent = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * objects
+        largest = [(sorted(each, key=_area, reverse=True) + absent)[:objects] for each in boxes]
+        self.labels = torch.tensor([[box.label for box in each] for each in largest])  # [N, n]
+        self.corners = torch.tensor([[box.corners for box in each] for each in largest])
+        self._every_label = self.labels[self.labels >= 0]
+
+    def sample(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """Features [B, 1+n, D] with blank appearance, and the mask, as if a detector had run."""
+        labels = self.labels[chosen].repeat(1, 2)  # [B, 2n]; the second half are duplicates
+        corners = self.corners[chosen].repeat(1, 2, 1)
+        size = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)
+        corners = (corners + BOX_JITTER * size * torch.randn_like(corners)).clamp(0, 1)
+        corners[..., 2:] = corners[..., 2:].maximum(corners[..., :2])
+        geometry = box_geometry(corners)
+
+        side = geometry[..., -1]
+        chance = side / (side + HALF_FOUND_AREA**0.5)
+        doubt = torch.rand_like(side) ** (1 + 6 * side)  # large objects are found with confidence
+        chance[:, self._objects :] *= DUPLICATE_RATE
+        doubt[:, self._objects :] **= 0.3
+        found = (labels >= 0) & (torch.rand_like(chance) < chance)
+        wrong = torch.rand_like(doubt) < WRONG_CLASS_RATE * 3 * doubt
+        other = self._every_label[torch.randint(len(self._every_label), labels.shape)]
+        labels = torch.where(wrong, other, labels).clamp(min=0)
+        scores = 1 - (1 - self._threshold) * doubt
+
+        rows = torch.cat(
+            [functional.one_hot(labels, self._classes) * scores[..., None], geometry], -1
+        )
+        photo = torch.arange(len(chosen))[:, None]
+        best = (scores * found).topk(self._objects).indices
+        return (
+            functional.pad(rows[photo, best], (self._appearance, 0, 1, 0)),
+            functional.pad(found[photo, best], (1, 0), value=True),
+        )
+
+    def borrow_appearance(self, features: Tensor, lenders: PhotoFeatures) -> Tensor:
+        """Give each layout its lender's scene, and each object the look of one of its class."""
+        width = self._appearance
+        lent = lenders.features.float()
+        own_labels, lent_labels = (
+            rows[:, 1:, width : width + self._classes].argmax(-1) for rows in (features, lent)
+        )
+        matches = (own_labels[:, :, None] == lent_labels[:, None]) & lenders.mask[:, None, 1:]
+        match = (matches * (1 + torch.rand(matches.shape))).argmax(-1)  # [B, n]
+        objects = lent[torch.arange(len(lent))[:, None], 1 + match, :width]
+        appearance = torch.cat([lent[:, :1, :width], objects * matches.any(-1, keepdim=True)], 1)
+        return torch.cat([appearance, features[..., width:]], dim=-1)
+
+
+def find_lookalikes(layout_words: Tensor, photo_words: Tensor) -> Tensor:
+    """Each layout's nearest photos [N, LOOKALIKES] by tf-idf, from sparse word counts [., V]."""
+    photos = photo_words.to_dense().sqrt()
+    holders = torch.bincount(layout_words.indices()[1], minlength=photos.shape[1])
+    rarity = (len(layout_words) / holders.clamp(min=1)).log()
+    photos = (functional.normalize(photos * rarity) * rarity).T.contiguous()
+    layouts = layout_words.sqrt()
+    count = min(LOOKALIKES, photos.shape[1])
+    return torch.cat(
+        [
+            (layouts.index_select(0, part) @ photos).topk(count).indices
+            for part in torch.arange(len(layouts)).split(2048)
+        ]
+    )
+
+
+def _area(box: Box) -> float:
+    left, top, right, bottom = box.corners
+    return (right - left) * (bottom - top)

@@ -1,0 +1,115 @@
+"""The training loop: seeded, and resumable to the same result after a kill."""
+
+import io
+import logging
+import pickle
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from gla.errors import GlaError
+from gla.files import key_of, write_atomically
+from gla.model.decoder import AttentionDecoder
+from gla.training.examples import Batch, Examples
+from gla.training.loss import caption_loss
+
+log = logging.getLogger("gla")
+SAVE_EVERY_SECONDS = 60.0
+WARM_UP_SHARE = 0.04
+WEIGHT_DECAY = 0.05
+LABEL_SMOOTHING = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    photo_passes: float
+    layout_passes: float
+    batch_size: int
+    learning_rate: float
+    dropout: float
+    seed: int
+
+
+def fit(
+    decoder: AttentionDecoder, examples: Examples, schedule: Schedule, progress: Path, device: str
+) -> None:
+    """Train `decoder` in place, keeping what a restart needs in the file `progress`."""
+    run = key_of(asdict(schedule), asdict(decoder.config), examples.fingerprint(), _sums(decoder))
+    decoder.to(device)
+    optimiser = torch.optim.AdamW(
+        decoder.parameters(), betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True
+    )
+    first_step = _resume(progress, run, decoder, optimiser) if progress.exists() else 0
+    torch.manual_seed(schedule.seed)
+    order = examples.order(schedule.photo_passes, schedule.layout_passes)
+    if not len(order):
+        raise GlaError("there is nothing to train on; raise --photo-passes or --layout-passes")
+    batches = order.split(schedule.batch_size)
+
+    saved_at, mean_loss = time.monotonic(), None
+    steps = tqdm(
+        range(first_step, len(batches)),
+        "training",
+        len(batches),
+        initial=first_step,
+        unit="step",
+        mininterval=2,
+    )
+    for step in steps:
+        # Seeding every step makes a resumed run equal an unbroken one.
+        torch.manual_seed(int(key_of(schedule.seed, step), 16))
+        done = (step + 0.5) / len(batches)
+        share = min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+        optimiser.param_groups[0]["lr"] = schedule.learning_rate * share
+
+        batch = Batch(*(part.to(device) for part in examples.batch(batches[step])))
+        loss = caption_loss(decoder, batch, schedule.dropout, LABEL_SMOOTHING)
+        if not loss.isfinite():
+            progress.unlink(missing_ok=True)
+            raise GlaError(f"training diverged at step {step}; lower --learning-rate")
+        optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(decoder.parameters(), 1.0)
+        optimiser.step()
+
+        mean_loss = loss.item() if mean_loss is None else 0.98 * mean_loss + 0.02 * loss.item()
+        steps.set_postfix_str(f"loss {mean_loss:.3f}", refresh=False)
+        if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
+            _save(progress, run, step + 1, decoder, optimiser)
+            saved_at = time.monotonic()
+    decoder.cpu()
+
+
+def _sums(decoder: AttentionDecoder) -> list[float]:
+    """Tells starting points apart; numpy's sum does not depend on the thread count."""
+    return [float(weight.detach().numpy().sum()) for weight in decoder.parameters()]
+
+
+def _save(
+    path: Path, run: str, step: int, decoder: AttentionDecoder, optimiser: torch.optim.Optimizer
+) -> None:
+    state = {"decoder": decoder.state_dict(), "optimiser": optimiser.state_dict()}
+    buffer = io.BytesIO()
+    torch.save({"run": run, "step": step, **state}, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def _resume(
+    path: Path, run: str, decoder: AttentionDecoder, optimiser: torch.optim.Optimizer
+) -> int:
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as cause:
+        raise GlaError(f"{path} is damaged; delete it to start again") from cause
+    if saved["run"] != run:
+        raise GlaError(
+            f"{path} is from a run with other data or options; repeat that command to finish it, "
+            "or delete the file to start again"
+        )
+    decoder.load_state_dict(saved["decoder"])
+    optimiser.load_state_dict(saved["optimiser"])
+    log.info("resuming at step %d from %s", saved["step"], path)
+    return int(saved["step"])
