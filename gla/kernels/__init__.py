@@ -1,0 +1,1 @@
+"""The fused decoders: arrays in, arrays out."""

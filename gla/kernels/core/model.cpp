@@ -1,0 +1,52 @@
+#include "model.h"
+
+#include <stdexcept>
+#include <string>
+
+namespace gla {
+namespace {
+
+void require(const char* name, int value, int lowest, int highest) {
+  if (value < lowest || value > highest) {
+    throw std::invalid_argument(std::string(name) + " is " + std::to_string(value) +
+                                ", but must be from " + std::to_string(lowest) + " to " +
+                                std::to_string(highest));
+  }
+}
+
+}  // namespace
+
+float float_from_half(uint16_t bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float magnitude = exponent ? (1024.f + fraction) * (1 << (exponent - 1)) : fraction;
+  return (bits & 0x8000 ? -magnitude : magnitude) * 0x1p-24f;
+}
+
+void validate(const Shape& shape, const Tokens& tokens) {
+  constexpr int kWidest = 1 << 16;
+  require("the number of words", shape.words, 2, 1 << 20);
+  require("the number of feature rows", shape.features, 1, 1024);
+  require("the feature width", shape.feature_width, 1, kWidest);
+  require("the embedding width", shape.embedding_width, 1, kWidest);
+  require("the hidden width", shape.hidden_width, 1, kWidest);
+  require("the attention width", shape.attention_width, 1, kWidest);
+  require("the context width", shape.context_width, 0, kWidest);
+  require("attends_to", static_cast<int>(shape.attends_to), 0, 2);
+  require("the start token", tokens.start, 0, shape.words - 1);
+  require("the end token", tokens.end, 0, shape.words - 1);
+}
+
+void validate(const SearchOptions& options) {
+  require("the beam size", options.beam, 1, kMaxBeam);
+  require("max_length", options.max_length, 1, 256);
+  require("min_length", options.min_length, 0, options.max_length);
+}
+
+void validate(const Forcing& forcing, int photos, const Shape& shape) {
+  require("the forced length", forcing.length, 1, 256);
+  for (int64_t i = 0; i < int64_t{photos} * forcing.length; ++i) {
+    require("a forced word", forcing.words[i], 0, shape.words - 1);
+  }
+}
+
+}  // namespace gla

@@ -1,0 +1,34 @@
+// The CPU decoder's calls for ctypes. Those that can fail return null or a message.
+#include "../core/abi.h"
+
+#include "search.h"
+
+using gla::cpu::PackedModel;
+
+// The name of the index-th fastest instruction set of this CPU, or null past the last.
+GLA_NATIVE const char* gla_cpu_isa(size_t index) {
+  const auto isas = gla::cpu::supported_isas();
+  return index < isas.size() ? isas[index]->name : nullptr;
+}
+
+GLA_NATIVE const char* gla_cpu_open(size_t isa, const gla::Shape* shape,
+                                    const gla::FoldedWeights* weights, const gla::Tokens* tokens,
+                                    int threads, PackedModel** model) {
+  return gla::guarded([&] {
+    *model =
+        new PackedModel(*gla::cpu::supported_isas().at(isa), *shape, *weights, *tokens, threads);
+  });
+}
+
+GLA_NATIVE void gla_cpu_close(PackedModel* model) { delete model; }
+
+GLA_NATIVE const char* gla_cpu_search(const PackedModel* model, const gla::Photos* photos,
+                                      const gla::SearchOptions* options, int threads,
+                                      const gla::Beams* beams) {
+  return gla::guarded([&] { gla::cpu::beam_search(*model, *photos, *options, threads, *beams); });
+}
+
+GLA_NATIVE const char* gla_cpu_force(const PackedModel* model, const gla::Photos* photos,
+                                     const gla::Forcing* forcing, int threads) {
+  return gla::guarded([&] { gla::cpu::teacher_force(*model, *photos, *forcing, threads); });
+}

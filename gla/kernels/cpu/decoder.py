@@ -1,0 +1,73 @@
+"""Python's handle on the fused C++ decoder."""
+
+import ctypes
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.folded import DecoderShape, FoldedWeights
+from gla.kernels import native
+from gla.kernels.arrays import Beams, Features, Forced, checked_photos
+from gla.search import Hypothesis, SearchOptions
+from gla.vocabulary import Vocabulary
+
+
+def instruction_sets() -> list[str]:
+    """Those that this CPU has, fastest first."""
+    name_of = native.library().gla_cpu_isa
+    name_of.argtypes, name_of.restype = [ctypes.c_size_t], ctypes.c_char_p
+    return [name.decode() for name in itertools.takewhile(bool, map(name_of, itertools.count()))]
+
+
+class FusedCpuDecoder:
+    """Safe to share between threads, and across fork."""
+
+    def __init__(
+        self,
+        shape: DecoderShape,
+        weights: FoldedWeights,
+        precision: str,
+        vocabulary: Vocabulary,
+        threads: int,
+        instruction_set: str | None = None,
+    ) -> None:
+        available = instruction_sets()
+        choice = available.index(instruction_set) if instruction_set else 0
+        self.name = f"fused-{available[choice]}"
+        self._shape, self._threads = shape, int(threads)
+        self._model = native.Handle("gla_cpu_close")
+        native.call(
+            "gla_cpu_open",
+            ctypes.c_size_t(choice),
+            *native.model_structs(shape, weights, precision, vocabulary),
+            self._threads,
+            ctypes.byref(self._model.pointer),
+        )
+
+    def search(
+        self, features: Features, mask: NDArray[np.bool_], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        beams = Beams.allocate(len(features), self._shape.features, options)
+        native.call(
+            "gla_cpu_search",
+            self._model.pointer,
+            native.struct(len(features), *checked_photos(self._shape, features, mask)),
+            native.struct(options.beam_size, options.min_length, options.max_length),
+            self._threads,
+            native.struct(*beams),
+        )
+        return beams.hypotheses(options)
+
+    def force(
+        self, features: Features, mask: NDArray[np.bool_], words: NDArray[np.integer]
+    ) -> Forced:
+        forced = Forced.allocate(len(features), words, self._shape)
+        native.call(
+            "gla_cpu_force",
+            self._model.pointer,
+            native.struct(len(features), *checked_photos(self._shape, features, mask)),
+            native.struct(words.shape[1], np.ascontiguousarray(words, np.int32), *forced),
+            self._threads,
+        )
+        return forced

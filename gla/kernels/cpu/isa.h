@@ -1,0 +1,63 @@
+// The arithmetic of a step, compiled once for each instruction set and chosen at run time.
+// The unit of work is a panel (see core/columns.h) that is four vectors wide.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+namespace gla::cpu {
+
+// The most rows of one product. Their inputs stay in the L2 cache while the weights stream by.
+constexpr int kMaxRows = 96;
+constexpr int kMaxPanelWidth = 64;
+// Bytes that a product prefetches ahead. Weights are followed by kFetchSlack, to stay in bounds.
+constexpr int kFetchAhead = 4096;
+constexpr int kFetchSlack = 32768;
+
+struct Product {
+  const void* panel;  // [depth, panel width]
+  bool half;
+  int depth;
+  const float* inputs;  // [rows, input_stride]
+  size_t input_stride;
+  int rows;
+  float* outputs;  // [rows, output_stride], of which one panel's width is written
+  size_t output_stride;
+};
+
+struct Context {
+  const float* attention;  // [rows]
+  const float* values;     // [rows, stride], at this panel's columns
+  size_t stride;
+  int rows;
+};
+
+struct Softmax {
+  float largest;
+  float sum;  // of exp(logit - largest)
+};
+
+struct Isa {
+  const char* name;
+  int lanes;
+  // Sums in the order of depth at any row count, so a row's bits don't depend on its batch.
+  void (*multiply)(const Product& product);
+  // One panel: gates = fresh + recurrent + the attention-weighted values, then the LSTM update.
+  void (*update_cell)(const float* fresh, const float* recurrent, const Context& context,
+                      const float* old_cell, float* cell, float* output);
+  // score . tanh(query + key), over a whole number of vectors.
+  float (*relevance)(const float* query, const float* key, const float* score, int width);
+  // Adds the bias to one panel of logits in place.
+  Softmax (*finish_logits)(float* logits, const float* bias);
+
+  int panel_width() const { return 4 * lanes; }
+};
+
+extern const Isa kPortable, kAvx2, kAvx512;
+
+// What this CPU can run, fastest first.
+std::vector<const Isa*> supported_isas();
+
+}  // namespace gla::cpu

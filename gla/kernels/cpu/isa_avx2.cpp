@@ -1,0 +1,38 @@
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "isa.h"
+
+// Set here, not by a flag, so that any build system can compile every file alike.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+namespace gla::cpu {
+namespace {
+
+using Floats = float __attribute__((vector_size(32)));
+using Ints = uint32_t __attribute__((vector_size(32)));
+constexpr int kLanes = 8;
+constexpr int kTileRows = 3;  // 12 sums in 16 registers
+
+inline Floats splat(float value) { return _mm256_set1_ps(value); }
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+inline Floats load(const uint16_t* halves) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves)));
+}
+
+#include "vector_kernels.h"
+
+}  // namespace
+
+const Isa kAvx2 = {"avx2", kLanes, multiply, update_cell, relevance, finish_logits};
+
+}  // namespace gla::cpu
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,177 @@
+#include "search.h"
+
+#include <algorithm>
+
+#include "stepper.h"
+
+namespace gla::cpu {
+namespace {
+
+// Hypotheses share their beginnings, so each is the newest node of a tree.
+struct Node {
+  int before;  // -1 for a first word
+  int word;
+  int attention;  // index of the row that chose the word, counted over all steps
+};
+
+struct Slot {
+  float score = -INFINITY;
+  int node = -1;
+  int length = 0;
+  int row = -1;  // in the coming step, or -1 if finished or empty
+};
+
+class GroupSearch {
+ public:
+  GroupSearch(const PackedModel& model, Team& team, const Photos& photos,
+              const SearchOptions& options)
+      : model_(model),
+        options_(options),
+        stepper_(model, team, photos, photos.count * options.beam),
+        slots_(photos.count * options.beam) {
+    for (int photo = 0; photo < photos.count; ++photo) {
+      if (!stepper_.has_finite_features(photo)) continue;
+      slots_[photo * options.beam] = {0.f, -1, 0, static_cast<int>(rows_.size())};
+      rows_.push_back({photo, 0, model.start_token});
+    }
+    for (int step = 0; step < options.max_length && !rows_.empty(); ++step) {
+      stepper_.step(rows_, {options.beam, step >= options.min_length,
+                            step + 1 == options.max_length, nullptr, 0});
+      const int first_attention = record_attention();
+      rows_.clear();
+      for (int photo = 0; photo < photos.count; ++photo) select(photo, first_attention);
+    }
+  }
+
+  void write(const Beams& beams, size_t first_slot) const {
+    const size_t features = model_.shape.features, steps = options_.max_length;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      const size_t slot = first_slot + i;
+      beams.scores[slot] = slots_[i].score;
+      beams.lengths[slot] = slots_[i].length;
+      size_t position = slot * steps + slots_[i].length;
+      for (int node = slots_[i].node; node >= 0; node = nodes_[node].before) {
+        beams.tokens[--position] = nodes_[node].word;
+        std::copy_n(&attention_[nodes_[node].attention * features], features,
+                    beams.attention + position * features);
+      }
+    }
+  }
+
+ private:
+  int record_attention() {
+    const size_t features = model_.shape.features, first = attention_.size() / features;
+    attention_.resize((first + rows_.size()) * features);
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      stepper_.copy_attention(static_cast<int>(row), rows_[row].photo,
+                              &attention_[(first + row) * features]);
+    }
+    return static_cast<int>(first);
+  }
+
+  // Keeps the best of a photo's continuations and finished hypotheses, and adds the open ones'
+  // rows.
+  void select(int photo, int first_attention) {
+    const int beam = options_.beam, words = model_.shape.words;
+    Slot* slots = &slots_[photo * beam];
+    Slot old[kMaxBeam];
+    std::copy_n(slots, beam, old);
+
+    Candidate best[kMaxBeam];  // indexed by slot * words + word, which is the order of ties
+    for (int slot = 0; slot < beam; ++slot) {
+      if (old[slot].row < 0) {
+        offer(best, beam, {old[slot].score, slot * words + model_.end_token});
+        continue;
+      }
+      Candidate logits[kMaxBeam];
+      stepper_.best_logits(old[slot].row, beam, logits);
+      const float normaliser = stepper_.log_normaliser(old[slot].row);
+      for (int i = 0; i < beam; ++i) {
+        offer(best, beam,
+              {old[slot].score + (logits[i].value - normaliser), slot * words + logits[i].index});
+      }
+    }
+
+    for (int slot = 0; slot < beam; ++slot) {
+      const Slot& parent = old[best[slot].index / words];
+      const int word = best[slot].index % words;
+      if (!std::isfinite(best[slot].value)) {
+        slots[slot] = {};
+      } else if (word == model_.end_token) {
+        slots[slot] = {best[slot].value, parent.node, parent.length, -1};
+      } else {
+        slots[slot] = {best[slot].value, static_cast<int>(nodes_.size()), parent.length + 1,
+                       static_cast<int>(rows_.size())};
+        nodes_.push_back({parent.node, word, first_attention + parent.row});
+        rows_.push_back({photo, parent.row, word});
+      }
+    }
+  }
+
+  const PackedModel& model_;
+  const SearchOptions options_;
+  Stepper stepper_;
+  std::vector<Slot> slots_;  // [B, K]
+  std::vector<Row> rows_;
+  std::vector<Node> nodes_;
+  std::vector<float> attention_;  // [rows of all steps, F]
+};
+
+// Calls work(team, group, first photo) on even groups of at most `largest`, which bounds memory.
+template <typename Work>
+void in_groups(const PackedModel& model, const Photos& photos, int largest, int threads,
+               const Work& work) {
+  if (photos.count <= 0) return;
+  const Shape& shape = model.shape;
+  // A thread with less than this to do in a step costs more in waiting than it saves.
+  constexpr int kPanelsPerThread = 4;
+  const int panels = model.logits.panels() + model.layer2_recurrence.panels();
+  Team team(std::min(threads, ceil_div(panels, kPanelsPerThread)));
+  const int size = ceil_div(photos.count, ceil_div(photos.count, largest));
+  for (int first = 0; first < photos.count; first += size) {
+    const size_t row = size_t{1} * first * shape.features;
+    work(team,
+         Photos{std::min(size, photos.count - first), photos.features + row * shape.feature_width,
+                photos.mask + row},
+         size_t{1} * first);
+  }
+}
+
+}  // namespace
+
+void beam_search(const PackedModel& model, const Photos& photos, const SearchOptions& options,
+                 int threads, const Beams& beams) {
+  validate(options);
+  in_groups(model, photos, kMaxRows / options.beam, threads,
+            [&](Team& team, const Photos& group, size_t first) {
+              GroupSearch(model, team, group, options).write(beams, first * options.beam);
+            });
+}
+
+void teacher_force(const PackedModel& model, const Photos& photos, const Forcing& forcing,
+                   int threads) {
+  validate(forcing, photos.count, model.shape);
+  const size_t steps = forcing.length, words = model.shape.words;
+  in_groups(model, photos, kMaxRows, threads, [&](Team& team, const Photos& group, size_t first) {
+    Stepper stepper(model, team, group, group.count);
+    std::vector<Row> rows(group.count);
+    for (size_t step = 0; step < steps; ++step) {
+      const auto position = [&](int photo) { return (first + photo) * steps + step; };
+      for (int photo = 0; photo < group.count; ++photo) {
+        rows[photo] = {photo, step ? photo : 0, forcing.words[position(photo)]};
+      }
+      stepper.step(rows, {1, true, step + 1 == steps,
+                          forcing.log_probabilities + position(0) * words, steps * words});
+      for (int photo = 0; photo < group.count; ++photo) {
+        const float normaliser =
+            stepper.has_finite_features(photo) ? stepper.log_normaliser(photo) : NAN;
+        float* logits = forcing.log_probabilities + position(photo) * words;
+        for (size_t word = 0; word < words; ++word) logits[word] -= normaliser;
+        stepper.copy_attention(photo, photo,
+                               forcing.attention + position(photo) * model.shape.features);
+      }
+    }
+  });
+}
+
+}  // namespace gla::cpu
