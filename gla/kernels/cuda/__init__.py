@@ -1,0 +1,1 @@
+"""The fused CUDA decoder: kernels, their launch plan, and the pycuda launcher."""

@@ -1,0 +1,168 @@
+"""The fused CUDA decoder: a whole search is one graph launch and one copy back to the host."""
+
+import ctypes
+import itertools
+import math
+from ctypes import c_void_p
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.errors import GpuMemoryError
+from gla.folded import DecoderShape, FoldedWeights
+from gla.kernels import native
+from gla.kernels.arrays import Beams, Features, Forced, check_photos
+from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror
+from gla.kernels.cuda.launcher import Launch, Launcher, call_planner
+from gla.search import Hypothesis, SearchOptions
+from gla.vocabulary import Vocabulary
+
+
+class Capacity(NamedTuple):
+    photos: int
+    beam: int
+    steps: int
+
+
+class _Buffers(NamedTuple):
+    capacity: Capacity
+    workspace: native.Handle
+    features: Mirror
+    mask: Mirror
+    results: Mirror
+
+
+class FusedCudaDecoder:
+    """Safe to share between threads. Memory grows to the largest search yet, and is then reused."""
+
+    name = "fused-cuda"
+
+    def __init__(
+        self,
+        shape: DecoderShape,
+        weights: FoldedWeights,
+        precision: str,
+        vocabulary: Vocabulary,
+        gpu: Gpu,
+    ) -> None:
+        self._shape, self._gpu = shape, gpu
+        self._model = native.Handle("gla_cuda_close")
+        self._buffers: _Buffers | None = None
+        structs = native.model_structs(shape, weights, precision, vocabulary)
+        with gpu.current():
+            self._pool, self._scratch, model_pool = (gpu.new_pool() for _ in range(3))
+            self._launcher = gpu.own(Launcher(gpu))
+            model = ctypes.byref(self._model.pointer)
+            self._launcher.run(
+                call_planner("gla_cuda_open", *structs, model_pool, self._scratch, model, Launch)
+            )
+            self._scratch.release()
+
+    def search(
+        self, features: Features, mask: NDArray[np.bool_], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        check_photos(self._shape, features, mask)
+        if not (count := len(mask)):
+            return []
+        settings = (options.beam_size, options.min_length, options.max_length)
+        needed = Capacity(count, options.beam_size, options.max_length)
+        shapes, offsets = self._results_layout(needed)
+        with self._gpu.current():
+            buffers = self._reserve(needed)
+            inputs, results = self._stage(buffers, features, mask), buffers.results
+
+            def plan() -> list[Launch]:
+                return call_planner(
+                    "gla_cuda_plan_search",
+                    buffers.workspace.pointer,
+                    native.struct(count, *map(c_void_p, inputs)),
+                    native.struct(*settings),
+                    native.struct(*(c_void_p(results.address + offset) for offset in offsets[:-1])),
+                    Launch,
+                )
+
+            self._launcher.replay((count, settings, inputs), plan)
+            self._gpu.stream.download(results.host[: offsets[-1]], results.address)
+            self._gpu.stream.wait()
+            types = (np.float32, np.int32, np.int32, np.float32)
+            return Beams(*map(results.view, shapes, types, offsets)).hypotheses(options)
+
+    def force(
+        self, features: Features, mask: NDArray[np.bool_], words: NDArray[np.integer]
+    ) -> Forced:
+        check_photos(self._shape, features, mask)
+        forced = Forced.allocate(len(mask), words, self._shape)
+        stream = self._gpu.stream
+        with self._gpu.current():
+            buffers = self._reserve(Capacity(len(mask), 1, words.shape[1]))
+            try:
+                inputs = self._scratch.allocate(
+                    4 * words.size, np.ascontiguousarray(words, np.int32)
+                )
+                outputs = [self._scratch.allocate(part.nbytes) for part in forced]
+                plan = call_planner(
+                    "gla_cuda_plan_force",
+                    buffers.workspace.pointer,
+                    native.struct(len(mask), *map(c_void_p, self._stage(buffers, features, mask))),
+                    native.struct(words.shape[1], *map(c_void_p, (inputs, *outputs))),
+                    Launch,
+                )
+                self._launcher.run(plan)
+                for part, address in zip(forced, outputs, strict=True):
+                    stream.download(part, address)
+            finally:
+                self._scratch.release()
+        return forced
+
+    def _results_layout(self, size: Capacity) -> tuple[list[tuple[int, ...]], list[int]]:
+        """The shapes of `Beams`, and their byte offsets in one buffer, then its end."""
+        shapes = [size[:2], size[:2], size[:], (*size, self._shape.features)]
+        return shapes, [0, *itertools.accumulate(4 * math.prod(shape) for shape in shapes)]
+
+    def _reserve(self, needed: Capacity) -> _Buffers:
+        if self._buffers:
+            needed = Capacity(*map(max, needed, self._buffers.capacity))
+            if needed == self._buffers.capacity:
+                return self._buffers
+        self._buffers = None
+        self._launcher.forget_graphs()
+        self._pool.release()
+        workspace, rows = (
+            native.Handle("gla_cuda_close_workspace"),
+            needed.photos * self._shape.features,
+        )
+        try:
+            call_planner(
+                "gla_cuda_open_workspace",
+                self._model.pointer,
+                *map(int, needed),
+                self._pool,
+                ctypes.byref(workspace.pointer),
+            )
+            sizes = (
+                4 * rows * self._shape.feature_width,
+                rows,
+                self._results_layout(needed)[1][-1],
+            )
+            self._buffers = _Buffers(needed, workspace, *map(self._pool.mirror, sizes))
+        except self._gpu.driver.MemoryError as error:
+            self._pool.release()
+            raise GpuMemoryError.at_batch(needed.photos, "decoder") from error
+        return self._buffers
+
+    def _stage(
+        self, buffers: _Buffers, features: Features, mask: NDArray[np.bool_]
+    ) -> tuple[int, int]:
+        """The device addresses of the features and the mask, uploading what is on the host."""
+        uploads: list[tuple[Mirror, np.ndarray, type]] = [(buffers.mask, mask, np.bool_)]
+        if isinstance(features, DeviceArray):
+            address = features.address
+        else:
+            address = buffers.features.address
+            uploads.append((buffers.features, features, np.float32))
+        for mirror, array, dtype in uploads:
+            pinned = mirror.view(array.shape, dtype)
+            pinned[...] = array
+            self._gpu.stream.upload(mirror.address, pinned)
+        return address, buffers.mask.address

@@ -1,0 +1,241 @@
+"""One GPU: its primary context, one stream, and the things that live in that context."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.errors import GlaError, GpuMemoryError, GpuUnavailableError, NoGpuError, one_line
+
+_NON_BLOCKING = 1  # the stream never waits for the default one, which torch uses
+_CUDA_VERSION = 13000
+Owned = TypeVar("Owned")
+
+
+@functools.cache
+def _started_driver() -> tuple[Any, int]:
+    """pycuda's driver module, and the process that started it."""
+    # Asked directly first: with no driver, pycuda's own errors do not say so.
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise NoGpuError(
+            "no NVIDIA driver was found (libcuda.so.1); install one, or start the container "
+            "with --gpus all"
+        ) from error
+    if status := library.cuInit(0):
+        raise NoGpuError(
+            f"the NVIDIA driver finds no usable GPU (CUDA error {status}); check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES"
+        )
+    version = ctypes.c_int()
+    library.cuDriverGetVersion(ctypes.byref(version))
+    if version.value < _CUDA_VERSION:
+        raise GpuUnavailableError(
+            f"the NVIDIA driver has CUDA {version.value // 1000}, and gla needs 13; install "
+            "driver 580 or later"
+        )
+    try:
+        import cuda.bindings.driver  # noqa: F401
+        from pycuda import driver
+    except ImportError as error:
+        raise GpuUnavailableError(
+            f"{error.name or 'pycuda'} cannot be imported ({error}); install gla with its [gpu] "
+            "extra (docs/gpu.md shows how to build pycuda)"
+        ) from error
+    driver.init()
+    return driver, os.getpid()
+
+
+@functools.cache
+def _primary_context(index: int) -> Any:
+    """Shared with torch and TensorRT, and like theirs kept until the process ends."""
+    context = _started_driver()[0].Device(index).retain_primary_context()
+    # pycuda's destructor would detach it as if it were a private context.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+    return context
+
+
+class Gpu:
+    """pycuda frees an object properly only in a thread where its context is current.
+
+    So this owns every such object, lends out only weak proxies, and drops them all on close.
+    """
+
+    def __init__(self, index: int) -> None:
+        self.driver, process = _started_driver()
+        if process != os.getpid():
+            raise GpuUnavailableError(
+                "CUDA was started before fork and cannot be used here; start workers with 'spawn'"
+            )
+        if index >= (count := self.driver.Device.count()):
+            raise GpuUnavailableError(f"there is no cuda:{index}; the driver sees {count} GPUs")
+        device = self.driver.Device(index)
+        self.index, self.name = index, str(device.name())
+        self.architecture = "sm_{}{}".format(*device.compute_capability())
+        if device.compute_capability() < (8, 0):
+            raise GpuUnavailableError(
+                f"the {self.name} is {self.architecture}; gla needs sm_80 or later"
+            )
+        self._turn = threading.RLock()
+        self._owned: list[Any] = []
+        with _translating_errors(self.driver):
+            self._context = _primary_context(index)
+        self._finalizer = weakref.finalize(
+            self, _free, self._context, self._turn, self._owned, process
+        )
+        with self.current():
+            self.stream = self.new_stream()
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """This thread's turn on the GPU. Every other method but `close` needs it."""
+        with self._turn, _translating_errors(self.driver):
+            if not self._finalizer.alive:
+                raise GlaError("this Captioner is closed")
+            with _pushed(self._context):
+                yield
+
+    def own(self, resource: Owned) -> Owned:
+        self._owned.append(resource)
+        return weakref.proxy(resource)  # type: ignore[no-any-return]
+
+    def new_stream(self) -> "Stream":
+        return self.own(Stream(self.driver))
+
+    def new_pool(self) -> "Pool":
+        return self.own(Pool(self.driver, self.stream))
+
+    def close(self) -> None:
+        with self._turn:
+            self._finalizer()
+
+
+class Stream:
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+        self._stream = driver.Stream(_NON_BLOCKING)
+        self.handle = int(self._stream.handle)
+
+    def upload(self, address: int, source: NDArray[Any]) -> None:
+        """A pinned `source` must stay as it is until `wait`; any other is copied at once."""
+        self._driver.memcpy_htod_async(address, source, self._stream)
+
+    def download(self, target: NDArray[Any], address: int) -> None:
+        self._driver.memcpy_dtoh_async(target, address, self._stream)
+
+    def clear(self, address: int, size: int) -> None:
+        self._driver.memset_d8_async(address, 0, size, self._stream)
+
+    def launch(self, function: Any, grid: tuple[int, int], threads: int, arguments: bytes) -> None:
+        function.prepare([np.dtype(f"V{len(arguments)}")])
+        function.prepared_async_call(grid, (threads, 1, 1), self._stream, arguments)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    def release(self) -> None:
+        self._stream = None
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Device memory and a pinned twin, for copies that do not hold up the host."""
+
+    address: int
+    host: NDArray[np.uint8]
+
+    def view(self, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, self.host, offset)
+
+
+class Pool:
+    """Memory that is freed together. Buffers are separate, so that memcheck sees overruns."""
+
+    def __init__(self, driver: Any, stream: Stream) -> None:
+        self._driver, self._stream = driver, stream
+        self._allocations: list[Any] = []
+
+    def allocate(self, size: int, initial: NDArray[Any] | None = None) -> int:
+        """Filled, in stream order, with `initial` or else zeros."""
+        self._allocations.append(allocation := self._driver.mem_alloc(size))
+        if initial is None:
+            self._stream.clear(int(allocation), size)
+        else:
+            self._stream.upload(int(allocation), initial)
+        return int(allocation)
+
+    def mirror(self, size: int) -> Mirror:
+        pinned = self._driver.pagelocked_empty(int(size), np.uint8)
+        self._allocations.append(pinned.base)
+        return Mirror(self.allocate(int(size)), pinned)
+
+    def release(self) -> None:
+        self._stream.wait()
+        while self._allocations:
+            self._allocations.pop().free()
+
+
+@contextlib.contextmanager
+def _pushed(context: Any) -> Iterator[None]:
+    context.push()
+    try:
+        yield
+    finally:
+        context.pop()
+
+
+@contextlib.contextmanager
+def _translating_errors(driver: Any) -> Iterator[None]:
+    try:
+        yield
+    except driver.MemoryError as error:
+        raise GpuMemoryError("the GPU is out of memory") from error
+    except driver.Error as error:
+        raise GlaError(f"CUDA failed: {one_line(error)}") from error
+
+
+def _free(context: Any, turn: threading.RLock, owned: list[Any], process: int) -> None:
+    if os.getpid() != process:  # a forked child must leave the parent's GPU alone
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owned))
+        return
+    with turn, _pushed(context):
+        # After a fault the driver fails every call. That was reported where it happened.
+        with contextlib.suppress(_started_driver()[0].Error):
+            context.synchronize()
+        while owned:
+            with contextlib.suppress(_started_driver()[0].Error):
+                owned.pop().release()
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """fp32 features that stay on the device. They are valid until the encoder's next batch."""
+
+    gpu: Gpu
+    address: int
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int) -> "DeviceArray":
+        return DeviceArray(
+            self.gpu, self.address + 4 * index * math.prod(self.shape[1:]), self.shape[1:]
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.float32]:
+        host = np.empty(self.shape, np.float32)
+        with self.gpu.current():
+            self.gpu.stream.download(host, self.address)
+            self.gpu.stream.wait()
+        return host
