@@ -1,0 +1,34 @@
+"""Verified export and a fused runtime for the Global-Local Attention image captioner."""
+
+from typing import TYPE_CHECKING, Any
+
+from gla.errors import BundleError, CheckpointError, GlaError, OptionError, ParityError, PhotoError
+from gla.runtime.results import Backend, Caption, DetectedObject, FailedCaption
+from gla.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from gla.captioner import Captioner
+
+__all__ = [
+    "Backend",
+    "BundleError",
+    "Caption",
+    "Captioner",
+    "CheckpointError",
+    "DetectedObject",
+    "FailedCaption",
+    "GlaError",
+    "OptionError",
+    "ParityError",
+    "PhotoError",
+    "__version__",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the kernels run on a machine that has no Pillow.
+    if name == "Captioner":
+        from gla.captioner import Captioner
+
+        return Captioner
+    raise AttributeError(f"module 'gla' has no attribute {name!r}")

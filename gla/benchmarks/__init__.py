@@ -1,0 +1,1 @@
+"""Speed harnesses and their reports."""

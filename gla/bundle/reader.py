@@ -1,0 +1,86 @@
+"""Opening a bundle, which is refused unless every file is as it was exported."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.numpy import load
+
+from gla.bundle import manifest as names
+from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT, Manifest
+from gla.errors import BundleError
+from gla.files import read_json, sha256_of_file
+from gla.folded import FoldedWeights
+from gla.vocabulary import Vocabulary
+
+_REMEDY = "copy or export the bundle again"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    vocabulary: Vocabulary
+
+    def read_weights(self) -> FoldedWeights:
+        path = self.folder / names.DECODER_WEIGHTS
+        try:
+            weights = load(path.read_bytes())
+            self.manifest.decoder.check(weights, self.manifest.precision)
+        except (OSError, SafetensorError, ValueError, KeyError) as cause:
+            raise BundleError(f"{path}: does not fit the manifest: {cause}; {_REMEDY}") from cause
+        return weights
+
+
+def open_bundle(path: str | os.PathLike[str]) -> Bundle:
+    folder = Path(path).absolute()
+    manifest = _read_manifest(folder)
+    for name, checksum in manifest.files.items():
+        _verify(folder / name, checksum, names.MANIFEST)
+    vocabulary = Vocabulary.read(folder / names.VOCABULARY, BundleError)
+    if len(vocabulary) != manifest.decoder.words:
+        raise BundleError(
+            f"{folder / names.VOCABULARY}: {len(vocabulary)} words, but the manifest says "
+            f"{manifest.decoder.words}; {_REMEDY}"
+        )
+    return Bundle(folder, manifest, vocabulary)
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / names.MANIFEST
+    if not os.path.isdir(folder):
+        raise BundleError(
+            f"{folder}: no such folder; a bundle is the folder that gla-export writes"
+        )
+    if not os.path.exists(path) and os.path.exists(folder / "config.json"):
+        raise BundleError(f"{folder} is a checkpoint; make a bundle of it with gla-export")
+    saved = read_json(path, BundleError)
+
+    # Versions come first, because a later format may keep its checksums in another way.
+    for field, highest in (("format_version", FORMAT_VERSION), ("weight_layout", WEIGHT_LAYOUT)):
+        found = saved.get(field) if isinstance(saved, dict) else None
+        if isinstance(found, int) and found > highest:
+            raise BundleError(
+                f"{path}: {field} {found} is newer than this gla reads ({highest}); upgrade gla"
+            )
+    checksum = folder / names.MANIFEST_CHECKSUM
+    try:
+        _verify(path, checksum.read_bytes().decode("latin-1").strip(), checksum.name)
+        return Manifest.from_json(saved)
+    except OSError as cause:
+        raise BundleError(f"{checksum}: {cause.strerror}; {_REMEDY}") from cause
+    except ValueError as cause:
+        raise BundleError(f"{path}: {cause}") from cause
+
+
+def _verify(path: Path, checksum: str, recorded_in: str) -> None:
+    try:
+        found = sha256_of_file(path)
+    except OSError as cause:
+        raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
+    if found != checksum:
+        raise BundleError(
+            f"{path}: damaged or altered: its SHA-256 checksum is not the one in {recorded_in}; "
+            f"{_REMEDY}"
+        )

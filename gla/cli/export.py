@@ -1,0 +1,101 @@
+"""gla-export"""
+
+from pathlib import Path
+
+import click
+
+from gla.bundle.reader import Bundle, open_bundle
+from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
+from gla.default_model import checkpoint_folder
+from gla.errors import needing_extra
+from gla.folded import MATRIX_TYPES
+from gla.runtime.settings import Settings
+
+
+@click.command(cls=Command, context_settings=SETTINGS)
+@click.argument("checkpoint", required=False, metavar="CHECKPOINT|default")
+@click.option("-o", "--output", type=PATH, metavar="DIR", help="The bundle folder to write.")
+@click.option(
+    "--precision", type=click.Choice(list(MATRIX_TYPES)), default="fp32", help="Of the weights."
+)
+@click.option(
+    "--photos",
+    type=PATH,
+    metavar="DIR",
+    show_default="scikit-image's samples",
+    help="Photos for the parity check.",
+)
+@click.option("--tensorrt", is_flag=True, help="Build and check the engine now; needs a GPU.")
+@device_option
+@click.option("--force", is_flag=True, help="Replace an existing bundle.")
+@click.option(
+    "--inspect", type=PATH, metavar="DIR", help="Verify a bundle and print what it holds."
+)
+@version_option
+def main(
+    checkpoint: str | None,
+    output: Path | None,
+    precision: str,
+    photos: Path | None,
+    tensorrt: bool,
+    device: str,
+    force: bool,
+    inspect: Path | None,
+) -> None:
+    """Export a checkpoint to a bundle, if the bundle's captions prove to match the model's."""
+    if inspect:
+        if checkpoint or output:
+            raise click.UsageError("--inspect takes no checkpoint and no -o")
+        click.echo(describe(open_bundle(inspect)))
+        return
+    if not checkpoint or not output:
+        raise click.UsageError("give a checkpoint (or 'default') and -o DIR, or --inspect DIR")
+    settings = Settings(device, encoder="tensorrt" if tensorrt else "auto")
+    with needing_extra("export", "exporting"):
+        from gla.export.exporter import export_checkpoint
+
+        export_checkpoint(
+            checkpoint_folder(checkpoint),
+            output,
+            precision=precision,
+            photos=photos,
+            force=force,
+            settings=settings,
+        )
+    click.echo(describe(open_bundle(output)))
+
+
+def describe(bundle: Bundle) -> str:
+    manifest, shape, parity = bundle.manifest, bundle.manifest.decoder, bundle.manifest.parity
+    size = manifest.image_size
+    lines = [
+        ("bundle", f"{bundle.folder} (format {manifest.format_version}, checksums verified)"),
+        ("precision", manifest.precision),
+        (
+            "encoder",
+            f"{manifest.encoder}, image_size {size}, {shape.features} features "
+            f"{shape.feature_width} wide, {len(manifest.labels)} labels",
+        ),
+        (
+            "decoder",
+            f"{shape.words} words, embedding {shape.embedding_width}, hidden {shape.hidden_width}, "
+            f"attention {shape.attention_width}, context {shape.context_width or 'not embedded'}",
+        ),
+        ("made with", ", ".join(f"{tool} {version}" for tool, version in manifest.tools.items())),
+    ]
+    for run in parity:
+        lines.append(
+            (
+                "parity",
+                f"{run['same_captions']} of {run['photos']} captions equal the reference's "
+                f"(encoder {run['encoder']}; decoders {', '.join(run['decoders'])})",
+            )
+        )
+        for stage, difference in run["largest_differences"].items():
+            name, limit = stage.replace("_", "-"), run["limits"][stage]
+            lines.append(("", f"{name}: at most {difference:.2g} (limit {limit:g})"))
+    lines += [
+        ("file", f"{name}, {(bundle.folder / name).stat().st_size / 1e6:.1f} MB")
+        for name in manifest.files
+    ]
+    return "\n".join(f"{label:<10} {text}" for label, text in lines)

@@ -1,0 +1,1 @@
+"""Checkpoint to bundle: ONNX graphs, precision, folded weights and the parity gate."""

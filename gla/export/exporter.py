@@ -1,0 +1,137 @@
+"""Checkpoint to bundle. The bundle appears only once it has passed the parity gate."""
+
+import contextlib
+import importlib.metadata
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from safetensors.numpy import save
+
+from gla.bundle import manifest as names
+from gla.bundle.manifest import Manifest
+from gla.bundle.reader import Bundle, open_bundle
+from gla.bundle.writer import seal
+from gla.errors import CheckpointError, GlaError
+from gla.export.decoder_parity import ReferenceDecoder
+from gla.export.fold import fold, shape_of
+from gla.export.gate import BATCH_SIZES, Gate
+from gla.export.graphs import decoder_graphs, encoder_graph
+from gla.export.half import to_half
+from gla.export.ranges import ModelRanges
+from gla.files import check_target, staged_folder
+from gla.folded import MATRIX_TYPES
+from gla.model.checkpoint import Checkpoint, load_checkpoint, load_encoder
+from gla.model.encoder import Encoder
+from gla.photo_search import find_photos, sample_photos
+from gla.runtime.backends import check_gpu_is_there, open_gpu_stages, open_stages
+from gla.runtime.onnx_decoder import OnnxDecoder
+from gla.runtime.onnx_session import import_onnxruntime
+from gla.runtime.settings import GPU_BATCH, Settings
+from gla.runtime.tensorrt.builder import USES_TF32
+from gla.version import PREPROCESSING, VERSION
+
+log = logging.getLogger("gla")
+Graphs = dict[str, onnx.ModelProto]
+
+
+def export_checkpoint(
+    source: Path,
+    target: Path,
+    *,
+    precision: str = "fp32",
+    photos: Path | None = None,
+    force: bool = False,
+    settings: Settings = Settings(),  # noqa: B008 (it is frozen)
+) -> Manifest:
+    """Raises ParityError, and leaves `target` as it was, unless the bundle matches the model."""
+    if precision not in MATRIX_TYPES:
+        raise GlaError(f"precision must be one of {', '.join(MATRIX_TYPES)}, not {precision!r}")
+    check_target(target, force=force, kind="bundle", marker=names.MANIFEST)
+    import_onnxruntime()
+    check_gpu_is_there(settings)
+    if photos and not photos.exists():
+        raise GlaError(f"{photos}: no such folder; check --photos")
+    gate_photos = list(find_photos([photos])) if photos else sample_photos()
+    if not gate_photos:
+        raise GlaError(f"{photos} holds no photo for the parity check")
+    checkpoint = load_checkpoint(source)
+
+    with staged_folder(target) as staging:
+        encoder = load_encoder(checkpoint.encoder_config)
+        if encoder.feature_width != checkpoint.decoder.config.feature_width:
+            raise CheckpointError(
+                f"{source}: the encoder's features are {encoder.feature_width} wide, but the "
+                f"decoder takes {checkpoint.decoder.config.feature_width}"
+            )
+        log.info("tracing the model to ONNX")
+        prepare, step = decoder_graphs(checkpoint.decoder, 1 + encoder.config.objects)
+        graphs = {
+            names.ENCODER: encoder_graph(encoder),
+            names.DECODER_PREPARE: prepare,
+            names.DECODER_STEP: step,
+        }
+        bundle = _write(staging, checkpoint, encoder, graphs, precision)
+        ranges = ModelRanges(graphs) if precision == "fp16" else None
+        del graphs, prepare, step
+        parity = _check_parity(checkpoint, encoder, bundle, gate_photos, ranges, settings)
+        manifest = replace(bundle.manifest, parity=parity)
+        seal(staging, manifest)
+        check_target(target, force=force, kind="bundle", marker=names.MANIFEST)
+    return manifest
+
+
+def _write(
+    folder: Path, checkpoint: Checkpoint, encoder: Encoder, graphs: Graphs, precision: str
+) -> Bundle:
+    (folder / names.DECODER_WEIGHTS).write_bytes(save(fold(checkpoint.decoder, precision)))
+    checkpoint.vocabulary.write(folder / names.VOCABULARY)
+    for name, graph in graphs.items():
+        onnx.save(to_half(graph, name) if precision == "fp16" else graph, folder / name)
+    tools = {tool: importlib.metadata.version(tool) for tool in ("torch", "transformers", "onnx")}
+    manifest = Manifest(
+        format_version=names.FORMAT_VERSION,
+        weight_layout=names.WEIGHT_LAYOUT,
+        encoder=encoder.config.name,
+        image_size=encoder.config.image_size,
+        preprocessing=PREPROCESSING,
+        precision=precision,
+        decoder=shape_of(checkpoint.decoder.config, 1 + encoder.config.objects),
+        labels=list(encoder.label_names),
+        tools={"gla": VERSION, **tools, "onnxruntime": import_onnxruntime().__version__},
+        parity=[],
+        files={},
+    )
+    seal(folder, manifest)
+    return open_bundle(folder)
+
+
+def _check_parity(
+    checkpoint: Checkpoint,
+    encoder: Encoder,
+    bundle: Bundle,
+    photos: Sequence[Path],
+    ranges: ModelRanges | None,
+    settings: Settings,
+) -> list[dict[str, Any]]:
+    """The gate's result on the CPU, then on the GPU if `settings` lead to one."""
+    reference = ReferenceDecoder(checkpoint.decoder, checkpoint.vocabulary)
+    cpu = open_stages(bundle, Settings("cpu", threads=settings.threads))
+    decoders = [cpu.decoder]
+    if not isinstance(cpu.decoder, OnnxDecoder):
+        decoders.append(OnnxDecoder(bundle, settings.thread_count))
+    results = [Gate(encoder, reference, bundle, cpu.encoder, decoders).run(photos, ranges)]
+
+    if gpu := open_gpu_stages(bundle, _fitting_the_gate(settings)):
+        with contextlib.closing(gpu):
+            result = Gate(encoder, reference, bundle, gpu.encoder, [gpu.decoder]).run(photos)
+        results.append(result | {"tf32": USES_TF32})
+    return results
+
+
+def _fitting_the_gate(settings: Settings) -> Settings:
+    """The caller's batch size, whose engine is then in the cache, unless the gate needs more."""
+    return replace(settings, batch_size=max(settings.batch_size or GPU_BATCH, *BATCH_SIZES))

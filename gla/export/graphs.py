@@ -1,0 +1,172 @@
+"""The reference's modules as ONNX graphs in which only the batch axis is dynamic."""
+
+import ast
+import contextlib
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx
+import onnxscript.optimizer
+import torch
+from onnx_ir.passes.common import NameFixPass
+from torch import Tensor, nn
+
+from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS
+from gla.errors import GlaError
+from gla.model.decoder import AttentionDecoder, Memory, State
+from gla.model.encoder import Encoder
+from gla.runtime.onnx_session import import_onnxruntime
+
+OPSET = 20  # the highest that every TensorRT 10 takes
+TRACED_BATCH = 2  # torch.export would fix an axis of 1
+# TensorRT rejects these, or cannot capture them in a CUDA graph.
+FORBIDDEN_OPERATORS = {
+    "If",
+    "Loop",
+    "Scan",
+    "NonZero",
+    "NonMaxSuppression",
+    "RoiAlign",
+    "SequenceAt",
+}
+LARGEST_TOP_K = 3840
+
+
+class _Prepare(nn.Module):
+    def __init__(self, decoder: AttentionDecoder) -> None:
+        super().__init__()
+        self.decoder = decoder
+
+    def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.decoder.prepare(features, mask))
+
+
+class _Step(_Prepare):
+    """Each hypothesis is a row of the batch, so that the beam size is not an axis."""
+
+    def forward(self, words: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        state = State(*(part[:, None] for part in tensors[: len(DECODER_STATE)]))
+        memory = Memory(*tensors[len(DECODER_STATE) :])
+        log_probabilities, attention, state = self.decoder.step(words[:, None], state, memory)
+        return tuple(part[:, 0] for part in (log_probabilities, attention, *state))
+
+
+def encoder_graph(encoder: Encoder) -> onnx.ModelProto:
+    size = encoder.config.image_size
+    pixels = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
+    return _trace(encoder, {"pixels": pixels}, ENCODER_OUTPUTS)
+
+
+@torch.no_grad()
+def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The prepare graph and the step graph."""
+    features = torch.zeros(TRACED_BATCH, rows, decoder.config.feature_width)
+    mask = torch.ones(TRACED_BATCH, rows, dtype=torch.bool)
+    step_inputs = {
+        "words": torch.zeros(TRACED_BATCH, dtype=torch.int64),
+        **{name: torch.zeros(TRACED_BATCH, decoder.config.hidden_width) for name in DECODER_STATE},
+        **dict(zip(DECODER_MEMORY, decoder.prepare(features, mask), strict=True)),
+    }
+    step_outputs = ("log_probabilities", "attention", *(f"next_{name}" for name in DECODER_STATE))
+    return (
+        _trace(_Prepare(decoder), {"features": features, "mask": mask}, DECODER_MEMORY),
+        _trace(_Step(decoder), step_inputs, step_outputs),
+    )
+
+
+def check_deployable(model: onnx.ModelProto) -> None:
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type in FORBIDDEN_OPERATORS or node.domain not in ("", "ai.onnx"):
+            raise GlaError(f"{node.name} is a {node.op_type}, which a bundle may not hold")
+        if node.op_type == "TopK":
+            k = constants.get(node.input[1])
+            if k is None or onnx.numpy_helper.to_array(k).item() > LARGEST_TOP_K:
+                raise GlaError(f"{node.name} must take a fixed K of at most {LARGEST_TOP_K}")
+    for tensor in (*model.graph.input, *model.graph.output):
+        batch, *others = tensor.type.tensor_type.shape.dim
+        if not batch.dim_param or not all(axis.dim_value for axis in others):
+            raise GlaError(f"the batch must be the one dynamic axis of {tensor.name}")
+
+
+def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    batch = torch.export.Dim("batch")
+    for tensor in inputs.values():
+        shapes[tensor] = {0: batch}
+    with _quiet_exporter():
+        traced = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
+        program = torch.onnx.export(
+            traced,
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset_version=OPSET,
+            optimize=False,  # it takes far less time after the constants are folded
+            verbose=False,
+        )
+    assert program is not None
+    NameFixPass()(program.model)  # type: ignore[no-untyped-call]  # a buffer and a node may share a name
+    model = _fold_constants(_named_by_module(program.model_proto))
+    model = _without_notes(onnxscript.optimizer.optimize(model))
+    for tensor in (*model.graph.input, *model.graph.output):
+        if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param:
+            axis.dim_param = "batch"
+    check_deployable(model)
+    return model
+
+
+def _named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
+    """So that an error message can name the layer."""
+    for node in model.graph.node:
+        notes = {note.key: note.value for note in node.metadata_props}
+        *modules, _ = ast.literal_eval(notes.get("pkg.torch.onnx.name_scopes", "['']"))
+        node.name = "/".join([*filter(None, modules[-1:]), node.name])
+    return model
+
+
+def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter's notes are stack traces, which hold the user's paths."""
+    graph = model.graph
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]
+        part.ClearField("doc_string")
+    return model
+
+
+def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Also merges batch norms into convolutions. The basic level writes only standard operators."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 3
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder) / "folded.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        folded = onnx.load(options.optimized_model_filepath)
+    del folded.opset_import[:]
+    folded.opset_import.add(domain="", version=OPSET)
+    return folded
+
+
+@contextlib.contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter warns of its own internals, and the parity gate judges its result."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

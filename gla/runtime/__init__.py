@@ -1,0 +1,1 @@
+"""Captioning from a bundle. Nothing here imports torch."""

@@ -1,0 +1,117 @@
+"""The one place that chooses what runs."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from gla.bundle.reader import Bundle
+from gla.errors import GpuUnavailableError, NoGpuError
+from gla.kernels.cpu.decoder import FusedCpuDecoder
+from gla.kernels.cuda.decoder import FusedCudaDecoder
+from gla.kernels.cuda.gpu import Gpu
+from gla.kernels.native import NotCompiledError
+from gla.runtime.onnx_decoder import OnnxDecoder
+from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.protocols import DecoderBackend, EncoderBackend
+from gla.runtime.results import Backend
+from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
+from gla.runtime.tensorrt.encoder import TensorRtEncoder
+from gla.runtime.tensorrt.library import load_tensorrt
+
+log = logging.getLogger("gla")
+
+
+@dataclass(frozen=True)
+class Stages:
+    encoder: EncoderBackend
+    decoder: DecoderBackend
+    backend: Backend
+    batch_size: int
+    # Held from encoding a batch until its features have been used.
+    turn: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext
+    close: Callable[[], None] = lambda: None
+
+
+def open_stages(bundle: Bundle, settings: Settings) -> Stages:
+    return open_gpu_stages(bundle, settings) or _open_on_cpu(bundle, settings)
+
+
+def open_gpu_stages(bundle: Bundle, settings: Settings) -> Stages | None:
+    """Only "auto" ever settles for less, and it says so if there is a GPU that it cannot use."""
+    try:
+        return _open_on_gpu(bundle, settings) if settings.may_use_gpu else None
+    except (GpuUnavailableError, NotCompiledError) as error:
+        if settings.needs_gpu:
+            raise
+        if not isinstance(error, NoGpuError):
+            log.warning("using the CPU although there is a GPU, because %s", error)
+        return None
+
+
+def check_gpu_is_there(settings: Settings) -> None:
+    """Fail now, and not after minutes of work, if what `settings` insist on is missing."""
+    if settings.needs_gpu:
+        Gpu(settings.gpu_index).close()
+        if settings.encoder in ("auto", "tensorrt"):
+            load_tensorrt()
+
+
+def _open_on_cpu(bundle: Bundle, settings: Settings) -> Stages:
+    threads = settings.thread_count
+    encoder, decoder = OnnxEncoder(bundle, threads), _open_cpu_decoder(bundle, settings)
+    backend = Backend(encoder.name, decoder.name, "cpu", bundle.manifest.precision)
+    return Stages(encoder, decoder, backend, int(settings.batch_size or CPU_BATCH))
+
+
+def _open_cpu_decoder(bundle: Bundle, settings: Settings) -> DecoderBackend:
+    manifest, threads = bundle.manifest, settings.thread_count
+    if settings.decoder != "onnx":
+        try:
+            weights = bundle.read_weights()
+            return FusedCpuDecoder(
+                manifest.decoder, weights, manifest.precision, bundle.vocabulary, threads
+            )
+        except NotCompiledError as error:
+            if settings.decoder == "fused":
+                raise
+            log.warning("using the slower ONNX decoder, because %s", error)
+    return OnnxDecoder(bundle, threads)
+
+
+def _open_on_gpu(bundle: Bundle, settings: Settings) -> Stages:
+    manifest, gpu = bundle.manifest, Gpu(settings.gpu_index)
+    batch_size = int(settings.batch_size or GPU_BATCH)
+    try:
+        weights = bundle.read_weights()
+        decoder = FusedCudaDecoder(
+            manifest.decoder, weights, manifest.precision, bundle.vocabulary, gpu
+        )
+        encoder = _open_gpu_encoder(bundle, settings, gpu, batch_size)
+    except BaseException:
+        gpu.close()
+        raise
+    backend = Backend(encoder.name, decoder.name, f"cuda:{gpu.index}", manifest.precision)
+    return Stages(encoder, decoder, backend, batch_size, gpu.current, gpu.close)
+
+
+def _open_gpu_encoder(
+    bundle: Bundle, settings: Settings, gpu: Gpu, batch_size: int
+) -> EncoderBackend:
+    threads = settings.thread_count
+    if settings.encoder == "cpu":
+        return OnnxEncoder(bundle, threads)
+    if settings.encoder == "onnx-cuda":
+        return OnnxEncoder(bundle, threads, gpu.index)
+    try:
+        return TensorRtEncoder(bundle, gpu, batch_size)
+    except GpuUnavailableError as error:
+        if settings.needs_gpu:
+            raise
+        try:
+            encoder = OnnxEncoder(bundle, threads, gpu.index)
+        except GpuUnavailableError:
+            raise error from None
+        log.warning("encoding on ONNX Runtime's CUDA provider, because %s", error)
+        return encoder

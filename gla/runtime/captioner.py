@@ -1,0 +1,157 @@
+"""Photos to captions, a batch at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self, overload
+
+import numpy as np
+
+from gla.bundle.reader import open_bundle
+from gla.errors import GlaError, PhotoError
+from gla.photos import Photo, Pixels
+from gla.runtime.backends import Stages, open_stages
+from gla.runtime.batches import Batch, load_batches
+from gla.runtime.protocols import Encoded
+from gla.runtime.results import Caption, DetectedObject, FailedCaption
+from gla.runtime.settings import Settings
+from gla.search import Hypothesis, SearchOptions
+
+
+class BundleCaptioner:
+    """`gla.Captioner`, less the default model."""
+
+    def __init__(self, bundle: str | os.PathLike[str], settings: Settings) -> None:
+        self._bundle = open_bundle(bundle)
+        stages = open_stages(self._bundle, settings)
+        self._stages: Stages | None = stages
+        self.backend, self._batch_size = stages.backend, stages.batch_size
+        self._process = os.getpid()
+
+    @overload
+    def caption(self, photos: Photo, **options: Any) -> Caption: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def caption(self, photos: Iterable[Photo], **options: Any) -> list[Caption | FailedCaption]: ...
+
+    def caption(
+        self, photos: Photo | Iterable[Photo], **options: Any
+    ) -> Caption | list[Caption | FailedCaption]:
+        """Caption a list of paths, encoded bytes, PIL images or uint8 arrays, in order.
+
+        A photo that cannot be read gets a `FailedCaption`, and the rest are not affected. One
+        photo outside a list gives one `Caption`, or raises `PhotoError`.
+
+        Options:
+            beam_size: hypotheses kept at each step, 1 to 16 (default 3).
+            min_length: words before a caption may end (default 1).
+            max_length: steps before it is cut off, at most 256 (default 20).
+            length_penalty: order results by score / length ** length_penalty (default 0).
+            n_best: the caption plus its alternatives (default: the whole beam).
+        """
+        results = list(self.caption_iter(photos, **options))
+        if not _is_one_photo(photos):
+            return results
+        if isinstance(results[0], FailedCaption):
+            raise results[0].error
+        return results[0]
+
+    def caption_iter(
+        self, photos: Photo | Iterable[Photo], **options: Any
+    ) -> Iterator[Caption | FailedCaption]:
+        """Like `caption`, but takes photos and yields results a batch at a time."""
+        search = SearchOptions(**options)
+        self._open_stages()
+        return self._stream([photos] if _is_one_photo(photos) else photos, search)  # type: ignore[arg-type, list-item]
+
+    def close(self) -> None:
+        """Let go of the model. Batches in flight finish first."""
+        stages, self._stages = self._stages, None
+        if stages and os.getpid() == self._process:
+            stages.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _open_stages(self) -> Stages:
+        if os.getpid() != self._process:
+            raise GlaError("a Captioner cannot be used across fork; make a new one in this process")
+        if (stages := self._stages) is None:
+            raise GlaError("this Captioner is closed")
+        return stages
+
+    def _stream(
+        self, photos: Iterable[Photo], options: SearchOptions
+    ) -> Iterator[Caption | FailedCaption]:
+        batches = load_batches(photos, self._bundle.manifest.image_size, self._batch_size)
+        for batch, upcoming in batches:
+            outcomes = iter(self._caption_batch(batch, upcoming, options))
+            for name, pixels in zip(batch.names, batch.photos, strict=True):
+                outcome = next(outcomes) if isinstance(pixels, Pixels) else pixels
+                if isinstance(outcome, Caption):
+                    yield outcome
+                else:
+                    yield FailedCaption(PhotoError(f"{name}: {outcome}"))
+
+    def _caption_batch(
+        self, batch: Batch, upcoming: Batch | None, options: SearchOptions
+    ) -> list[Caption | str]:
+        """Each readable photo's caption, or the cause of its failure."""
+        if batch.pixels is None:
+            return []
+        stages = self._open_stages()
+        with stages.turn():
+            encoded = stages.encoder.encode(batch.pixels, upcoming.pixels if upcoming else None)
+            beams = stages.decoder.search(encoded.features, encoded.mask, options)
+            # A NaN score masks its object, so the decoder alone would not notice it.
+            return [
+                self._describe(photo, encoded.of(index), beam)
+                if beam and np.isfinite(encoded.scores[index]).all()
+                else self._not_finite(encoded.of(index))
+                for index, (photo, beam) in enumerate(zip(batch.readable, beams, strict=True))
+            ]
+
+    def _describe(self, photo: Pixels, encoded: Encoded, beam: list[Hypothesis]) -> Caption:
+        found = np.flatnonzero(encoded.mask[1:])
+        boxes = encoded.boxes[found] * np.tile([photo.width, photo.height], 2)
+        objects = tuple(
+            DetectedObject(self._bundle.manifest.labels[label], float(score), tuple(box))
+            for label, score, box in zip(
+                encoded.labels[found], encoded.scores[found], boxes.tolist(), strict=True
+            )
+        )
+
+        def caption(of: Hypothesis) -> Caption:
+            words = tuple(self._bundle.vocabulary.words[token] for token in of.tokens)
+            attention = of.attention[:, [0, *(found + 1)]]
+            return Caption(
+                " ".join(words), words, of.tokens, of.score, of.cut_off, objects, attention
+            )
+
+        return replace(caption(beam[0]), alternatives=tuple(map(caption, beam[1:])))
+
+    def _not_finite(self, encoded: Encoded) -> str:
+        is_encoded = (
+            np.isfinite(np.asarray(encoded.features)).all() and np.isfinite(encoded.scores).all()
+        )
+        remedy = (
+            "; it overflows fp16, so export in fp32" if self.backend.precision == "fp16" else ""
+        )
+        return f"the {'decoder' if is_encoded else 'encoder'} gave NaN or infinity{remedy}"
+
+
+def _is_one_photo(photos: object) -> bool:
+    if isinstance(photos, np.ndarray):
+        return photos.ndim != 4 and photos.dtype.kind not in "OU"
+    return isinstance(photos, str | bytes | bytearray | memoryview) or not isinstance(
+        photos, Iterable
+    )

@@ -1,0 +1,24 @@
+"""The encoder on ONNX Runtime."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.bundle.manifest import ENCODER, ENCODER_OUTPUTS
+from gla.bundle.reader import Bundle
+from gla.runtime.onnx_session import Session
+from gla.runtime.protocols import Encoded
+
+
+class OnnxEncoder:
+    def __init__(self, bundle: Bundle, threads: int, gpu_index: int | None = None) -> None:
+        self.name = "onnxruntime-cpu" if gpu_index is None else "onnxruntime-cuda"
+        size, shape = bundle.manifest.image_size, bundle.manifest.decoder
+        self._session = Session(bundle.folder / ENCODER, threads, gpu_index)
+        self._session.check_shapes(
+            pixels=(size, size, 3), features=(shape.features, shape.feature_width)
+        )
+
+    def encode(
+        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
+    ) -> Encoded:
+        return Encoded(*self._session.run(ENCODER_OUTPUTS, pixels=pixels))

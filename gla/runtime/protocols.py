@@ -1,0 +1,44 @@
+"""What the Captioner asks of an encoder and of a decoder."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.kernels.arrays import Features, Forced
+from gla.search import Hypothesis, SearchOptions
+
+
+class Encoded(NamedTuple):
+    features: Features  # [B, 1+n, D]
+    mask: NDArray[np.bool_]  # [B, 1+n]
+    boxes: NDArray[np.float32]  # [B, n, 4] left, top, right, bottom as fractions
+    labels: NDArray[np.int64]  # [B, n]
+    scores: NDArray[np.float32]  # [B, n]
+
+    def of(self, photo: int) -> "Encoded":
+        """One photo's, without the batch axis."""
+        return Encoded(self.features[photo], *(part[photo] for part in self[1:]))
+
+
+class EncoderBackend(Protocol):
+    name: str
+
+    def encode(
+        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
+    ) -> Encoded:
+        """Pixels are [B, S, S, 3]. `upcoming`, the likely next call's, may be uploaded early."""
+
+
+class DecoderBackend(Protocol):
+    name: str
+
+    def search(
+        self, features: Features, mask: NDArray[np.bool_], options: SearchOptions
+    ) -> list[list[Hypothesis]]:
+        """Each photo's hypotheses, best first; none if its numbers were not finite."""
+
+    def force(
+        self, features: Features, mask: NDArray[np.bool_], words: NDArray[np.integer]
+    ) -> Forced:
+        """Teacher forcing, with `words` [B, T] as the steps' inputs."""

@@ -1,0 +1,57 @@
+"""What captioning returns."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.errors import PhotoError
+
+
+@dataclass(frozen=True)
+class DetectedObject:
+    label: str
+    score: float
+    box: tuple[float, float, float, float]  # left, top, right, bottom in the upright photo's pixels
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    words: tuple[str, ...] = field(repr=False)
+    tokens: tuple[int, ...] = field(repr=False)  # the words' numbers in the vocabulary
+    score: float  # sum of log-probabilities, the end token's included
+    cut_off: bool  # it reached max_length without ending
+    objects: tuple[DetectedObject, ...] = field(repr=False)
+    # [words, 1 + objects]: column 0 is the whole scene, column 1 + i is objects[i]
+    attention: NDArray[np.float32] = field(repr=False, compare=False)
+    alternatives: tuple["Caption", ...] = field(default=(), repr=False)  # best first
+    error: None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class FailedCaption:
+    """Stands in a bad photo's place. Reading it like a `Caption` raises `error`."""
+
+    error: PhotoError
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name != "error" and name in Caption.__dataclass_fields__:
+            raise self.error
+        raise AttributeError(name)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What really runs."""
+
+    encoder: str
+    decoder: str
+    device: str
+    precision: str
+
+    def __str__(self) -> str:
+        return (
+            f"encoder {self.encoder}, decoder {self.decoder}, on {self.device} in {self.precision}"
+        )

@@ -1,0 +1,114 @@
+"""Running the encoder's engine on the decoder's stream. Features never leave the device."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.bundle.manifest import ENCODER, ENCODER_OUTPUTS
+from gla.bundle.reader import Bundle
+from gla.errors import BundleError, GpuMemoryError
+from gla.kernels.cuda.gpu import DeviceArray, Gpu
+from gla.runtime.protocols import Encoded
+from gla.runtime.tensorrt.builder import Target, cached_engine
+from gla.runtime.tensorrt.library import TensorRt, load_tensorrt
+
+_NUMPY_TYPES = {"FLOAT": np.float32, "BOOL": np.bool_, "INT64": np.int64, "INT32": np.int32}
+
+
+class _Engine:
+    """TensorRT's objects, which must go in this order and while the CUDA context is current."""
+
+    def __init__(self, tensorrt: TensorRt, serialised: bytes, batch_size: int) -> None:
+        checked = tensorrt.checked
+        self.runtime = checked(tensorrt.api.Runtime(tensorrt.logger), "start its runtime")
+        self.engine = checked(
+            self.runtime.deserialize_cuda_engine(serialised), "load the engine", batch_size
+        )
+        self.context = checked(self.engine.create_execution_context(), "make a context", batch_size)
+
+    def release(self) -> None:
+        del self.context, self.engine, self.runtime
+
+
+class TensorRtEncoder:
+    """Safe to share between threads, but features last only until the next `encode`."""
+
+    def __init__(self, bundle: Bundle, gpu: Gpu, batch_size: int) -> None:
+        self._tensorrt = tensorrt = load_tensorrt()
+        self.name = tensorrt.version.replace(" ", "-")
+        self._gpu, manifest = gpu, bundle.manifest
+        self._uploaded: NDArray[np.uint8] | None = None  # what the first of _inputs holds
+        with gpu.current():
+            graph, target = bundle.folder / ENCODER, Target(gpu.name, gpu.architecture)
+            serialised = cached_engine(tensorrt, graph, manifest.files[ENCODER], batch_size, target)
+            pool = gpu.new_pool()
+            self._upload_stream = gpu.new_stream()
+            self._engine = gpu.own(_Engine(tensorrt, serialised, batch_size))
+
+            self._photo_shape = (manifest.image_size, manifest.image_size, 3)
+            self._layouts = {name: self._layout_of(name) for name in ENCODER_OUTPUTS}
+            features = (manifest.decoder.features, manifest.decoder.feature_width)
+            if self._layouts["features"] != (features, np.float32):
+                raise BundleError(f"{graph}: its features are not the manifest's fp32 {features}")
+            try:
+                self._inputs = [
+                    pool.mirror(batch_size * math.prod(self._photo_shape)) for _ in range(2)
+                ]
+                self._outputs = {
+                    name: pool.mirror(batch_size * math.prod(shape) * np.dtype(dtype).itemsize)
+                    for name, (shape, dtype) in self._layouts.items()
+                }
+            except gpu.driver.MemoryError as error:
+                raise GpuMemoryError.at_batch(batch_size, "encoder") from error
+            for name, mirror in self._outputs.items():
+                tensorrt.checked(
+                    self._engine.context.set_tensor_address(name, mirror.address), f"bind {name}"
+                )
+            gpu.stream.wait()  # the buffers are cleared there, but filled on the other stream
+
+    def encode(
+        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
+    ) -> Encoded:
+        checked, stream, count = self._tensorrt.checked, self._gpu.stream, len(pixels)
+        with self._gpu.current():
+            if pixels is not self._uploaded:
+                self._upload(pixels)
+            self._upload_stream.wait()
+            self._uploaded = None
+            source = self._inputs[0]
+            self._inputs.reverse()
+
+            context = self._engine.context
+            self._tensorrt.forget_log()
+            checked(context.set_input_shape("pixels", pixels.shape), f"take pixels {pixels.shape}")
+            checked(context.set_tensor_address("pixels", source.address), "bind the pixels")
+            checked(context.execute_async_v3(stream.handle), "run the encoder", count)
+            small = {
+                name: self._outputs[name].view((count, *shape), dtype)
+                for name, (shape, dtype) in self._layouts.items()
+                if name != "features"
+            }
+            for name, pinned in small.items():
+                stream.download(pinned, self._outputs[name].address)
+            if upcoming is not None:
+                self._upload(upcoming)  # while the engine runs
+            stream.wait()
+            features = DeviceArray(
+                self._gpu, self._outputs["features"].address, (count, *self._layouts["features"][0])
+            )
+            return Encoded(features, **{name: pinned.copy() for name, pinned in small.items()})
+
+    def _upload(self, pixels: NDArray[np.uint8]) -> None:
+        self._upload_stream.wait()  # another caller's batch may be on its way from this buffer
+        pinned = self._inputs[0].view(pixels.shape, np.uint8)
+        pinned[...] = pixels
+        self._upload_stream.upload(self._inputs[0].address, pinned)
+        self._uploaded = pixels
+
+    def _layout_of(self, output: str) -> tuple[tuple[int, ...], Any]:
+        """One photo's shape, and the type that the engine really writes."""
+        engine = self._engine.engine
+        _, *shape = engine.get_tensor_shape(output)
+        return tuple(shape), _NUMPY_TYPES[engine.get_tensor_dtype(output).name]
