@@ -64,7 +64,8 @@ class Artifact:
         differences = [self._differences(record) for record in self._folder.glob("*.json")]
         if not differences:
             return "the cache has none"
-        return "; ".join(min(differences, key=len)) or "the cached one is damaged"
+        nearest = min(differences, key=len)
+        return "; ".join(nearest) or "the cached one is damaged"
 
     def _differences(self, record: Path) -> list[str]:
         try:

@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +56,18 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def check_target(target: Path, *, force: bool, kind: str, marker: str) -> None:
-    """Refuse to overwrite `target` unless forced, and even then unless it holds `marker`."""
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+def check_target(target: Path, *, force: bool, kind: str, contents: Collection[str]) -> None:
+    """Refuse to overwrite `target` unless forced, and even then if it holds other files."""
+    if not target.exists():
         return
-    if not (target / marker).is_file():
-        raise GlaError(f"{target} exists and is not a {kind}; even --force leaves it alone")
-    if not force:
+    if not target.is_dir():
+        raise GlaError(f"{target} is a file, and a {kind} is a folder")
+    found = sorted(entry.name for entry in target.iterdir())
+    if others := [name for name in found if name not in contents]:
+        raise GlaError(
+            f"{target} holds {others[0]}, so it is not a {kind} that --force may replace"
+        )
+    if found and not force:
         raise GlaError(f"{target} already exists; pass --force to replace it")
 
 

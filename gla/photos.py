@@ -5,7 +5,6 @@ A change to the pixels needs a new PREPROCESSING in gla/version.py.
 
 import io
 import os
-import struct
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,17 +49,8 @@ def load_pixels(photo: Photo, size: int) -> Pixels:
         raise UnreadablePhoto(f"empty, or not one of {', '.join(FORMATS)}") from None
     except OSError as error:
         raise UnreadablePhoto(error.strerror or str(error)) from error
-    # Pillow's format readers report damage with any of these.
-    except (
-        ValueError,
-        SyntaxError,
-        EOFError,
-        TypeError,
-        RuntimeError,
-        struct.error,
-        Image.DecompressionBombError,
-    ) as error:
-        raise UnreadablePhoto(str(error)) from error
+    except Exception as error:  # Pillow's readers report damage with almost any type
+        raise UnreadablePhoto(str(error) or repr(error)) from error
     raise UnreadablePhoto(
         f"a {type(photo).__name__} is no photo; pass a path, bytes, a PIL image or a uint8 array"
     )

@@ -18,6 +18,7 @@ DECODER_STEP = "decoder_step.onnx"
 DECODER_WEIGHTS = "decoder.safetensors"
 VOCABULARY = "vocabulary.json"
 CONTENTS = (ENCODER, DECODER_PREPARE, DECODER_STEP, DECODER_WEIGHTS, VOCABULARY)
+ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS)
 
 ENCODER_OUTPUTS = ("features", "mask", "boxes", "labels", "scores")
 DECODER_MEMORY = ("rows", "keys", "visible")

@@ -29,7 +29,8 @@ class ReferenceDecoder:
     def search(
         self, features: Features, mask: np.ndarray, options: SearchOptions
     ) -> list[list[Hypothesis]]:
-        return beam_search(self._decoder, self.vocabulary, *self._tensors(features, mask), options)
+        rows, visible = self._tensors(features, mask)
+        return beam_search(self._decoder, self.vocabulary, rows, visible, options)
 
     @torch.inference_mode()
     def force(self, features: Features, mask: np.ndarray, words: np.ndarray) -> Forced:

@@ -50,7 +50,7 @@ def export_checkpoint(
     """Raises ParityError, and leaves `target` as it was, unless the bundle matches the model."""
     if precision not in MATRIX_TYPES:
         raise GlaError(f"precision must be one of {', '.join(MATRIX_TYPES)}, not {precision!r}")
-    check_target(target, force=force, kind="bundle", marker=names.MANIFEST)
+    check_target(target, force=force, kind="bundle", contents=names.ALL_FILES)
     import_onnxruntime()
     check_gpu_is_there(settings)
     if photos and not photos.exists():
@@ -80,7 +80,7 @@ def export_checkpoint(
         parity = _check_parity(checkpoint, encoder, bundle, gate_photos, ranges, settings)
         manifest = replace(bundle.manifest, parity=parity)
         seal(staging, manifest)
-        check_target(target, force=force, kind="bundle", marker=names.MANIFEST)
+        check_target(target, force=force, kind="bundle", contents=names.ALL_FILES)
     return manifest
 
 

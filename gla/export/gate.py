@@ -26,7 +26,9 @@ from gla.search import Hypothesis, SearchOptions
 log = logging.getLogger("gla")
 BATCH_SIZES = (3, 1, 7)  # none is the traced size
 OPTIONS = SearchOptions()
-SWEEP_SHAPE = (32, 16)  # sequences and steps
+# Sequences and steps of the sweep over all words. They are short because a long run of nonsense
+# makes an LSTM chaotic, and would measure that and not the export.
+SWEEP_SHAPE = (128, 4)
 
 
 class Gate:

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxscript.optimizer
@@ -47,7 +48,7 @@ class _Prepare(nn.Module):
 class _Step(_Prepare):
     """Each hypothesis is a row of the batch, so that the beam size is not an axis."""
 
-    def forward(self, words: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(self, words: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         state = State(*(part[:, None] for part in tensors[: len(DECODER_STATE)]))
         memory = Memory(*tensors[len(DECODER_STATE) :])
         log_probabilities, attention, state = self.decoder.step(words[:, None], state, memory)
@@ -93,7 +94,7 @@ def check_deployable(model: onnx.ModelProto) -> None:
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes = torch.export.ShapesCollection()
     batch = torch.export.Dim("batch")
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
@@ -108,7 +109,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
             verbose=False,
         )
     assert program is not None
-    NameFixPass()(program.model)  # type: ignore[no-untyped-call]  # a buffer and a node may share a name
+    NameFixPass()(program.model)  # a buffer and a node may share a name
     model = _fold_constants(_named_by_module(program.model_proto))
     model = _without_notes(onnxscript.optimizer.optimize(model))
     for tensor in (*model.graph.input, *model.graph.output):
@@ -130,22 +131,16 @@ def _named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
 def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
     """The exporter's notes are stack traces, which hold the user's paths."""
     graph = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    tensors = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
+    parts: list[Any] = [model, graph, *graph.node, *tensors]
+    for part in parts:
         del part.metadata_props[:]
         part.ClearField("doc_string")
     return model
 
 
 def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Also merges batch norms into convolutions. The basic level writes only standard operators."""
+    """The basic level writes only standard operators."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

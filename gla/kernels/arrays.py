@@ -25,7 +25,7 @@ def checked_photos(
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """On the host, and laid out as native code reads them."""
     check_photos(shape, features, mask)
-    return np.require(features, np.float32, "CA"), np.require(mask, np.bool_, "CA")
+    return np.require(features, np.float32, ["C", "A"]), np.require(mask, np.bool_, ["C", "A"])
 
 
 class Beams(NamedTuple):

@@ -72,7 +72,7 @@ def model_structs(
 ) -> tuple[ctypes.Structure, ctypes.Structure, ctypes.Structure]:
     """Shape, FoldedWeights and Tokens."""
     shape.check(weights, precision)
-    tensors = (np.require(weights[name], requirements="CA") for name in shape.tensor_shapes())
+    tensors = (np.require(weights[name], requirements=["C", "A"]) for name in shape.tensor_shapes())
     banned = np.zeros(shape.words, np.uint8)
     banned[list(vocabulary.banned)] = 1
     return (

@@ -17,6 +17,7 @@ from gla.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "decoder.safetensors"
+FILES = (CONFIG, VOCABULARY, WEIGHTS)
 ENCODERS = {"detr-dinov2": DetrDinov2}
 
 
@@ -59,6 +60,8 @@ def load_checkpoint(folder: Path) -> Checkpoint:
                 f"{folder / CONFIG}: format {config['format_version']} is newer than this gla "
                 f"reads ({FORMAT_VERSION}); upgrade gla"
             )
+        if config["preprocessing"] != PREPROCESSING:
+            raise ValueError(f"preprocessing must be {PREPROCESSING}")
         encoder_config = EncoderConfig(**config["encoder"])
         decoder = AttentionDecoder(DecoderConfig(**config["decoder"]))
     except (KeyError, TypeError, ValueError, RuntimeError) as cause:

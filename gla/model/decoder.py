@@ -73,7 +73,7 @@ class AttentionDecoder(nn.Module):
 
     def prepare(self, features: Tensor, mask: Tensor) -> Memory:
         visible = self.visible_rows(mask)
-        features = torch.where(visible[..., None], features, 0)
+        features = features.masked_fill(~visible[..., None], 0)
         return Memory(features, self.attention_key(features), visible)
 
     def visible_rows(self, mask: Tensor) -> Tensor:

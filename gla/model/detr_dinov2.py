@@ -118,8 +118,8 @@ class DetrDinov2(Encoder):
 
         def shares(low: Tensor, high: Tensor) -> Tensor:
             covered = high.minimum(self.cell_edges[1:]) - low.maximum(self.cell_edges[:-1])
-            covered = covered.clamp(min=0)
-            return covered / covered.sum(-1, keepdim=True).clamp(min=1e-4)
+            covered = covered.relu()
+            return covered / covered.sum(-1, keepdim=True).clamp(1e-4, 2)
 
         left, top, right, bottom = boxes.split(1, dim=-1)
         return (shares(top, bottom)[..., :, None] * shares(left, right)[..., None, :]).flatten(2)

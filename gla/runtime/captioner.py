@@ -30,7 +30,7 @@ class BundleCaptioner:
         self._process = os.getpid()
 
     @overload
-    def caption(self, photos: Photo, **options: Any) -> Caption: ...  # type: ignore[overload-overlap]
+    def caption(self, photos: Photo, **options: Any) -> Caption: ...
 
     @overload
     def caption(self, photos: Iterable[Photo], **options: Any) -> list[Caption | FailedCaption]: ...
@@ -140,13 +140,11 @@ class BundleCaptioner:
         return replace(caption(beam[0]), alternatives=tuple(map(caption, beam[1:])))
 
     def _not_finite(self, encoded: Encoded) -> str:
-        is_encoded = (
-            np.isfinite(np.asarray(encoded.features)).all() and np.isfinite(encoded.scores).all()
-        )
-        remedy = (
-            "; it overflows fp16, so export in fp32" if self.backend.precision == "fp16" else ""
-        )
-        return f"the {'decoder' if is_encoded else 'encoder'} gave NaN or infinity{remedy}"
+        outputs = (np.asarray(encoded.features), encoded.scores)
+        stage = "decoder" if all(np.isfinite(output).all() for output in outputs) else "encoder"
+        cause = f"the {stage} gave NaN or infinity"
+        is_half = self.backend.precision == "fp16"
+        return f"{cause}; it overflows fp16, so export in fp32" if is_half else cause
 
 
 def _is_one_photo(photos: object) -> bool:

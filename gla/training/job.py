@@ -9,7 +9,7 @@ from torch import nn
 
 from gla.errors import GlaError
 from gla.files import check_target
-from gla.model.checkpoint import WEIGHTS, Checkpoint, load_checkpoint, load_encoder, save_checkpoint
+from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, load_encoder, save_checkpoint
 from gla.model.decoder import AttentionDecoder, DecoderConfig
 from gla.model.encoder import Encoder, EncoderConfig
 from gla.training.coco import CaptionedImage, read_boxes, read_captions
@@ -46,7 +46,7 @@ def train(
     force: bool,
 ) -> None:
     """Train a new model, or go on from the checkpoint `start`, and save it as `output`."""
-    check_target(output, force=force, kind="checkpoint", marker=WEIGHTS)
+    check_target(output, force=force, kind="checkpoint", contents=FILES)
     device = _choose_device(device)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)

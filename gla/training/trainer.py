@@ -71,7 +71,7 @@ def fit(
             progress.unlink(missing_ok=True)
             raise GlaError(f"training diverged at step {step}; lower --learning-rate")
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(decoder.parameters(), 1.0)
         optimiser.step()
 

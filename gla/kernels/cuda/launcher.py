@@ -36,9 +36,10 @@ def call_planner(name: str, *arguments: Any) -> list[Launch]:
     def allocator(pool: Pool) -> Any:
         def allocate(_: int | None, size: int, initial: int | None) -> int | None:
             try:
-                source = (ctypes.c_char * size).from_address(initial) if initial else None
+                if not initial:
+                    return pool.allocate(size)
                 return pool.allocate(
-                    size, None if source is None else np.frombuffer(source, np.uint8)
+                    size, np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(initial))
                 )
             except BaseException as error:  # it cannot pass through C++, so it is raised below
                 failures.append(error)

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+PYTHON312 ?= python3.12
+BIN := .venv/bin
+NATIVE := $(shell find gla/kernels -name '*.cpp' -o -name '*.h')
+FORMATTED := $(shell find gla tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+# Outside the checkout, because pycuda takes minutes to build.
+PYCUDA_WHEELS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gla-build/pycuda-$(shell $(PYTHON) -c 'import sys; print("cp%d%d" % sys.version_info[:2])')
+GPU_WHEELS ?= build/gpu-wheels
+GPU_REPORT ?= $(or $(OUT),build)/gpu-check.json
+
+.PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-check
+
+demo: .venv/demo
+	$(BIN)/gla-caption $$($(BIN)/python -c 'from gla.photo_search import sample_photos as s; print(*s()[:4])')
+
+dev: .venv/dev
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/mypy
+
+test: .venv/dev
+	$(BIN)/pytest -q -m 'not slow' --ignore tests/gpu
+
+# The default model, installs from a wheel and from git, other builds of the C++, NVRTC, TensorRT.
+test-slow: .venv/dev
+	rm -rf build/test-cache
+	$(BIN)/pytest -q -m slow --ignore tests/gpu
+
+# The GPU tests, on a stand-in driver that runs the CUDA source on the CPU.
+test-emulated: .venv/dev pycuda-wheels
+	$(BIN)/pip install --quiet $(PYCUDA_WHEELS)/pycuda-*.whl
+	$(BIN)/pytest -q tests/gpu --emulate
+
+pycuda-wheels:
+	ls $(PYCUDA_WHEELS)/pycuda-*.whl 2>/dev/null || tools/build-pycuda $(PYTHON) $(PYCUDA_WHEELS)
+
+# What gpu-check needs on a machine that is offline.
+gpu-wheels:
+	tools/build-pycuda $(PYTHON312) $(GPU_WHEELS)
+	$(PYTHON312) -m pip download --quiet --no-deps --dest $(GPU_WHEELS)/sanitizer 'nvidia-cuda-sanitizer-api==13.0.*'
+
+gpu-check:
+	$(PYTHON) tools/gpu_check.py --wheels $(GPU_WHEELS) --output $(GPU_REPORT)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo: EXTRAS = cpu,export
+.venv/dev: EXTRAS = cpu,dev
+.venv/demo .venv/dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch .venv/demo $@

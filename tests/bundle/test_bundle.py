@@ -1,0 +1,98 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import gla
+from gla.bundle.manifest import CONTENTS, FORMAT_VERSION, MANIFEST, MANIFEST_CHECKSUM
+from gla.bundle.reader import open_bundle
+from gla.bundle.writer import seal
+from gla.files import sha256_of_file
+from gla.model.beam_search import beam_search
+from gla.model.checkpoint import load_checkpoint, load_encoder
+from gla.search import SearchOptions
+from tests.support.pictures import pictures
+from tests.support.stored import DATA, TINY
+
+each_file = pytest.mark.parametrize("name", [MANIFEST, MANIFEST_CHECKSUM, *CONTENTS])
+each_version = pytest.mark.parametrize(
+    "stored", [DATA / f"format-{n + 1}" for n in range(FORMAT_VERSION)]
+)
+PHOTOS = pictures(6, size=(48, 48))
+
+
+@each_version
+@pytest.mark.parametrize("decoder", ["fused", "onnx"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", 5e-2)])
+def test_a_bundle_of_every_released_format_still_captions(stored, decoder, precision, tolerance):
+    expected = json.loads((stored / "captions.json").read_text())
+    found = gla.Captioner(stored / f"bundle-{precision}", "cpu", decoder=decoder).caption(PHOTOS)
+    assert [c.text for c in found] == [e["text"] for e in expected]
+    assert [c.score for c in found] == pytest.approx([e["score"] for e in expected], abs=tolerance)
+
+
+@each_version
+@torch.no_grad()
+def test_a_checkpoint_of_every_released_format_still_captions(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    model = load_checkpoint(stored / "checkpoint")
+    features, mask, *_ = load_encoder(model.encoder_config)(torch.tensor(np.stack(PHOTOS)))
+    beams = beam_search(model.decoder, model.vocabulary, features, mask, SearchOptions())
+    found = [" ".join(model.vocabulary.words[t] for t in beam[0].tokens) for beam in beams]
+    assert found == [e["text"] for e in json.loads((stored / "captions.json").read_text())]
+
+
+@each_file
+@pytest.mark.parametrize("damage", ["missing", "halved", "altered"])
+def test_a_damaged_file_is_refused_by_name(bundle_copy, name, damage):
+    path = bundle_copy / name
+    data = path.read_bytes()
+    half = len(data) // 2
+    path.unlink()
+    if damage != "missing":
+        rest = bytes([data[half] ^ 1]) + data[half + 1 :]
+        path.write_bytes(data[:half] + (rest if damage == "altered" else b""))
+    with pytest.raises(gla.BundleError, match=name) as refusal:
+        gla.Captioner(bundle_copy, "cpu")
+    assert "\n" not in str(refusal.value)
+
+
+def edit_manifest(folder, **changes):
+    path = folder / MANIFEST
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    (folder / MANIFEST_CHECKSUM).write_text(sha256_of_file(path))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": 99}, r"format_version 99 is newer than this gla reads \(1\); upgrade"),
+        ({"weight_layout": 2}, "weight_layout 2 is newer"),
+        ({"image_size": "48"}, "image_size is missing, or is not of type int"),
+        ({"image_size": 64}, r"pixels is \(48, 48, 3\), but the manifest implies \(64, 64, 3\)"),
+        ({"precision": "fp16"}, "embedding is float32"),
+        ({"precision": "fp4"}, "precision is 'fp4'"),
+        ({"files": {"../elsewhere": "0"}}, "files must list exactly"),
+    ],
+)
+def test_a_manifest_with_a_valid_checksum_is_still_checked(bundle_copy, changes, message):
+    edit_manifest(bundle_copy, **changes)
+    with pytest.raises(gla.BundleError, match=message):
+        gla.Captioner(bundle_copy, "cpu")
+
+
+@pytest.mark.parametrize("decoder", ["fused", "onnx"])
+def test_shapes_that_disagree_with_the_weights_are_refused(bundle_copy, decoder):
+    manifest = open_bundle(bundle_copy).manifest
+    seal(bundle_copy, replace(manifest, decoder=replace(manifest.decoder, hidden_width=4000)))
+    with pytest.raises(gla.BundleError, match="000"):
+        gla.Captioner(bundle_copy, "cpu", decoder=decoder)
+
+
+def test_the_wrong_kind_of_folder_is_explained(tmp_path):
+    with pytest.raises(gla.BundleError, match="is a checkpoint; make a bundle"):
+        gla.Captioner(TINY / "checkpoint")
+    with pytest.raises(gla.BundleError, match="no such folder"):
+        gla.Captioner(tmp_path / "absent")

@@ -1,0 +1,195 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from click.testing import CliRunner
+from onnx import TensorProto, helper, numpy_helper
+
+import gla
+from gla.bundle.manifest import CONTENTS, MANIFEST, MANIFEST_CHECKSUM
+from gla.bundle.reader import open_bundle
+from gla.cli.export import main
+from gla.export import exporter
+from gla.export.fold import fold
+from gla.export.graphs import check_deployable
+from gla.model.decoder import State
+from gla.runtime.onnx_session import import_onnxruntime
+from tests.support.pictures import encoded, picture, pictures
+from tests.support.stored import BUNDLE, ROOT
+from tests.support.tiny import make_features
+
+
+@pytest.fixture
+def export(graphs, checkpoint_folder, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for seed in range(4):
+        (tmp_path / "photos" / f"{seed}.png").write_bytes(encoded(picture(seed)))
+
+    def run(*options):
+        arguments = [
+            checkpoint_folder,
+            "-o",
+            tmp_path / "out" / "bundle",
+            "--photos",
+            tmp_path / "photos",
+        ]
+        return CliRunner().invoke(
+            main, list(map(str, [*arguments, *options])), catch_exceptions=False
+        )
+
+    return run
+
+
+def assert_refused(result, tmp_path, message):
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr.splitlines()[-1]
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def scale_weight(graph, node_name, factor):
+    weights = {tensor.name: tensor for tensor in graph.graph.initializer}
+    node = next(n for n in graph.graph.node if node_name in n.name and n.input[-1] in weights)
+    weight = weights[node.input[1]]
+    weight.CopyFrom(
+        numpy_helper.from_array(numpy_helper.to_array(weight) * np.float32(factor), weight.name)
+    )
+
+
+def run_graph(graph, *inputs):
+    session = import_onnxruntime().InferenceSession(
+        graph.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    return session.run(
+        None, {i.name: np.asarray(v) for i, v in zip(graph.graph.input, inputs, strict=True)}
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 7])
+@torch.no_grad()
+def test_every_graph_equals_pytorch_at_any_batch_size(traced, checkpoint, encoder, rows):
+    pixels = torch.tensor(np.stack(pictures(rows, (48, 48))))
+    features, mask = map(torch.tensor, make_features(0, rows))
+    words, state = torch.arange(rows), torch.randn(4, rows, 21, generator=torch.manual_seed(0))
+    memory = checkpoint.decoder.prepare(features, mask)
+    *results, new_state = checkpoint.decoder.step(words[:, None], State(*state[:, :, None]), memory)
+    cases = (
+        ([pixels], encoder(pixels)),
+        ([features, mask], memory),
+        ([words, *state, *memory], [part[:, 0] for part in (*results, *new_state)]),
+    )
+    for graph, (inputs, expected) in zip(traced, cases, strict=True):
+        for found, wanted in zip(run_graph(graph, *inputs), expected, strict=True):
+            torch.testing.assert_close(torch.tensor(found), wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("precision", "stored"), [("fp32", TensorProto.FLOAT), ("fp16", TensorProto.FLOAT16)]
+)
+def test_an_export_is_whole_and_in_its_precision(export, tmp_path, precision, stored):
+    assert export("--precision", precision).exit_code == 0
+    folder = tmp_path / "out" / "bundle"
+    assert {path.name for path in folder.iterdir()} == {MANIFEST, MANIFEST_CHECKSUM, *CONTENTS}
+    manifest = json.loads((folder / MANIFEST).read_text())
+    assert (manifest["image_size"], manifest["parity"][0]["photos"]) == (48, 4)
+    assert open_bundle(folder).read_weights()[
+        "from_layer2"
+    ].dtype == helper.tensor_dtype_to_np_dtype(stored)
+    for path in folder.glob("*.onnx"):
+        graph = onnx.load(path)
+        onnx.checker.check_model(graph, full_check=True)
+        check_deployable(graph)
+        assert max(graph.graph.initializer, key=lambda w: np.prod(w.dims)).data_type == stored
+        assert str(ROOT).encode() not in path.read_bytes()
+    with gla.Captioner(folder, "cpu") as captioner:
+        assert captioner.backend.precision == precision
+        assert (
+            captioner.caption(picture(0)).text
+            == gla.Captioner(BUNDLE, "cpu").caption(picture(0)).text
+        )
+
+
+@pytest.mark.parametrize("name", open_bundle(BUNDLE).manifest.decoder.tensor_shapes())
+def test_the_gate_fails_when_one_folded_tensor_is_perturbed(export, tmp_path, monkeypatch, name):
+    def perturbed(*arguments):
+        weights = fold(*arguments)
+        weights[name] += np.random.default_rng(0).normal(0, 0.01, weights[name].shape)
+        return weights
+
+    monkeypatch.setattr(exporter, "fold", perturbed)
+    is_attention = name in ("from_features", "keys_bias", "attention_score")
+    assert_refused(
+        export(),
+        tmp_path,
+        "at the attention stage" if is_attention else "at the log-probabilities stage",
+    )
+
+
+def test_the_gate_sees_the_embedding_of_a_word_that_no_caption_holds(export, tmp_path, monkeypatch):
+    def perturbed(*arguments):
+        weights = fold(*arguments)
+        weights["embedding"][2] += 0.1  # <unk>
+        return weights
+
+    monkeypatch.setattr(exporter, "fold", perturbed)
+    assert_refused(export(), tmp_path, "of the words from")
+
+
+@pytest.mark.parametrize(
+    ("graph", "node", "message"),
+    [
+        (0, "class_labels_classifier", "at the objects stage"),
+        (0, "scene.encoder.layer.0.mlp.fc2", "at the features stage"),
+        (2, "decoder.output", "on the onnxruntime-cpu decoder"),
+    ],
+)
+def test_the_gate_names_the_graph_stage_that_diverges(
+    export, graphs, tmp_path, graph, node, message
+):
+    scale_weight(graphs[graph], node, 1.2)
+    assert_refused(export(), tmp_path, message)
+
+
+def test_fp16_overflow_names_the_layer(export, graphs, tmp_path):
+    scale_weight(graphs[0], "scene.encoder.layer.0.mlp.fc1", 3e4)
+    message = "fp16 overflows in encoder.onnx: scene.encoder.layer.0.mlp.fc1/"
+    assert_refused(export("--precision", "fp16"), tmp_path, message)
+
+
+def test_an_existing_bundle_needs_force_and_survives_a_failed_export(export, graphs, tmp_path):
+    assert export().exit_code == 0
+    assert "pass --force" in export().stderr
+    assert export("--force", "--precision", "fp16").exit_code == 0
+    scale_weight(graphs[2], "decoder.output", 2)
+    assert export("--force").exit_code == 1
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["bundle"]
+    assert open_bundle(tmp_path / "out" / "bundle").manifest.precision == "fp16"
+
+
+def test_force_never_replaces_a_folder_of_other_things(export, tmp_path):
+    precious = tmp_path / "out" / "bundle" / "thesis.txt"
+    precious.parent.mkdir(parents=True)
+    precious.touch()
+    precious.with_name(MANIFEST).touch()
+    assert "is not a bundle" in export("--force").stderr
+    assert precious.exists()
+
+
+def test_the_gate_does_not_pass_on_unreadable_photos(export, tmp_path):
+    for photo in (tmp_path / "photos").iterdir():
+        photo.write_bytes(b"")
+    assert_refused(export(), tmp_path, "none of the photos")
+
+
+@pytest.mark.parametrize("operator", ["If", "Loop", "NonZero", "NonMaxSuppression", "RoiAlign"])
+def test_operators_that_tensorrt_cannot_take_are_refused(graphs, operator):
+    graphs[0].graph.node[3].op_type = operator
+    with pytest.raises(gla.GlaError, match=operator):
+        check_deployable(graphs[0])
+
+
+def test_inspect_prints_what_a_bundle_holds():
+    result = CliRunner().invoke(main, ["--inspect", str(BUNDLE)])
+    for fact in ("fp32", "image_size 48", "43 words", "11 of 11 captions", "encoder.onnx"):
+        assert fact in result.stdout

@@ -1,0 +1,323 @@
+// A stand-in for libcuda.so.1 that is stricter than a GPU. Work on a stream happens only when it
+// is waited for, memory starts as NaN and ends at a guard page, and calls need a current context.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+using Work = std::deque<std::function<void()>>;
+struct CUctx_st {};
+struct CUstream_st {
+  Work queued;
+  CUgraph capture = nullptr;
+};
+struct CUgraph_st {
+  Work work;
+};
+struct CUgraphExec_st {
+  Work work;
+};
+struct CUfunc_st {
+  std::string name;
+  void* library;
+};
+struct CUmod_st {
+  void* library;
+  std::deque<CUfunc_st> functions;
+};
+
+// What tests read and set through ctypes.
+struct Counters {
+  long byte_limit, live_bytes, live_objects, allocations, graph_launches, downloads;
+} emulated_counters = {1L << 32, 0, 0, 0, 0, 0};
+
+namespace {
+
+constexpr size_t kPage = 4096, kGuard = 16 * kPage;
+using Blocks = std::map<char*, size_t>;
+
+CUctx_st primary;
+thread_local int pushed = 0;
+std::recursive_mutex driver_lock;
+Blocks device_blocks, pinned_blocks;
+std::vector<CUstream> streams;
+CUresult sticky_error = CUDA_SUCCESS;
+
+#define ENTER()                             \
+  const std::lock_guard guard(driver_lock); \
+  if (!pushed) return CUDA_ERROR_INVALID_CONTEXT
+
+size_t rounded(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+bool holds(const Blocks& blocks, const void* address, size_t size) {
+  char* first = static_cast<char*>(const_cast<void*>(address));
+  auto block = blocks.upper_bound(first);
+  return block != blocks.begin() && (--block, first + size <= block->first + block->second);
+}
+
+// The bytes between a block and its guard pages keep their first value unless a kernel overruns.
+bool is_overrun(const Blocks::value_type& block) {
+  const auto is_written = [](char byte) { return byte != static_cast<char>(0xff); };
+  char *first = block.first, *end = first + rounded(block.second, 256);
+  return std::any_of(end - rounded(block.second, kPage), first, is_written) ||
+         std::any_of(first + block.second, end, is_written);
+}
+
+void fail(const std::string& kernel, const char* cause, CUresult error) {
+  std::fprintf(stderr, "emulated %s: %s\n", kernel.c_str(), cause);
+  sticky_error = error;
+}
+
+CUresult enqueue(CUstream stream, std::function<void()> work) {
+  if (std::find(streams.begin(), streams.end(), stream) == streams.end())
+    return CUDA_ERROR_INVALID_HANDLE;
+  (stream->capture ? stream->capture->work : stream->queued).push_back(std::move(work));
+  return sticky_error;
+}
+
+CUresult drain(CUstream stream) {
+  if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  for (; !stream->queued.empty(); stream->queued.pop_front()) {
+    if (!sticky_error) stream->queued.front()();
+  }
+  return sticky_error;
+}
+
+template <typename T>
+CUresult give(T* into, T value) {
+  *into = value;
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+CUresult create(T** into, T* object) {
+  ++emulated_counters.live_objects;
+  return give(into, object);
+}
+
+template <typename T>
+CUresult destroy(T* object) {
+  --emulated_counters.live_objects;
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible && !*visible ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
+CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "emulated fault"); }
+CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
+CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  std::snprintf(name, size, "emulated GPU");
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  return give(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+}
+CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice) {
+  *major = 9;
+  return give(minor, 0);
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, &primary); }
+CUresult cuCtxPushCurrent(CUcontext) { return give(&pushed, pushed + 1); }
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (!pushed) return CUDA_ERROR_INVALID_CONTEXT;
+  --pushed;
+  return give(context, &primary);
+}
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, pushed ? &primary : nullptr); }
+CUresult cuCtxSynchronize() {
+  ENTER();
+  for (CUstream stream : streams) drain(stream);
+  return sticky_error;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  ENTER();
+  Counters& counters = emulated_counters;
+  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (counters.live_bytes + static_cast<long>(size) > counters.byte_limit)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  const size_t usable = rounded(size, kPage);
+  char* pages = kGuard + static_cast<char*>(mmap(nullptr, usable + 2 * kGuard, PROT_NONE,
+                                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(pages, usable, PROT_READ | PROT_WRITE);
+  std::memset(pages, 0xff, usable);
+  char* block = pages + usable - rounded(size, 256);
+  device_blocks[block] = size;
+  ++counters.allocations;
+  counters.live_bytes += size;
+  return give(address, reinterpret_cast<CUdeviceptr>(block));
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  ENTER();
+  const auto block = device_blocks.find(reinterpret_cast<char*>(address));
+  if (block == device_blocks.end()) return CUDA_ERROR_INVALID_VALUE;
+  const size_t size = block->second, usable = rounded(size, kPage);
+  munmap(block->first + rounded(size, 256) - usable - kGuard, usable + 2 * kGuard);
+  emulated_counters.live_bytes -= size;
+  device_blocks.erase(block);
+  return CUDA_SUCCESS;
+}
+CUresult cuMemHostAlloc(void** address, size_t size, unsigned) {
+  ENTER();
+  *address = std::memset(std::malloc(size), 0xff, size);
+  pinned_blocks[static_cast<char*>(*address)] = size;
+  ++emulated_counters.allocations;
+  ++emulated_counters.live_objects;
+  return CUDA_SUCCESS;
+}
+CUresult cuMemFreeHost(void* address) {
+  ENTER();
+  if (!pinned_blocks.erase(static_cast<char*>(address))) return CUDA_ERROR_INVALID_VALUE;
+  std::free(address);
+  --emulated_counters.live_objects;
+  return CUDA_SUCCESS;
+}
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
+  ENTER();
+  if (!holds(device_blocks, reinterpret_cast<void*>(address), 1)) return CUDA_ERROR_NOT_FOUND;
+  const auto block = std::prev(device_blocks.upper_bound(reinterpret_cast<char*>(address)));
+  *base = reinterpret_cast<CUdeviceptr>(block->first);
+  return give(size, block->second);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr address, const void* source, size_t size, CUstream stream) {
+  ENTER();
+  void* target = reinterpret_cast<void*>(address);
+  if (!holds(device_blocks, target, size)) return CUDA_ERROR_INVALID_VALUE;
+  if (holds(pinned_blocks, source, size))
+    return enqueue(stream, [=] { std::memcpy(target, source, size); });
+  const std::string staged(static_cast<const char*>(source), size);
+  return enqueue(stream, [=] { std::memcpy(target, staged.data(), size); });
+}
+CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr address, size_t size, CUstream stream) {
+  ENTER();
+  const void* source = reinterpret_cast<void*>(address);
+  if (!holds(device_blocks, source, size)) return CUDA_ERROR_INVALID_VALUE;
+  ++emulated_counters.downloads;
+  return enqueue(stream, [=] { std::memcpy(target, source, size); });
+}
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream) {
+  ENTER();
+  void* target = reinterpret_cast<void*>(address);
+  if (!holds(device_blocks, target, size)) return CUDA_ERROR_INVALID_VALUE;
+  return enqueue(stream, [=] { std::memset(target, byte, size); });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  ENTER();
+  return create(stream, streams.emplace_back(new CUstream_st));
+}
+CUresult cuStreamDestroy(CUstream stream) {
+  ENTER();
+  streams.erase(std::find(streams.begin(), streams.end(), stream));
+  return destroy(stream);
+}
+CUresult cuStreamSynchronize(CUstream stream) {
+  ENTER();
+  return drain(stream);
+}
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  ENTER();
+  return enqueue(stream, [=] { function(data); });
+}
+
+// The image must be a real cubin, but what runs is the same source as built by g++.
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
+  ENTER();
+  void* library = dlopen(std::getenv("GLA_EMULATED_KERNELS"), RTLD_NOW);
+  if (!library || std::memcmp(image, "\177ELF", 4)) return CUDA_ERROR_INVALID_IMAGE;
+  return create(module, new CUmod_st{library, {}});
+}
+CUresult cuModuleUnload(CUmodule module) {
+  ENTER();
+  return destroy(module);
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  ENTER();
+  if (!dlsym(module->library, name)) return CUDA_ERROR_NOT_FOUND;
+  return give(function, &module->functions.emplace_back(CUfunc_st{name, module->library}));
+}
+CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                        void**, void** extra) {
+  ENTER();
+  if (!x || !y || y > 65535 || !threads || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
+  if (z * block_y * block_z != 1 || threads % 32 || shared_bytes || !extra)
+    return CUDA_ERROR_NOT_SUPPORTED;
+  const std::string arguments(static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3]));
+  return enqueue(stream, [=, kernel = *function] {
+    using Launch =
+        const char* (*)(const char*, void*, unsigned, unsigned, unsigned, const void*, size_t);
+    const auto launch = reinterpret_cast<Launch>(dlsym(kernel.library, "emulate_launch"));
+    const char* name = kernel.name.c_str();
+    if (const char* cause = launch(name, dlsym(kernel.library, name), x, y, threads,
+                                   arguments.data(), arguments.size())) {
+      fail(kernel.name, cause, CUDA_ERROR_LAUNCH_FAILED);
+    } else if (std::any_of(device_blocks.begin(), device_blocks.end(), is_overrun)) {
+      fail(kernel.name, "wrote out of bounds", CUDA_ERROR_ILLEGAL_ADDRESS);
+    }
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  ENTER();
+  return stream->capture ? CUDA_ERROR_ILLEGAL_STATE : create(&stream->capture, new CUgraph_st);
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  ENTER();
+  if (!stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
+  *graph = stream->capture;
+  return give<CUgraph>(&stream->capture, nullptr);
+}
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  ENTER();
+  ++emulated_counters.allocations;
+  return create(executable, new CUgraphExec_st{graph->work});
+}
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  ENTER();
+  ++emulated_counters.graph_launches;
+  return enqueue(stream, [work = executable->work] {
+    for (const auto& node : work) {
+      if (!sticky_error) node();
+    }
+  });
+}
+CUresult cuGraphDestroy(CUgraph graph) {
+  ENTER();
+  return destroy(graph);
+}
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  ENTER();
+  return destroy(executable);
+}
+
+// How NVIDIA's Python bindings find every other function.
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult* status) {
+  static void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  *function = dlsym(self, (std::string(name) + "_v2").c_str());
+  if (!*function) *function = dlsym(self, name);
+  if (status)
+    *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,379 @@
+"""Photo to caption on each GPU route, the engine cache, and what is said when a route is shut."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gla
+from tests.support.stored import BUNDLE, TINY, run_python
+
+pytest.importorskip("PIL")
+pytest.importorskip("onnx")
+pytest.importorskip("transformers")
+
+from click.testing import CliRunner
+
+from gla.bundle.reader import open_bundle
+from gla.cli.export import main as export_command
+from gla.default_model import DEFAULT_CHECKPOINT
+from gla.export.decoder_parity import compare_forced
+from gla.export.limits import LIMITS, Tally
+from gla.kernels.cuda.decoder import FusedCudaDecoder
+from gla.kernels.cuda.gpu import DeviceArray, Stream
+from gla.model.checkpoint import load_checkpoint
+from gla.photo_search import sample_photos
+from gla.photos import load_pixels
+from gla.runtime import onnx_session
+from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.tensorrt.encoder import TensorRtEncoder
+from gla.runtime.tensorrt.library import load_tensorrt
+from gla.search import SearchOptions
+from tests.support.pictures import encoded, pictures
+from tests.support.search_rules import summary
+from tests.support.tiny import kernel_arguments, reference_of
+
+PHOTOS = pictures(5)
+SHORT = {"max_length": 3, "beam_size": 2}
+
+
+def texts(captioner, photos=PHOTOS):
+    return [caption.text for caption in captioner.caption(photos, **SHORT)]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return gla.Captioner(BUNDLE, "cpu").caption(PHOTOS, **SHORT)
+
+
+@pytest.fixture
+def stand_in(counters, tensorrt):
+    return tensorrt
+
+
+@pytest.fixture
+def no_tensorrt(monkeypatch):
+    load_tensorrt.cache_clear()
+    for name in ("tensorrt", "tensorrt_rtx"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+
+def kinds(stand_in):
+    return [kind for kind, _ in stand_in.events]
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", 5e-2)])
+@pytest.mark.parametrize("encoder", ["auto", "cpu"])
+def test_a_gpu_route_gives_the_cpus_captions(tensorrt, expected, encoder, precision, tolerance):
+    with gla.Captioner(TINY / f"bundle-{precision}", encoder=encoder, batch_size=2) as captioner:
+        found, backend = captioner.caption(PHOTOS, **SHORT), captioner.backend
+    assert ("tensorrt" in backend.encoder) == (encoder == "auto")
+    assert (backend.decoder, backend.device, backend.precision) == (
+        "fused-cuda",
+        "cuda:0",
+        precision,
+    )
+    assert [c.text for c in found] == [c.text for c in expected]
+    assert [c.score for c in found] == pytest.approx([c.score for c in expected], abs=tolerance)
+    if precision == "fp32":
+        assert [[o.label for o in c.objects] for c in found] == [
+            [o.label for o in c.objects] for c in expected
+        ]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_engine_has_half_layers_only_in_fp16(is_emulated, tensorrt, gpu, precision):
+    if is_emulated:
+        pytest.skip("needs an NVIDIA GPU: only a real engine has layers to inspect")
+    encoder = TensorRtEncoder(open_bundle(TINY / f"bundle-{precision}"), gpu, 2)
+    with gpu.current():
+        inspect = encoder._engine.engine.create_engine_inspector
+        layers = inspect().get_engine_information(tensorrt.LayerInformationFormat.JSON)
+        del inspect
+    assert any(name in layers for name in ("Half", "FP16")) == (precision == "fp16")
+
+
+def test_eight_threads_with_batches_of_their_own_get_the_serial_results(tensorrt, expected):
+    with gla.Captioner(BUNDLE, "cuda", batch_size=1) as captioner, ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda i: texts(captioner, PHOTOS[i % 4 : i % 4 + 2]), range(8)))
+    assert found == [[c.text for c in expected[i % 4 : i % 4 + 2]] for i in range(8)]
+
+
+def test_features_stay_on_the_device_and_the_next_batch_uploads_during_the_engine(
+    stand_in, counters, monkeypatch
+):
+    upload = Stream.upload
+
+    def recording(stream, address, source):
+        if source.ndim > 2:
+            stand_in.events.append(("upload", source.shape))
+        upload(stream, address, source)
+
+    with gla.Captioner(BUNDLE, "cuda", batch_size=2) as captioner:
+        texts(captioner)
+        monkeypatch.setattr(Stream, "upload", recording)
+        monkeypatch.delattr(DeviceArray, "__array__")
+        stand_in.events.clear()
+        allocations = counters.allocations
+        texts(captioner)
+        assert kinds(stand_in) == ["upload", "upload", "execute", "upload", "execute", "execute"]
+        assert counters.allocations == allocations
+    assert (counters.live_bytes, counters.live_objects) == (0, 0)
+
+
+def test_the_engine_is_built_once_without_tf32_and_timings_are_kept(stand_in, caplog):
+    for batch_size in (2, 2, 4):
+        gla.Captioner(BUNDLE, "cuda", batch_size=batch_size).close()
+    assert [detail for kind, detail in stand_in.events if kind == "build"] == [
+        {"tf32": False, "timings": b""},
+        {"tf32": False, "timings": b"timed;"},
+    ]
+    assert "building the TensorRT engine, once, because the cache has none" in caplog.text
+    assert "the cached one has largest batch 2 and this run has 4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"TensorRT": "10.0"}, "the cached one has TensorRT 10.0 and this run has"),
+        ({"GPU architecture": "sm_75"}, "has GPU architecture sm_75 and this run has sm_90"),
+        ({"sha256": "0"}, "the cached one is damaged"),
+    ],
+)
+def test_a_stale_engine_is_rebuilt_saying_why_and_never_loaded(
+    stand_in, tmp_path, caplog, change, reason
+):
+    gla.Captioner(BUNDLE, "cuda").close()
+    (record,) = (tmp_path / "cache" / "tensorrt-engines").glob("*/*.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | change))
+    stand_in.events.clear()
+    gla.Captioner(BUNDLE, "cuda").close()
+    assert kinds(stand_in) == ["build", "deserialize"]
+    assert reason in caplog.text
+
+
+def test_a_read_only_cache_serves_and_a_stale_one_shows_both_versions(
+    stand_in, monkeypatch, caplog, expected
+):
+    def read_only(*_):
+        raise OSError(30, "Read-only file system")
+
+    gla.Captioner(BUNDLE, "cuda").close()
+    monkeypatch.setattr("gla.artifacts.write_atomically", read_only)
+    caplog.clear()
+    gla.Captioner(BUNDLE, "cuda").close()
+    assert not caplog.text
+    monkeypatch.setattr(stand_in, "__version__", "12.0")
+    load_tensorrt.cache_clear()
+    with gla.Captioner(BUNDLE, "cuda") as captioner:
+        assert texts(captioner) == [c.text for c in expected]
+    (message,) = (m for m in caplog.messages if m.startswith("cannot save the TensorRT engine"))
+    assert all(part in message for part in ("Read-only", "11.0.0.emulated", "12.0"))
+
+
+def test_an_engine_that_does_not_fit_names_the_batch_size_to_try(stand_in, counters):
+    counters.byte_limit = 40 * stand_in.ACTIVATION_BYTES_A_PHOTO
+    with pytest.raises(
+        gla.GlaError, match=r"encoder at a batch of 64; try --batch-size 32 .*OutOfMemory"
+    ):
+        gla.Captioner(BUNDLE, "cuda", batch_size=64)
+    assert counters.live_bytes == 0
+
+
+def test_a_refusal_by_tensorrt_is_raised_with_its_log(stand_in, monkeypatch):
+    def refusing(context, _):
+        return stand_in._fail(context._engine.logger, "Cask convolution execution", False)
+
+    monkeypatch.setattr(stand_in.IExecutionContext, "execute_async_v3", refusing)
+    with (
+        gla.Captioner(BUNDLE, "cuda") as captioner,
+        pytest.raises(gla.GlaError, match="run the encoder: Cask convolution"),
+    ):
+        texts(captioner)
+
+
+def corrupt_features(stand_in, monkeypatch, change):
+    start = stand_in.ICudaEngine.__init__
+
+    def corrupted(engine, *arguments):
+        start(engine, *arguments)
+        run = engine.session.run
+        engine.session.run = lambda *inputs: (lambda first, *rest: [change(first), *rest])(
+            *run(*inputs)
+        )
+
+    monkeypatch.setattr(stand_in.ICudaEngine, "__init__", corrupted)
+
+
+def test_fp16_overflow_in_the_engine_names_the_stage(stand_in, monkeypatch):
+    corrupt_features(stand_in, monkeypatch, lambda features: np.full_like(features, np.inf))
+    with (
+        gla.Captioner(TINY / "bundle-fp16", "cuda") as captioner,
+        pytest.raises(gla.PhotoError, match=r"the encoder gave NaN or infinity.*fp16"),
+    ):
+        captioner.caption(PHOTOS[0])
+
+
+@pytest.fixture
+def export(checkpoint_folder, tmp_path, monkeypatch):
+    """gla-export --tensorrt, with the stored bundle's graphs in place of a slow trace."""
+    import onnx
+
+    encoder, *decoder = (
+        onnx.load(BUNDLE / f"{n}.onnx") for n in ("encoder", "decoder_prepare", "decoder_step")
+    )
+    monkeypatch.setattr("gla.export.exporter.encoder_graph", lambda *_: encoder)
+    monkeypatch.setattr("gla.export.exporter.decoder_graphs", lambda *_: decoder)
+    (tmp_path / "photo.png").write_bytes(encoded(PHOTOS[0]))
+    arguments = [
+        checkpoint_folder,
+        "-o",
+        tmp_path / "out",
+        "--photos",
+        tmp_path / "photo.png",
+        "--tensorrt",
+    ]
+    return lambda: CliRunner().invoke(
+        export_command, list(map(str, arguments)), catch_exceptions=False
+    )
+
+
+def test_export_builds_and_checks_the_engine_that_the_first_run_then_finds(
+    tensorrt, export, tmp_path, caplog
+):
+    assert export().exit_code == 0
+    cpu, gpu = json.loads((tmp_path / "out" / "manifest.json").read_text())["parity"]
+    assert (cpu["encoder"], gpu["decoders"], gpu["tf32"]) == (
+        "onnxruntime-cpu",
+        ["fused-cuda"],
+        False,
+    )
+    assert gpu["largest_differences"]["features"] < 1e-5
+    caplog.clear()
+    gla.Captioner(tmp_path / "out", "cuda").close()
+    assert "building" not in caplog.text
+
+
+def test_a_wrong_engine_fails_the_gate(stand_in, export, tmp_path, monkeypatch):
+    corrupt_features(stand_in, monkeypatch, lambda features: features * 1.01)
+    assert "at the features stage" in export().stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_cuda_without_tensorrt_says_what_to_install(no_tensorrt):
+    with pytest.raises(
+        gla.GlaError, match=r"TensorRT cannot be imported.*\[gpu\] extra.*--encoder"
+    ):
+        gla.Captioner(BUNDLE, "cuda")
+    with pytest.raises(gla.GlaError, match="there is no cuda:99"):
+        gla.Captioner(BUNDLE, "cuda:99")
+
+
+def test_auto_says_why_it_passed_over_a_gpu(counters, no_tensorrt, caplog):
+    assert gla.Captioner(BUNDLE).backend.device == "cpu"
+    assert (
+        "using the CPU although there is a GPU, because TensorRT cannot be imported" in caplog.text
+    )
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_the_cuda_provider_is_used_only_if_it_really_starts(
+    counters, no_tensorrt, monkeypatch, expected, starts
+):
+    onnxruntime, asked = onnx_session.import_onnxruntime(), []
+
+    class FallsBackSilently(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers, **_):
+            asked.extend(providers)
+            super().__init__(graph, options, ["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"] * starts + super().get_providers()
+
+    with pytest.raises(gla.GlaError, match="has no CUDA provider"):
+        gla.Captioner(BUNDLE, encoder="onnx-cuda")
+    monkeypatch.setattr(
+        onnxruntime,
+        "get_available_providers",
+        lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"],
+    )
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", FallsBackSilently)
+    if not starts:
+        with pytest.raises(gla.GlaError, match="CUDA provider did not start"):
+            gla.Captioner(BUNDLE, encoder="onnx-cuda")
+        return
+    with gla.Captioner(BUNDLE) as captioner:
+        assert (captioner.backend.encoder, captioner.backend.decoder) == (
+            "onnxruntime-cuda",
+            "fused-cuda",
+        )
+        assert texts(captioner) == [c.text for c in expected]
+    assert asked == [("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]
+
+
+@pytest.mark.parametrize(
+    ("device", "prelude", "environment", "status", "message"),
+    [
+        ("cuda", "", {"CUDA_VISIBLE_DEVICES": ""}, 1, "finds no usable GPU"),
+        ("auto", "", {"CUDA_VISIBLE_DEVICES": ""}, 0, "on cpu in fp32"),
+        ("cuda", "sys.modules['pycuda'] = None", {}, 1, "pycuda cannot be imported"),
+        ("cuda", "", {"PATH": "", "HOME": "/proc/none"}, 0, "decoder fused-cuda"),
+    ],
+)
+def test_the_command_says_what_ran_or_what_is_missing(
+    tmp_path, device, prelude, environment, status, message
+):
+    (tmp_path / "photo.png").write_bytes(encoded(PHOTOS[0]))
+    code = f"import sys\n{prelude}\nfrom gla.cli.caption import main\nmain()"
+    arguments = [tmp_path / "photo.png", "--bundle", BUNDLE, "--device", device, "--encoder", "cpu"]
+    _, errors = run_python(code, *arguments, status=status, **environment)
+    (line,) = errors.splitlines()
+    assert message in line
+
+
+def test_a_forked_child_is_refused_and_leaves_the_parents_gpu_alone():
+    out, _ = run_python(
+        """
+        import os, sys, numpy, gla
+        captioner = gla.Captioner(sys.argv[1], "cuda", encoder="cpu")
+        if not os.fork():
+            try:
+                gla.Captioner(sys.argv[1], "cuda", encoder="cpu")
+            except gla.GlaError as error:
+                sys.exit(print(error))
+        print(os.wait()[1], captioner.caption(numpy.zeros((9, 9), "uint8"), max_length=2).error)
+        """,
+        BUNDLE,
+    )
+    assert out.splitlines() == [
+        "CUDA was started before fork and cannot be used here; start workers with 'spawn'",
+        "0 None",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_kernels_give_the_references_tokens_on_the_default_model(
+    gpu, default_bundle, precision
+):
+    model, bundle = load_checkpoint(DEFAULT_CHECKPOINT), open_bundle(default_bundle)
+    pixels = np.stack(
+        [load_pixels(p, bundle.manifest.image_size).square for p in sample_photos()[2:4]]
+    )
+    features, mask, *_ = OnnxEncoder(bundle, 2).encode(pixels)
+    fused = FusedCudaDecoder(*kernel_arguments(model.decoder, model.vocabulary, 11, precision), gpu)
+    reference, best = reference_of(model.decoder, model.vocabulary), SearchOptions(n_best=1)
+    assert summary(fused.search(features, mask, best)) == summary(
+        reference.search(features, mask, best)
+    )
+    words = np.array(
+        [
+            [model.vocabulary.start, *beam[0].tokens[:5]]
+            for beam in reference.search(features, mask, best)
+        ]
+    )
+    forced = (side.force(features, mask, words) for side in (reference, fused))
+    compare_forced(*forced, Tally(LIMITS[precision]), ["the cat", "the coffee"])

@@ -1,0 +1,76 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
+from gla.search import SearchOptions
+from tests.support.agreement import assert_agrees
+from tests.support.search_rules import BackendRules, scores, summary
+from tests.support.strategies import decoding_cases
+from tests.support.tiny import kernel_arguments, make_decoder, make_features, reference_of
+
+each_instruction_set = pytest.mark.parametrize("isa", instruction_sets())
+each_precision = pytest.mark.parametrize("precision", ["fp32", "fp16"])
+
+
+class TestFusedSearch(BackendRules):
+    @pytest.fixture(params=instruction_sets())
+    def build(self, request):
+        return lambda *model: FusedCpuDecoder(*kernel_arguments(*model), 2, request.param)
+
+
+@each_instruction_set
+@each_precision
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(case=decoding_cases(widest=150, most_words=300, most_photos=12, most_steps=6))
+def test_the_kernel_equals_the_reference_at_any_shape(isa, precision, case):
+    model, (features, mask), options = case
+    reference = reference_of(*model, precision)
+    fused = FusedCpuDecoder(*kernel_arguments(*model, mask.shape[1], precision), 2, isa)
+    assert_agrees(reference, fused, features, mask, options)
+
+
+@each_instruction_set
+@each_precision
+def test_a_photo_gets_the_same_bits_in_any_batch_on_any_threads(isa, precision):
+    arguments = kernel_arguments(*make_decoder(words=900, widths=(30, 270, 40, 50)), 11, precision)
+    serial, threaded = (FusedCpuDecoder(*arguments, threads, isa) for threads in (1, 3))
+    (features, mask), options = make_features(0, 40), SearchOptions(max_length=5)
+    together = threaded.search(features, mask, options)
+    alone = [serial.search(features[i, None], mask[i, None], options)[0] for i in range(40)]
+    assert (summary(alone), scores(alone)) == (summary(together), scores(together))
+    assert all(
+        np.array_equal(a[0].attention, b[0].attention) for a, b in zip(alone, together, strict=True)
+    )
+
+
+@each_instruction_set
+def test_saturated_gates_and_extreme_logits_stay_exact(isa):
+    decoder, vocabulary = make_decoder()
+    decoder.output.bias.data[5:] -= 300
+    features, mask = make_features(0, 2)
+    fused = FusedCpuDecoder(*kernel_arguments(decoder, vocabulary), 1, isa)
+    assert_agrees(
+        reference_of(decoder, vocabulary), fused, features * 1e6, mask, SearchOptions(2, 1, 4)
+    )
+
+
+def test_one_decoder_serves_many_threads():
+    fused, photos = FusedCpuDecoder(*kernel_arguments(*make_decoder()), 2), make_features(0, 5)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(
+            pool.map(lambda _: scores(fused.search(*photos, SearchOptions())), range(32))
+        )
+    assert results == [scores(fused.search(*photos, SearchOptions()))] * 32
+
+
+def test_native_code_never_sees_a_tensor_or_a_word_out_of_range():
+    shape, weights, *rest = kernel_arguments(*make_decoder())
+    with pytest.raises(
+        ValueError, match=r"from_layer1 is float32 \(5, 21\), not float32 \(168, 21\)"
+    ):
+        FusedCpuDecoder(shape, weights | {"from_layer1": weights["from_layer1"][:5]}, *rest, 1)
+    with pytest.raises(ValueError, match="words must be from 0 to 42"):
+        FusedCpuDecoder(shape, weights, *rest, 1).force(*make_features(0, 1), np.array([[43]]))

@@ -1,0 +1,60 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from gla import CheckpointError
+from gla.model.checkpoint import CONFIG, VOCABULARY, WEIGHTS, load_checkpoint, load_encoder
+
+
+@pytest.fixture
+def folder(checkpoint_folder, tmp_path):
+    return shutil.copytree(checkpoint_folder, tmp_path / "checkpoint")
+
+
+def rewrite(folder, change):
+    save_file(
+        change({n: w.clone() for n, w in load_file(folder / WEIGHTS).items()}), folder / WEIGHTS
+    )
+
+
+def test_weights_from_parallel_training_load_the_same(folder, checkpoint):
+    rewrite(folder, lambda weights: {f"module.{name}": w for name, w in weights.items()})
+    found = load_checkpoint(folder).decoder.state_dict()
+    torch.testing.assert_close(found, checkpoint.decoder.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: {n: t for n, t in w.items() if n != "output.bias"}, "Missing.*output.bias"),
+        (lambda w: w | {"lstm1.module.x": torch.zeros(1)}, r"Unexpected.*lstm1\.module\.x"),
+        (lambda w: w | {"output.bias": torch.zeros(7)}, r"output.bias.*\[7\].*\[43\]"),
+        (lambda w: w | {"output.bias": w["output.bias"] / 0}, "output.bias holds NaN or infinity"),
+    ],
+)
+def test_a_wrong_tensor_is_named(folder, change, message):
+    rewrite(folder, change)
+    with pytest.raises(CheckpointError, match=message):
+        load_checkpoint(folder)
+
+
+@pytest.mark.parametrize("name", [CONFIG, VOCABULARY, WEIGHTS])
+def test_a_damaged_file_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(CheckpointError, match=name):
+        load_checkpoint(folder)
+
+
+def test_a_newer_format_asks_for_an_upgrade(folder):
+    (folder / CONFIG).write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(CheckpointError, match=r"format 99 is newer.*upgrade"):
+        load_checkpoint(folder)
+
+
+def test_missing_encoder_weights_are_named(checkpoint, tmp_path):
+    with pytest.raises(CheckpointError, match="cannot load the encoder weights"):
+        load_encoder(replace(checkpoint.encoder_config, detector=str(tmp_path)))

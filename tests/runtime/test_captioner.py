@@ -1,0 +1,199 @@
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gla
+from gla.kernels import native
+from gla.runtime import cpus, onnx_session
+from gla.runtime.onnx_encoder import OnnxEncoder
+from tests.support.pictures import encoded, picture, pictures
+from tests.support.stored import BUNDLE, TINY, run_python
+
+
+@pytest.fixture(scope="module")
+def captioner():
+    with gla.Captioner(BUNDLE, "cpu") as captioner:
+        yield captioner
+
+
+def texts(captions):
+    return [caption.text for caption in captions]
+
+
+def test_every_kind_of_input_gives_the_same_caption(captioner, tmp_path):
+    array, path = picture(1), tmp_path / "photo.png"
+    path.write_bytes(encoded(array))
+    kinds = [path, str(path), path.read_bytes(), Image.fromarray(array), array]
+    found = [
+        *captioner.caption(kinds),
+        *map(captioner.caption, kinds),
+        *captioner.caption(array[None]),
+    ]
+    assert [c.score for c in found] == pytest.approx([found[0].score] * 11, abs=1e-4)
+    assert len(set(texts(captioner.caption(pictures(6))))) > 1
+
+
+def test_a_caption_describes_itself(captioner):
+    captions = captioner.caption(pictures(6, size=(640, 100)), beam_size=4)
+    for caption in captions:
+        assert caption.text.split() == [f"w{token - 3}" for token in caption.tokens]
+        assert caption.attention.shape == (len(caption.tokens), 1 + len(caption.objects))
+        np.testing.assert_allclose(caption.attention.sum(1), 1, atol=1e-5)
+        scores = [caption.score, *(other.score for other in caption.alternatives)]
+        assert (len(scores), scores) == (4, sorted(scores, reverse=True))
+    objects = [found for caption in captions for found in caption.objects]
+    assert all(o.score >= 0.5 and 0 <= o.box[1] <= o.box[3] <= 100 for o in objects)
+    assert 100 < max(o.box[2] for o in objects) <= 640
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 4])
+def test_a_bad_photo_fails_alone(captioner, tmp_path, batch_size):
+    (tmp_path / "cut.jpg").write_bytes(encoded(picture(0), "JPEG")[:700])
+    batch = [picture(1), tmp_path / "cut.jpg", b"", picture(2)]
+    first, cut, empty, last = gla.Captioner(BUNDLE, "cpu", batch_size=batch_size).caption(batch)
+    assert texts([first, last]) == texts(captioner.caption([picture(1), picture(2)]))
+    assert first.error is None
+    assert "cut.jpg: image file is truncated" in str(cut.error)
+    with pytest.raises(gla.PhotoError, match="photo 2: empty"):
+        _ = empty.text
+
+
+def test_one_bad_photo_outside_a_list_raises(captioner):
+    with pytest.raises(gla.PhotoError, match="convert it to uint8"):
+        captioner.caption(picture(0) / 255)
+    assert captioner.caption([]) == []
+
+
+@pytest.mark.parametrize("output", ["features", "scores"])
+def test_nan_from_the_encoder_is_an_error_and_never_a_caption(monkeypatch, output):
+    encode = OnnxEncoder.encode
+
+    def overflowing(*arguments):
+        result = encode(*arguments)
+        getattr(result, output)[0, 0] = np.nan
+        return result
+
+    monkeypatch.setattr(OnnxEncoder, "encode", overflowing)
+    bad, good = gla.Captioner(TINY / "bundle-fp16", "cpu").caption(pictures(2))
+    assert "the encoder gave NaN or infinity; it overflows fp16" in str(bad.error)
+    assert good.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"beam_size": 0},
+        {"beam_size": 17},
+        {"beam_size": 2.5},
+        {"max_length": 257},
+        {"min_length": 21},
+        {"n_best": 4},
+        {"length_penalty": np.nan},
+    ],
+)
+def test_a_search_option_out_of_range_is_named(captioner, options):
+    with pytest.raises(gla.OptionError, match=next(iter(options))):
+        captioner.caption([], **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"device": "gpu"}, {"decoder": "x"}, {"threads": 0}, {"batch_size": 257}]
+)
+def test_a_bad_setting_is_named_before_any_export(options):
+    with pytest.raises(gla.OptionError, match=next(iter(options))):
+        gla.Captioner(**options)
+
+
+def test_an_endless_stream_is_read_only_as_needed(captioner):
+    stream = captioner.caption_iter(map(picture, itertools.count()))
+    assert texts(itertools.islice(stream, 6)) == texts(captioner.caption(pictures(6)))
+
+
+def test_threads_get_the_serial_results(captioner):
+    with ThreadPoolExecutor(8) as pool:
+        assert texts(pool.map(captioner.caption, pictures(16))) == texts(
+            captioner.caption(pictures(16))
+        )
+
+
+def test_a_closed_captioner_says_so():
+    with gla.Captioner(BUNDLE, "cpu") as captioner:
+        pass
+    with pytest.raises(gla.GlaError, match="closed"):
+        captioner.caption([])
+
+
+def test_with_no_compiled_kernel_the_onnx_decoder_serves_and_says_so(
+    captioner, monkeypatch, caplog
+):
+    def absent():
+        raise native.NotCompiledError("the fused decoder was not compiled at install")
+
+    expected = texts(captioner.caption(pictures(4)))
+    monkeypatch.setattr(native, "library", absent)
+    fallback = gla.Captioner(BUNDLE, "cpu")
+    assert "slower ONNX decoder, because the fused decoder was not compiled" in caplog.text
+    assert fallback.backend.decoder == "onnxruntime-cpu"
+    assert texts(fallback.caption(pictures(4))) == expected
+    with pytest.raises(gla.GlaError, match="not compiled"):
+        gla.Captioner(BUNDLE, "cpu", decoder="fused")
+
+
+def test_both_onnxruntimes_is_a_named_error(tmp_path, monkeypatch):
+    for name in ("onnxruntime", "onnxruntime_gpu"):
+        (tmp_path / f"{name}-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(gla.GlaError, match="both installed"):
+        onnx_session.import_onnxruntime.__wrapped__()
+
+
+@pytest.mark.parametrize(("quota", "count"), [("max 100000", 8), ("250000 100000", 3)])
+def test_threads_default_to_affinity_and_quota(tmp_path, monkeypatch, quota, count):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(cpus, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert cpus.allowed_cpus() == count
+
+
+def test_after_fork_the_old_captioner_raises_a_new_one_works_and_both_exit():
+    out, _ = run_python(
+        """
+        import gc, os, sys, numpy, gla
+        photo = numpy.zeros((9, 9), numpy.uint8)
+        captioner = gla.Captioner(sys.argv[1], "cpu", threads=2)
+        expected = captioner.caption(photo).text
+        if os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        try:
+            captioner.caption(photo)
+        except gla.GlaError as error:
+            print(error)
+        captioner.close()
+        gc.collect()
+        print(gla.Captioner(sys.argv[1], "cpu", threads=2).caption(photo).text == expected)
+        """,
+        BUNDLE,
+    )
+    assert out.splitlines() == [
+        "a Captioner cannot be used across fork; make a new one in this process",
+        "True",
+    ]
+
+
+def test_memory_is_flat_over_photos_of_distinct_sizes():
+    out, _ = run_python(
+        """
+        import sys, numpy, gla
+        photos = (numpy.full((20 + i % 211, 20 + i // 3), i % 256, "uint8") for i in range(1000))
+        for i, _ in enumerate(gla.Captioner(sys.argv[1], "cpu").caption_iter(photos), 1):
+            if i in (100, 1000):
+                print(open("/proc/self/statm").read().split()[1])
+        """,
+        BUNDLE,
+    )
+    early, late = map(int, out.split())
+    assert late < 1.05 * early
