@@ -94,8 +94,8 @@ def _choose_device(device: str) -> str:
 
 def _photo_files(images: list[CaptionedImage], captions: Path, folder: Path) -> list[Path]:
     for image in images:
-        if not isinstance(image.file_name, str):
-            raise GlaError(f"{captions}: image {image.id!r} has no file_name")
+        if not isinstance(image.file_name, str) or "\0" in image.file_name:
+            raise GlaError(f"{captions}: image {image.id!r} has no valid file_name")
     return [folder / str(image.file_name) for image in images]
 
 
