@@ -12,13 +12,21 @@ import pytest
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE, ROOT, run_python
 
-WITHOUT = "import sys; sys.modules.update(dict.fromkeys({!r}.split()))\n"
+WITHOUT = """
+import sys
+class Absent:
+    def find_spec(name, *_):
+        if name in {!r}.split():
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Absent)
+"""
+NO_NETWORK = "sys.addaudithook(lambda event, _: event.startswith('socket.') and sys.exit(event))\n"
 
 
 def test_a_bundle_captions_with_no_torch_no_network_and_no_writable_home(tmp_path):
     (home := tmp_path / "home").mkdir()
     (tmp_path / "photo.png").write_bytes(encoded(picture(0)))
-    code = WITHOUT.format("torch onnx transformers tqdm skimage socket _socket")
+    code = WITHOUT.format("torch onnx transformers tqdm skimage") + NO_NETWORK
     code += "from gla.cli.caption import main; main()"
     for folder in (home, "/proc/none"):
         places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "GLA_CACHE_DIR"), folder)

@@ -119,7 +119,7 @@ class DetrDinov2(Encoder):
         def shares(low: Tensor, high: Tensor) -> Tensor:
             covered = high.minimum(self.cell_edges[1:]) - low.maximum(self.cell_edges[:-1])
             covered = covered.relu()
-            return covered / covered.sum(-1, keepdim=True).clamp(1e-4, 2)
+            return covered / covered.sum(-1, keepdim=True).clamp(1e-4, 2.0)
 
         left, top, right, bottom = boxes.split(1, dim=-1)
         return (shares(top, bottom)[..., :, None] * shares(left, right)[..., None, :]).flatten(2)
