@@ -8,7 +8,7 @@ PYCUDA_WHEELS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gla-build/pycuda-$(shell 
 GPU_WHEELS ?= build/gpu-wheels
 GPU_REPORT ?= $(or $(OUT),build)/gpu-check.json
 
-.PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-check
+.PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-sanitizer gpu-check
 
 demo: .venv/demo
 	$(BIN)/gla-caption $$($(BIN)/python -c 'from gla.photo_search import sample_photos as s; print(*s()[:4])')
@@ -40,7 +40,12 @@ pycuda-wheels:
 # What gpu-check needs on a machine that is offline.
 gpu-wheels:
 	tools/build-pycuda $(PYTHON312) $(GPU_WHEELS)
-	$(PYTHON312) -m pip download --quiet --no-deps --dest $(GPU_WHEELS)/sanitizer 'nvidia-cuda-sanitizer-api==13.0.*'
+
+# For one whose toolkit lacks compute-sanitizer. The wheel of it lacks its launcher programs.
+gpu-sanitizer:
+	rm -rf build/sanitizer && mkdir -p $(GPU_WHEELS)
+	micromamba create -q -y -p $(CURDIR)/build/sanitizer -c conda-forge --no-deps cuda-sanitizer-api=13.1
+	tar -czf $(GPU_WHEELS)/compute-sanitizer.tar.gz -C build/sanitizer compute-sanitizer
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py --wheels $(GPU_WHEELS) --output $(GPU_REPORT)

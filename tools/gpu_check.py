@@ -108,7 +108,7 @@ class Check:
         if not self._sanitizer:
             return {
                 "status": "not run",
-                "output": "compute-sanitizer is neither on PATH nor among the wheels",
+                "output": "compute-sanitizer is neither on PATH nor beside the wheels",
             }
         command = [
             self._sanitizer,
@@ -123,12 +123,9 @@ class Check:
 
 
 def _unpack_sanitizer(wheels: Path, work: Path) -> str | None:
-    for wheel in wheels.glob("sanitizer/*.whl"):
-        with zipfile.ZipFile(wheel) as archive:
-            for name in archive.namelist():
-                Path(archive.extract(name, work / "sanitizer")).chmod(0o755)
-    programs = [path for path in work.glob("sanitizer/**/compute-sanitizer") if path.is_file()]
-    return str(max(programs, key=lambda path: path.stat().st_size)) if programs else None
+    if (archive := wheels / "compute-sanitizer.tar.gz").exists():
+        shutil.unpack_archive(archive, work, filter="data")
+    return shutil.which("compute-sanitizer", path=work / "compute-sanitizer")
 
 
 def main() -> int:
