@@ -48,7 +48,7 @@ def measure(contest: Contest, batches: Sequence[int], repeats: int) -> Iterator[
                 row |= {
                     "backend": fused.name,
                     "near_ties": sum(gap <= LIMITS[engine.precision].near_tie for gap in gaps),
-                    "floor_ms": 1000 * OPTIONS.max_length * engine.step_bytes / bandwidth,
+                    "read_ms": 1000 * OPTIONS.max_length * engine.step_bytes / bandwidth,
                 }
             yield row
 
