@@ -35,7 +35,6 @@ class Artifact:
         return None
 
     def write(self, data: bytes) -> None:
-        reason = self._why_absent()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self._data, data)
@@ -47,7 +46,7 @@ class Artifact:
                 self._kind,
                 self._folder,
                 error.strerror,
-                reason,
+                self._why_absent(),
             )
 
     def read_or_build(self, build: Callable[[], bytes]) -> bytes:

@@ -128,10 +128,8 @@ class FusedCudaDecoder:
         self._buffers = None
         self._launcher.forget_graphs()
         self._pool.release()
-        workspace, rows = (
-            native.Handle("gla_cuda_close_workspace"),
-            needed.photos * self._shape.features,
-        )
+        workspace = native.Handle("gla_cuda_close_workspace")
+        rows = needed.photos * self._shape.features
         try:
             call_planner(
                 "gla_cuda_open_workspace",
