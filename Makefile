@@ -11,7 +11,7 @@ GPU_REPORT ?= $(or $(OUT),build)/gpu-check.json
 .PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-sanitizer gpu-check
 
 demo: .venv/demo
-	$(BIN)/gla-caption $$($(BIN)/python -c 'from gla.photo_search import sample_photos as s; print(*s()[:4])')
+	$(BIN)/gla-caption $$($(BIN)/python -c 'from gla.photos.finding import sample_photos as s; print(*s()[:4])')
 
 dev: .venv/dev
 

@@ -60,12 +60,13 @@ optional_part(GLA_WITH_VIPS "${vips_FOUND}" "libvips, to decode photos")
 optional_part(GLA_WITH_CUDA "${GLA_NVCC}" "nvcc, for GPUs")
 optional_part(GLA_WITH_SERVICE "${microhttpd_FOUND}" "libmicrohttpd, for the example service")
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp ${kernels}/core/*.cpp ${kernels}/cpu/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/bundle/*.cpp src/photos/*.cpp src/runtime/*.cpp
+     ${kernels}/core/*.cpp ${kernels}/cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/abi\\.cpp$") # the edge for Python
 add_library(gla_objects OBJECT ${sources})
 set_target_properties(gla_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(gla_objects PUBLIC include ${package})
+target_include_directories(gla_objects PUBLIC include src ${package})
 target_include_directories(gla_objects SYSTEM PRIVATE ${onnxruntime_include})
 target_compile_definitions(
   gla_objects PRIVATE GLA_VERSION="${PROJECT_VERSION}" GLA_PREPROCESSING="${preprocessing}"
@@ -86,8 +87,9 @@ endif()
 
 # Compiled as one, the host code takes half the time. The kernels must stay apart: each has an
 # instruction set of its own.
-file(GLOB host_sources src/*.cpp src/cuda/decoder.cpp src/cuda/driver.cpp)
-list(FILTER host_sources EXCLUDE REGEX "/(api|photo[a-z_]*)\\.cpp$")
+file(GLOB host_sources src/*.cpp src/bundle/*.cpp src/runtime/*.cpp src/cuda/decoder.cpp
+     src/cuda/driver.cpp)
+list(FILTER host_sources EXCLUDE REGEX "/api\\.cpp$")
 set_source_files_properties(${host_sources} PROPERTIES UNITY_GROUP host)
 set_target_properties(gla_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
@@ -114,7 +116,6 @@ option(GLA_FUZZER "Build fuzz_bundle; needs clang" OFF)
 if(GLA_FUZZER)
   target_compile_options(gla_objects PRIVATE -fsanitize=fuzzer-no-link)
   add_executable(fuzz_bundle ../tests/capi/fuzz_bundle.cpp)
-  target_include_directories(fuzz_bundle PRIVATE src)
   target_link_libraries(fuzz_bundle gla_objects)
   target_link_options(fuzz_bundle PRIVATE -fsanitize=fuzzer)
 endif()

@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gla.core.results import Backend, Caption, DetectedObject, FailedCaption
 from gla.errors import BundleError, CheckpointError, GlaError, OptionError, ParityError, PhotoError
-from gla.runtime.results import Backend, Caption, DetectedObject, FailedCaption
 from gla.version import VERSION as __version__
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 import os
 
-from gla.default_model import default_bundle
 from gla.errors import BundleError
 from gla.runtime.captioner import BundleCaptioner
 from gla.runtime.settings import Settings
+from gla.zoo.bundles import default_bundle
 
 
 class Captioner(BundleCaptioner):

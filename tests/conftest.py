@@ -80,7 +80,7 @@ def default_bundle():
     """The real model, exported as on first use. Test runs share it; make test-slow starts anew."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLA_CACHE_DIR", str(ROOT / "build" / "test-cache"))
-        from gla.default_model import default_bundle
         from gla.runtime.settings import Settings
+        from gla.zoo.bundles import default_bundle
 
         return default_bundle(Settings("cpu"))

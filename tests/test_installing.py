@@ -101,7 +101,7 @@ def test_installs_from_a_wheel_and_from_git_with_no_compiler(tmp_path):
     (wheel,) = source.glob("dist/*.whl")
     shipped = zipfile.ZipFile(wheel).namelist()
     assert {
-        "gla/default_checkpoint/decoder.safetensors",
+        "gla/zoo/models/coco-small/checkpoint/decoder.safetensors",
         "gla/kernels/cuda/device/kernels.cu",
     } < set(shipped)
 

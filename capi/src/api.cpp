@@ -5,8 +5,8 @@
 
 #include <pthread.h>
 
-#include "captioner.h"
 #include "handles.h"
+#include "runtime/captioner.h"
 
 using namespace gla::capi;
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <future>
 
-#include "batcher.h"
+#include "runtime/batcher.h"
 
 namespace gla::capi {
 namespace {

@@ -1,7 +1,7 @@
 // A caller's photos to jobs.
 #pragma once
 
-#include "job.h"
+#include "runtime/job.h"
 
 namespace gla::capi {
 

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "bundle.h"
-#include "encoded.h"
+#include "bundle/bundle.h"
 #include "failure.h"
 #include "options.h"
-#include "photo.h"
+#include "photos/photo.h"
+#include "runtime/encoded.h"
 
 namespace gla::capi {
 

@@ -12,10 +12,10 @@ from gla.benchmarks.floor import Machine, floor_of
 from gla.benchmarks.ratios import add_ratios
 from gla.benchmarks.report import Row
 from gla.benchmarks.timing import CPU_PAUSE_SECONDS, time_in_turns
-from gla.export.decoder_parity import ReferenceDecoder, first_parting
-from gla.export.limits import LIMITS
+from gla.core.search import Hypothesis
+from gla.parity.decoder import ReferenceDecoder, first_parting
+from gla.parity.limits import LIMITS
 from gla.runtime.protocols import DecoderBackend
-from gla.search import Hypothesis
 
 
 def prepare(contest: Contest, batches: Sequence[int]) -> None:

@@ -14,21 +14,21 @@ from gla.benchmarks.baselines.runtimes import BUILT_BASELINES, RUNTIMES, Built, 
 from gla.benchmarks.floor import WEIGHT_BYTES, weights_of
 from gla.benchmarks.report import Row
 from gla.benchmarks.selection import EAGER, Selection, noting_failure
+from gla.core.files import key_of
+from gla.core.folded import DecoderShape
+from gla.core.search import Hypothesis, SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError
-from gla.export.decoder_parity import ReferenceDecoder
 from gla.export.fold import fold, shape_of
-from gla.files import key_of
-from gla.folded import DecoderShape
 from gla.kernels.arrays import Features
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Gpu
 from gla.model.beam_search import beam_search, hypotheses_of, run_beams
 from gla.model.decoder import AttentionDecoder, DecoderConfig, Rows
+from gla.parity.decoder import ReferenceDecoder
 from gla.runtime.protocols import DecoderBackend
 from gla.runtime.settings import Settings
-from gla.search import Hypothesis, SearchOptions
-from gla.vocabulary import Vocabulary
 
 FEATURE_ROWS = 11
 # Forbidding the end gives every engine exactly 16 steps of work.

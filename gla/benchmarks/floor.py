@@ -9,9 +9,9 @@ import torch
 
 from gla.benchmarks.report import Row
 from gla.benchmarks.timing import time_in_turns
-from gla.folded import DecoderShape
+from gla.core.folded import DecoderShape
+from gla.core.search import SearchOptions
 from gla.runtime.onnx_session import import_onnxruntime
-from gla.search import SearchOptions
 
 WEIGHT_BYTES = {"fp32": 4, "fp16": 2, "int8": 1}
 _BYTES_A_TRY = {"cpu": 1 << 28, "cuda": 1 << 31}  # far more than any cache

@@ -9,12 +9,12 @@ from gla.benchmarks.java_tools import tokenize
 from gla.benchmarks.metrics import Scored, score
 from gla.benchmarks.paper_tables import BEAMS
 from gla.benchmarks.quality import read_references
+from gla.core.files import write_json
+from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.export.fold import fold, shape_of
-from gla.files import write_json
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.search import SearchOptions
 from gla.training.coco import photo_files, read_captions
 from gla.training.feature_cache import PhotoFeatures, cached_features
 from gla.training.job import NewModel, choose_device

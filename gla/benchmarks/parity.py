@@ -17,15 +17,15 @@ from gla.benchmarks.parity_report import STAGES
 from gla.benchmarks.report import Row
 from gla.benchmarks.routes import Route
 from gla.benchmarks.source import Source
+from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, ParityError
-from gla.export.decoder_parity import ReferenceDecoder, compare_forced, first_parting
-from gla.export.limits import LIMITS, Limits, Tally, fault
-from gla.export.rivals import compare_photo
 from gla.kernels.arrays import Forced
-from gla.photos import Pixels, load_pixels
+from gla.parity.decoder import ReferenceDecoder, compare_forced, first_parting
+from gla.parity.limits import LIMITS, Limits, Tally, fault
+from gla.parity.near_ties import compare_photo
+from gla.photos.pixels import Pixels, load_pixels
 from gla.runtime.batches import load_batches
 from gla.runtime.protocols import Encoded, EncoderBackend
-from gla.search import Hypothesis, SearchOptions
 
 BATCH = 5  # not the traced size, and most folders leave a last batch of another
 PIXEL_LIMIT = 1  # grey levels

@@ -12,12 +12,12 @@ import numpy as np
 from gla.benchmarks.baselines.runtimes import RUNTIMES, Built
 from gla.bundle.reader import open_bundle
 from gla.captioner import Captioner
+from gla.core.search import Hypothesis, SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError
-from gla.photos import load_pixels
+from gla.photos.pixels import load_pixels
 from gla.runtime.backends import open_stages
 from gla.runtime.settings import Settings
-from gla.search import Hypothesis, SearchOptions
-from gla.vocabulary import Vocabulary
 
 STAGES = ("load", "encoder", "decoder")
 _OPTIONS = SearchOptions()

@@ -10,10 +10,10 @@ from tqdm import tqdm
 from gla.benchmarks.charts import Bar, Chart
 from gla.benchmarks.metrics import METRICS, RESAMPLES, score
 from gla.benchmarks.report import Column, Report, Table
+from gla.core.files import read_json
+from gla.core.results import Backend
 from gla.errors import GlaError
-from gla.files import read_json
 from gla.runtime.captioner import BundleCaptioner
-from gla.runtime.results import Backend
 from gla.training.coco import (
     TEST_SPLITS,
     CaptionedImage,

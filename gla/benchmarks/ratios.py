@@ -11,8 +11,8 @@ from typing import Any
 
 from gla.benchmarks.report import Row
 from gla.benchmarks.selection import EAGER, is_ours
+from gla.core.files import read_json
 from gla.errors import GlaError
-from gla.files import read_json
 
 SPEED_BENCHMARKS = ("decoder", "throughput")
 _ROW_TYPES: dict[str, type | tuple[type, ...]] = {

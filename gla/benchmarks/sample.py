@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gla.errors import GlaError, PhotoError
-from gla.photo_search import find_photos
-from gla.photos import UnreadablePhoto, load_pixels
+from gla.photos.finding import find_photos
+from gla.photos.pixels import UnreadablePhoto, load_pixels
 
 log = logging.getLogger("gla")
 

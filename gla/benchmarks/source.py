@@ -13,15 +13,15 @@ from gla.benchmarks.baselines.graph import Arrays, Graph, cached_file
 from gla.benchmarks.baselines.runtimes import decoder_graphs
 from gla.benchmarks.sample import first_readable
 from gla.bundle.reader import Bundle
+from gla.core.files import key_of, read_json, sha256_of_file, write_json
+from gla.core.search import SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, GlaError
-from gla.files import key_of, read_json, sha256_of_file, write_json
-from gla.photos import load_pixels
-from gla.search import SearchOptions
-from gla.vocabulary import Vocabulary
+from gla.photos.pixels import load_pixels
 
 if TYPE_CHECKING:
     from gla.model.checkpoint import Checkpoint
-    from gla.model.encoder import Encoder
+    from gla.model.encoders.base import Encoder
 
 log = logging.getLogger("gla")
 CALIBRATION_PHOTOS = 32
@@ -66,7 +66,7 @@ class Source:
         pixels = self._pixels(photo)
 
         def write(path: Path) -> None:
-            from gla.export.decoder_parity import ReferenceDecoder
+            from gla.parity.decoder import ReferenceDecoder
 
             features, mask, *_ = self.encode(pixels)
             reference = ReferenceDecoder(self.checkpoint.decoder, self.vocabulary)

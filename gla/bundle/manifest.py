@@ -4,7 +4,7 @@ import typing
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar
 
-from gla.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape
+from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape
 from gla.version import PREPROCESSING
 
 FORMAT_VERSION = 2

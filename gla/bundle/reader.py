@@ -10,10 +10,10 @@ from safetensors.numpy import load
 
 from gla.bundle import manifest as names
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT, Manifest
+from gla.core.files import read_json, sha256_of_file
+from gla.core.folded import FoldedWeights
+from gla.core.vocabulary import Vocabulary
 from gla.errors import BundleError
-from gla.files import read_json, sha256_of_file
-from gla.folded import FoldedWeights
-from gla.vocabulary import Vocabulary
 
 _REMEDY = "copy or export the bundle again"
 

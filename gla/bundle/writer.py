@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from gla.bundle.manifest import CONTENTS, GPU_ENCODER, MANIFEST, MANIFEST_CHECKSUM, Manifest
-from gla.files import sha256_of_file, write_json
+from gla.core.files import sha256_of_file, write_json
 
 
 def seal(folder: Path, manifest: Manifest) -> None:

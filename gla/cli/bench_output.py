@@ -11,7 +11,7 @@ import click
 
 from gla.benchmarks.page import page
 from gla.benchmarks.report import Report, environment
-from gla.files import write_json
+from gla.core.files import write_json
 from gla.kernels.cuda.gpu import Gpu
 
 Function = TypeVar("Function", bound=Callable[..., Any])

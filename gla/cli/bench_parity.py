@@ -37,7 +37,7 @@ def parity(
     from gla.benchmarks.routes import open_routes
     from gla.benchmarks.sample import shuffled_photos
     from gla.benchmarks.source import Source
-    from gla.default_model import checkpoint_folder
+    from gla.zoo.bundles import checkpoint_folder
 
     settings, bundle = Settings(device, threads=threads), open_bundle(folder)
     source, precision = Source(checkpoint_folder(checkpoint), [bundle]), bundle.manifest.precision
@@ -50,7 +50,7 @@ def parity(
         from tqdm import tqdm
 
         from gla.benchmarks.parity import BATCH, PIXEL_LIMIT, Parity
-        from gla.export.limits import LIMITS
+        from gla.parity.limits import LIMITS
 
         torch.set_num_threads(settings.thread_count)
         routes, not_run = open_routes(bundle, settings, BATCH, stack)

@@ -10,9 +10,9 @@ import click
 from gla.cli.bench_output import about_run, publish, report_options
 from gla.cli.common import PATH, Command, device_option, threads_option
 from gla.cli.training_options import refuse_given, split_option
+from gla.core.search import MAX_BEAM
 from gla.errors import needing_extra
 from gla.runtime.settings import DECODERS, ENCODERS, MAX_BATCH, Settings
-from gla.search import MAX_BEAM
 
 log = logging.getLogger("gla")
 CAPTIONING = ("bundle", "photos", "beam", "device", "encoder", "decoder", "batch_size")

@@ -13,8 +13,8 @@ from gla.benchmarks.selection import Selection, is_ours
 from gla.benchmarks.speed_report import changes_table, not_run_notes, speed_report
 from gla.cli.bench_output import Function, publish, report_options
 from gla.cli.common import PATH, threads_option
+from gla.core.folded import MATRIX_TYPES
 from gla.errors import GlaError
-from gla.folded import MATRIX_TYPES
 from gla.runtime.settings import MAX_BATCH, Settings
 
 

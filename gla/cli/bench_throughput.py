@@ -12,9 +12,9 @@ from gla.bundle.reader import open_bundle
 from gla.cli.bench_output import about_run
 from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
 from gla.cli.common import PATH, Command
+from gla.core.search import SearchOptions
 from gla.errors import needing_extra
 from gla.kernels.cuda.gpu import Gpu
-from gla.search import SearchOptions
 
 
 @click.command(cls=Command)
@@ -52,7 +52,7 @@ def throughput(
     from gla.benchmarks.sample import first_readable, shuffled_photos
     from gla.benchmarks.source import Source
     from gla.benchmarks.throughput import Throughput, whole_batches
-    from gla.default_model import checkpoint_folder
+    from gla.zoo.bundles import checkpoint_folder
 
     run = SpeedRun(**options)
     if not checkpoint and (run.old_file or run.prepare):

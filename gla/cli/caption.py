@@ -19,7 +19,7 @@ from gla.captioner import Captioner
 from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_option, version_option
 from gla.cli.formats import FORMATS, with_distinct_coco_ids
 from gla.cli.progress import Progress
-from gla.default_model import default_bundle
+from gla.core.search import MAX_BEAM
 from gla.errors import GlaError, OptionError
 from gla.jobs.captioning import caption_paths
 from gla.jobs.explaining import explained
@@ -33,7 +33,7 @@ from gla.jobs.rows import Row
 from gla.jobs.stores import is_url
 from gla.runtime.captioner import fingerprint_of
 from gla.runtime.settings import DECODERS, ENCODERS, MAX_BATCH, Settings
-from gla.search import MAX_BEAM
+from gla.zoo.bundles import default_bundle
 
 log = logging.getLogger("gla")
 Captioning: TypeAlias = Callable[[Iterator[str]], Generator[Row, None, None]]

@@ -8,8 +8,8 @@ import click
 from gla.bundle.reader import Bundle, open_bundle
 from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
 from gla.cli.import_options import import_options
+from gla.core.folded import MATRIX_TYPES
 from gla.errors import needing_extra
-from gla.folded import MATRIX_TYPES
 
 
 @click.command(cls=Command, context_settings=SETTINGS)

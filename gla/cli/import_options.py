@@ -6,8 +6,8 @@ import click
 
 from gla.cli.common import PATH
 from gla.cli.encoder_options import encoder_settings, together
-from gla.folded import ATTENDS_TO
-from gla.search import MAX_BEAM, MAX_LENGTH
+from gla.core.folded import ATTENDS_TO
+from gla.core.search import MAX_BEAM, MAX_LENGTH
 
 
 def _word_or_index(text: str) -> str | int:

@@ -14,9 +14,9 @@ from gla.cli.training_options import (
     split_option,
     use_threads,
 )
-from gla.default_model import checkpoint_folder
 from gla.errors import needing_extra
 from gla.training.presets import LEARNING_RATES, PRESETS, find_preset
+from gla.zoo.bundles import checkpoint_folder
 
 
 @click.command(cls=Command, context_settings=SETTINGS)

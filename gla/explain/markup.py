@@ -13,8 +13,8 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
+from gla.core.results import Backend, Caption, DetectedObject, Origin
 from gla.explain.pictures import picture_of
-from gla.runtime.results import Backend, Caption, DetectedObject, Origin
 
 _UNTRAINED = (
     '<p class="gla-warning" role="note"><b>Untrained model.</b> Its weights are random, so its '

@@ -3,9 +3,9 @@
 import contextlib
 import os
 
-from gla.photos import UnreadablePhoto, load_preview
+from gla.core.results import Origin
+from gla.photos.pixels import UnreadablePhoto, load_preview
 from gla.runtime.origins import as_jpeg
-from gla.runtime.results import Origin
 
 LONGEST_SIDE = 720
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
+from gla.core.search import SearchOptions
 from gla.errors import OptionError
-from gla.export.expectation import USUAL_BEAMS, Expectation
 from gla.export.exporter import LoadedModel, export_model
 from gla.importing.encoders import EncoderChoice
 from gla.importing.expected_captions import Captions, read_expected
@@ -17,8 +17,8 @@ from gla.importing.sources import Choices, Model, import_model
 from gla.importing.special_tokens import SpecialTokens, Token
 from gla.importing.word_lists import Words
 from gla.model.decoder import Rows
+from gla.parity.expectation import USUAL_BEAMS, Expectation
 from gla.runtime.settings import Settings
-from gla.search import SearchOptions
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -15,30 +15,30 @@ from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
 from gla.bundle.reader import Bundle, open_bundle
 from gla.bundle.writer import seal
+from gla.core.files import check_target, staged_folder
+from gla.core.folded import MATRIX_TYPES
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, GlaError
-from gla.export.decoder_parity import ReferenceDecoder
-from gla.export.expectation import Expectation
 from gla.export.fold import fold, shape_of
-from gla.export.gate import BATCH_SIZES, Gate
 from gla.export.graphs import decoder_graphs, encoder_graph
 from gla.export.own_graph import own_encoder_graph
 from gla.export.precision import in_precision, spread
 from gla.export.probe import WrittenEncoder
 from gla.export.ranges import ModelRanges
-from gla.files import check_target, staged_folder
-from gla.folded import MATRIX_TYPES
 from gla.importing.own_encoder import OwnEncoder
 from gla.model.checkpoint import Checkpoint, load_checkpoint, load_encoder
 from gla.model.decoder import AttentionDecoder
-from gla.model.encoder import Encoder
-from gla.photo_search import find_photos, sample_photos
+from gla.model.encoders.base import Encoder
+from gla.parity.decoder import ReferenceDecoder
+from gla.parity.expectation import Expectation
+from gla.parity.gate import BATCH_SIZES, Gate
+from gla.photos.finding import find_photos, sample_photos
 from gla.runtime.backends import check_gpu_is_there, open_gpu_stages, open_stages
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import GPU_BATCH, Settings
 from gla.runtime.tensorrt.builder import USES_TF32
 from gla.version import PREPROCESSING, VERSION
-from gla.vocabulary import Vocabulary
 
 log = logging.getLogger("gla")
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from gla.core.folded import MATRIX_TYPES, DecoderShape, FoldedWeights
 from gla.errors import GlaError
-from gla.folded import MATRIX_TYPES, DecoderShape, FoldedWeights
 from gla.model.decoder import AttentionDecoder, DecoderConfig
 
 

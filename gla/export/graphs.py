@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS
 from gla.errors import GlaError
 from gla.model.decoder import AttentionDecoder, Memory, State
-from gla.model.encoder import Encoder
+from gla.model.encoders.base import Encoder
 from gla.runtime.onnx_session import import_onnxruntime
 
 OPSET = 20  # the highest that every TensorRT 10 takes

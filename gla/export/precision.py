@@ -7,12 +7,12 @@ from pathlib import Path
 import onnx
 
 from gla.bundle.manifest import ENCODER, GPU_ENCODER
-from gla.export.gate import photo_batches
 from gla.export.half import to_half
 from gla.export.int8.cpu_form import cpu_form
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan
 from gla.export.simplify import simplify
+from gla.parity.gate import photo_batches
 
 log = logging.getLogger("gla")
 CALIBRATION_PHOTOS = 32

@@ -15,16 +15,16 @@ from typing import Any
 import torch
 from torch import nn
 
+from gla.core.files import read_json, read_text
 from gla.errors import CheckpointError, OptionError, one_line
-from gla.files import read_json, read_text
 from gla.importing import own_encoder
 from gla.importing.decoder_tensors import check_values
 from gla.importing.live_modules import cpu_copy, unwrapped
 from gla.importing.misfits import Misfits, Named
 from gla.importing.own_encoder import OwnEncoder
 from gla.model.checkpoint import load_encoder
-from gla.model.encoder import Encoder, EncoderConfig
 from gla.model.encoder_configs import ENCODER_NAMES, FasterRcnnConfig, encoder_config
+from gla.model.encoders.base import Encoder, EncoderConfig
 from gla.model.state_files import Tensors, read_state_dict, without_compile_marks
 
 log = logging.getLogger("gla")

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from gla.core.files import read_json, read_lines, read_text
 from gla.errors import GlaError
-from gla.files import read_json, read_lines, read_text
-from gla.photo_search import find_photos
+from gla.photos.finding import find_photos
 
 MOST_CAPTIONS = 500
 PHOTO_FIELDS = ("path", "photo", "image", "file", "file_name", "filename", "image_id")

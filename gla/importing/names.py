@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from gla.core.files import read_json
 from gla.errors import CheckpointError
-from gla.files import read_json
 from gla.importing.misfits import Misfits, Named
 from gla.model.state_files import Tensors, without_compile_marks
 

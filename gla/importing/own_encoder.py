@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gla.core.search import check_count
 from gla.errors import CheckpointError, OptionError, one_line
 from gla.importing.misfits import shape_text
-from gla.model.encoder import Encoder, EncoderConfig, Encoding
-from gla.photo_search import sample_photos
-from gla.photos import load_pixels
-from gla.search import check_count
+from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
+from gla.photos.finding import sample_photos
+from gla.photos.pixels import load_pixels
 
 SETTINGS = ("image_size", "score_threshold", "labels")
 LARGEST_IMAGE, MOST_ROWS = 4096, 1024

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import nn
 
-from gla.default_model import checkpoint_folder
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, OptionError
 from gla.importing import live_modules
 from gla.importing.decoder_tensors import DecoderTraits, import_decoder
@@ -18,10 +18,10 @@ from gla.importing.special_tokens import SpecialTokens
 from gla.importing.word_lists import Words, read_vocabulary
 from gla.model.checkpoint import Checkpoint, load_checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.model.encoder import Encoder
+from gla.model.encoders.base import Encoder
 from gla.model.state_files import Tensors, read_state_dict, tensors_in
 from gla.model.untrained import untrained_checkpoint
-from gla.vocabulary import Vocabulary
+from gla.zoo.bundles import checkpoint_folder
 
 Model: TypeAlias = nn.Module | Mapping[str, Any] | Checkpoint | str | os.PathLike[str]
 UNTRAINED = "untrained:"

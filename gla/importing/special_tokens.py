@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError
-from gla.vocabulary import Vocabulary
 
 log = logging.getLogger("gla")
 Token: TypeAlias = str | int  # a word, or its index

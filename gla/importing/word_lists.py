@@ -8,10 +8,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gla.core.files import read_json, read_text
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError
-from gla.files import read_json, read_text
 from gla.importing.special_tokens import SpecialTokens
-from gla.vocabulary import Vocabulary
 
 log = logging.getLogger("gla")
 Words: TypeAlias = str | os.PathLike[str] | Sequence[str] | Mapping[Any, Any] | Vocabulary

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from gla.core.results import Caption, FailedCaption
 from gla.errors import PhotoError
 from gla.jobs.stores import fetch, is_url
-from gla.photos import UnreadablePhoto
+from gla.photos.pixels import UnreadablePhoto
 from gla.runtime.captioner import BundleCaptioner
-from gla.runtime.results import Caption, FailedCaption
 
 DOWNLOADS_AT_ONCE = 16
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gla.core.results import Backend, Caption, FailedCaption
 from gla.explain import markup
 from gla.explain.pictures import picture_of
 from gla.jobs.rows import Row
 from gla.jobs.sink import file_sink
 from gla.jobs.stores import fetch, is_url
-from gla.runtime.results import Backend, Caption, FailedCaption
 
 log = logging.getLogger("gla")
 MAX_PHOTOS = 500

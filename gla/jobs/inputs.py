@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from gla.core.files import read_path_list
 from gla.errors import GlaError
-from gla.files import read_path_list
 from gla.jobs.stores import find_objects, is_url
-from gla.photo_search import Skipped, find_photos
+from gla.photos.finding import Skipped, find_photos
 
 
 class Inputs:

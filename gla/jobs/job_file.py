@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gla.core.files import read_json
 from gla.errors import GlaError
-from gla.files import read_json
 from gla.jobs.sink import writing
 
 log = logging.getLogger("gla")

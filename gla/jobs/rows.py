@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO, TypeAlias
 
-from gla.runtime.results import Caption, FailedCaption
+from gla.core.results import Caption, FailedCaption
 
 
 class Outcome(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gla.errors import GlaError, needing_extra, one_line
-from gla.photo_search import PHOTO_SUFFIX, Skipped
-from gla.photos import UnreadablePhoto
+from gla.photos.finding import PHOTO_SUFFIX, Skipped
+from gla.photos.pixels import UnreadablePhoto
 
 # Not urlsplit: a key may hold "?", "#" and "%" as themselves.
 _URL = re.compile(r"([a-z][a-z0-9]+://[^/]*)/?(.*)", re.S)

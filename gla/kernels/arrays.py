@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.folded import DecoderShape
+from gla.core.folded import DecoderShape
+from gla.core.search import Hypothesis, SearchOptions, best_first
 from gla.kernels.cuda.gpu import DeviceArray
-from gla.search import Hypothesis, SearchOptions, best_first
 
 Features: TypeAlias = NDArray[np.float32] | DeviceArray  # [B, F, D]
 

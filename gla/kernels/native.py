@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape, FoldedWeights
+from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError
-from gla.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape, FoldedWeights
-from gla.vocabulary import Vocabulary
 
 
 class NotCompiledError(GlaError):

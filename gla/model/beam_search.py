@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gla.core.search import Hypothesis, SearchOptions, best_first
+from gla.core.vocabulary import Vocabulary
 from gla.model.decoder import AttentionDecoder, State
-from gla.search import Hypothesis, SearchOptions, best_first
-from gla.vocabulary import Vocabulary
 
 
 class FinalBeams(NamedTuple):

@@ -8,15 +8,15 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from gla.core.files import read_json, staged_folder, write_json
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, one_line
-from gla.files import read_json, staged_folder, write_json
 from gla.model.decoder import AttentionDecoder, DecoderConfig
-from gla.model.detr_dinov2 import DetrDinov2
-from gla.model.encoder import Encoder, EncoderConfig
 from gla.model.encoder_configs import config_from_json
-from gla.model.frcnn.encoder import Vgg16Frcnn
+from gla.model.encoders.base import Encoder, EncoderConfig
+from gla.model.encoders.detr_dinov2 import DetrDinov2
+from gla.model.encoders.frcnn.encoder import Vgg16Frcnn
 from gla.version import PREPROCESSING
-from gla.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "decoder.safetensors"

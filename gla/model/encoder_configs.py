@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gla.errors import CheckpointError
-from gla.model.encoder import EncoderConfig
+from gla.model.encoders.base import EncoderConfig
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

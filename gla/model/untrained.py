@@ -2,11 +2,11 @@
 
 import torch
 
+from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError
 from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import PAPER_SHAPE, AttentionDecoder
 from gla.model.encoder_configs import SEEDED, FasterRcnnConfig
-from gla.vocabulary import Vocabulary
 
 # At PyTorch's initial scale all words are about as likely, and every choice would be a near-tie.
 OUTPUT_GAIN = 30

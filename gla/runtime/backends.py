@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gla.bundle.reader import Bundle
+from gla.core.results import Backend
 from gla.errors import GpuUnavailableError, NoGpuError
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
@@ -15,7 +16,6 @@ from gla.kernels.native import NotCompiledError
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.protocols import DecoderBackend, EncoderBackend
-from gla.runtime.results import Backend
 from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt

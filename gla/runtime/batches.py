@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gla.photos import Photo, Pixels, UnreadablePhoto, load_pixels
+from gla.photos.pixels import Photo, Pixels, UnreadablePhoto, load_pixels
 
 # These bound the memory of files that wait, and of full-size photos in the making.
 _LARGEST_WAITING_FILE, _MOST_THREADS = 16 << 20, 8

@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gla.bundle.reader import Bundle, start_opening
+from gla.core.files import key_of
+from gla.core.results import Caption, DetectedObject, FailedCaption, Origin
+from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, PhotoError
-from gla.files import key_of
-from gla.photos import Photo, Pixels
+from gla.photos.pixels import Photo, Pixels
 from gla.runtime.backends import Stages, open_stages
 from gla.runtime.batches import Batch, load_batches
 from gla.runtime.features import checked_features, without_padding
 from gla.runtime.origins import Origins, with_origin
 from gla.runtime.protocols import Encoded
-from gla.runtime.results import Caption, DetectedObject, FailedCaption, Origin
 from gla.runtime.settings import Settings
-from gla.search import Hypothesis, SearchOptions
 
 log = logging.getLogger("gla")
 

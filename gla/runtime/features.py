@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gla.core.folded import DecoderShape
 from gla.errors import OptionError, one_line
-from gla.folded import DecoderShape
 
 
 def checked_features(

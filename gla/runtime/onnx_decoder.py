@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from gla.bundle.manifest import DECODER_MEMORY, DECODER_PREPARE, DECODER_STATE, DECODER_STEP
 from gla.bundle.reader import Bundle
+from gla.core.search import Hypothesis, SearchOptions
 from gla.kernels.arrays import Beams, Features, Forced, checked_photos
 from gla.runtime.onnx_session import Session
-from gla.search import Hypothesis, SearchOptions
 
 Tensors = dict[str, np.ndarray]
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from PIL import Image
 
-from gla.photos import Photo, Pixels
-from gla.runtime.results import Caption, Origin
+from gla.core.results import Caption, Origin
+from gla.photos.pixels import Photo, Pixels
 
 # A notebook shows a few results. A long call should not pay time and memory for the rest.
 PREVIEWS_A_CALL = 16

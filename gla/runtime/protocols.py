@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gla.core.search import Hypothesis, SearchOptions
 from gla.kernels.arrays import Features, Forced
-from gla.search import Hypothesis, SearchOptions
 
 
 class Encoded(NamedTuple):

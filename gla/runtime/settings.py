@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from gla.core.cpus import allowed_cpus
+from gla.core.search import check_count
 from gla.errors import OptionError
-from gla.runtime.cpus import allowed_cpus
-from gla.search import check_count
 
 ENCODERS = ("auto", "tensorrt", "onnx-cuda", "cpu")
 DECODERS = ("auto", "fused", "onnx")

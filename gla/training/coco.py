@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from gla.core.files import read_json
+from gla.core.words import split_words
 from gla.errors import GlaError
-from gla.files import read_json
-from gla.training.words import split_words
 
 ImageId: TypeAlias = int | str
 TRAINING_SPLITS, TEST_SPLITS = ("train", "restval"), ("test",)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from gla.core.vocabulary import Vocabulary
 from gla.training.coco import CaptionedImage
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.layouts import Layouts, find_lookalikes
-from gla.vocabulary import Vocabulary
 
 MOST_WORDS = 40  # of a caption; the rest, and its end, are not learnt
 # Blanking appearance makes classes and boxes matter, which is what layouts teach.

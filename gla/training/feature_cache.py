@@ -14,10 +14,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 from tqdm import tqdm
 
+from gla.core.files import cache_folder, key_of, sha256_of_file, write_atomically
 from gla.errors import PhotoError
-from gla.files import cache_folder, key_of, sha256_of_file, write_atomically
-from gla.model.encoder import Encoder
-from gla.photos import UnreadablePhoto, load_pixels
+from gla.model.encoders.base import Encoder
+from gla.photos.pixels import UnreadablePhoto, load_pixels
 from gla.version import PREPROCESSING
 
 log = logging.getLogger("gla")

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import torch
 
+from gla.core.files import check_target
+from gla.core.words import build_vocabulary
 from gla.errors import CheckpointError, GlaError
-from gla.files import check_target
 from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, load_encoder, save_checkpoint
-from gla.model.detr_dinov2 import DetrDinov2
-from gla.model.encoder import Encoder, EncoderConfig
+from gla.model.encoders.base import Encoder, EncoderConfig
+from gla.model.encoders.detr_dinov2 import DetrDinov2
 from gla.training.coco import CaptionedImage, photo_files, read_boxes, read_captions
 from gla.training.examples import Examples
 from gla.training.feature_cache import PhotoFeatures, cached_features
@@ -19,7 +20,6 @@ from gla.training.layouts import Layouts, appearance_width
 from gla.training.new_decoder import own_decoder, paper_decoder
 from gla.training.presets import Preset
 from gla.training.trainer import Schedule, fit
-from gla.training.words import build_vocabulary
 
 log = logging.getLogger("gla")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from gla.core.files import key_of, write_atomically
 from gla.errors import GlaError
-from gla.files import key_of, write_atomically
 from gla.model.decoder import AttentionDecoder
 from gla.training.examples import Batch, Examples
 from gla.training.loss import caption_loss

@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from gla.core.files import read_json, write_atomically
 from gla.errors import GlaError
-from gla.files import read_json, write_atomically
-from gla.model.encoder import Encoder
+from gla.model.encoders.base import Encoder
 from gla.training.coco import CaptionedImage
 from gla.training.examples import Examples
 from gla.training.feature_cache import PhotoFeatures

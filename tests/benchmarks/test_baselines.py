@@ -3,7 +3,7 @@ import torch
 
 from gla.benchmarks.baselines import torch_modules
 from gla.benchmarks.baselines.beam_loop import BeamLoop
-from gla.search import SearchOptions
+from gla.core.search import SearchOptions
 from tests.support.pictures import picture
 from tests.support.tiny import make_decoder, make_features, reference_of
 

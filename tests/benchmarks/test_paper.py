@@ -9,9 +9,9 @@ from gla.benchmarks import paper
 from gla.benchmarks.metrics import METRICS, Estimate
 from gla.benchmarks.paper_tables import BEAMS, paper_report
 from gla.cli import bench, train
+from gla.core.search import SearchOptions
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint, load_encoder
-from gla.search import SearchOptions
 from gla.training import variants
 from gla.training.feature_cache import cached_features
 from gla.training.presets import GLA, PRESETS

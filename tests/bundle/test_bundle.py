@@ -9,11 +9,11 @@ import gla
 from gla.bundle.manifest import CONTENTS, FORMAT_VERSION, MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import open_bundle
 from gla.bundle.writer import seal
-from gla.export.limits import LIMITS
-from gla.files import sha256_of_file
+from gla.core.files import sha256_of_file
+from gla.core.search import SearchOptions
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.search import SearchOptions
+from gla.parity.limits import LIMITS
 from tests.support.pictures import pictures
 from tests.support.stored import DATA, TINY
 

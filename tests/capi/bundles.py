@@ -8,8 +8,8 @@ from dataclasses import asdict
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from gla.files import sha256_of_file
-from gla.folded import DecoderShape
+from gla.core.files import sha256_of_file
+from gla.core.folded import DecoderShape
 from tests.support.stored import BUNDLE, DATA
 
 STORED = sorted(DATA.glob("format-*/bundle-*"))

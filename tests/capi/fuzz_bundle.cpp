@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "decoder.h"
 #include "result.h"
+#include "runtime/decoder.h"
 
 using namespace gla::capi;
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from safetensors.numpy import save
 
 from gla.bundle.manifest import CONTENTS, GPU_ENCODER
-from gla.folded import MATRIX_TYPES, DecoderShape
+from gla.core.folded import MATRIX_TYPES, DecoderShape
 from gla.version import PREPROCESSING
 from tests.capi.bundles import random_weights
 

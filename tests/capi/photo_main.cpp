@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "photo.h"
+#include "photos/photo.h"
 
 #ifdef GLA_WITH_VIPS
 #include <vips/vips.h>

@@ -2,9 +2,9 @@
 
 import torch
 
+from gla.core.search import SearchOptions
 from gla.export import export
 from gla.model.beam_search import beam_search
-from gla.search import SearchOptions
 from tests.capi.builds import run
 from tests.support.own_models import seeded_stripes
 from tests.support.pictures import encoded, pictures

@@ -1,4 +1,4 @@
-"""capi/src/photo*.cpp alone, against the Python package's pixels."""
+"""capi/src/photos alone, against the Python package's pixels."""
 
 import io
 import os
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gla.photo_formats import MAX_PIXELS, MAX_SIDE
-from gla.photos import load_pixels
+from gla.photos.formats import MAX_PIXELS, MAX_SIDE
+from gla.photos.pixels import load_pixels
 from tests.support.photo_files import STORE, UPRIGHT, claiming, oriented, samples, whole_files
 from tests.support.pictures import encoded, picture
 from tests.support.stored import ROOT
@@ -45,7 +45,7 @@ class Program:
         if vips:
             found = subprocess.check_output([*packages, "--cflags", "--libs"], text=True).split()
             flags += ("-DGLA_WITH_VIPS", *(f.replace("-I/", "-isystem/") for f in found))
-        sources = [*SOURCES.glob("photo*.cpp"), Path(__file__).with_name("photo_main.cpp")]
+        sources = [*SOURCES.glob("photos/*.cpp"), Path(__file__).with_name("photo_main.cpp")]
         (folder / "all.cpp").write_text("".join(f'#include "{s}"\n' for s in sources))
         strict = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", "-ffp-contract=off"]
         command = ["g++", *strict, f"-I{SOURCES}", "all.cpp", *flags, "-o", "photos"]

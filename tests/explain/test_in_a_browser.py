@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gla
-from gla.runtime.results import Origin
+from gla.core.results import Origin
 from tests.support.captioning import caption, reseal
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE

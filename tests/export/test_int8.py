@@ -4,15 +4,15 @@ from onnx import TensorProto, numpy_helper
 
 from gla import ParityError
 from gla.bundle.manifest import ENCODER_OUTPUTS
-from gla.export.encoder_parity import compare_encodings
 from gla.export.graphs import check_deployable
 from gla.export.half import to_half
 from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan
-from gla.export.limits import LIMITS, Tally
 from gla.export.probe import Probe
 from gla.export.simplify import simplify
+from gla.parity.encoder import compare_encodings
+from gla.parity.limits import LIMITS, Tally
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
 from tests.support.pictures import pictures

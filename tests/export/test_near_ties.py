@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from gla import ParityError
-from gla.export.decoder_parity import ReferenceDecoder, check_same_or_near_tie
-from gla.export.encoder_parity import compare_encodings
-from gla.export.limits import LIMITS, Tally
+from gla.core.search import SearchOptions
+from gla.parity.decoder import ReferenceDecoder, check_same_or_near_tie
+from gla.parity.encoder import compare_encodings
+from gla.parity.limits import LIMITS, Tally
 from gla.runtime.protocols import Encoded
-from gla.search import SearchOptions
 from tests.support.tiny import make_decoder, make_features
 
 

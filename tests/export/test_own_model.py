@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import gla
-from gla.artifacts import Artifact
 from gla.bundle.reader import open_bundle
+from gla.core.artifacts import Artifact
 from gla.export import export
 from gla.export.half import to_half
 from gla.importing import sources

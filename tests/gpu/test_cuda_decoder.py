@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
+from gla.core.search import SearchOptions
 from gla.errors import GpuMemoryError
-from gla.export.limits import LIMITS
 from gla.kernels.cuda.compiler import SOURCES
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.model.decoder import PAPER_SHAPE
-from gla.search import SearchOptions
+from gla.parity.limits import LIMITS
 from tests.support.agreement import assert_agrees
 from tests.support.rounding import RoundingDecoder
 from tests.support.search_rules import BackendRules, scores, summary
@@ -146,7 +146,7 @@ def test_load_on_one_thread_search_on_eight_close_on_another_and_exit_beside_tor
         from concurrent.futures import ThreadPoolExecutor
         from gla.kernels.cuda.decoder import FusedCudaDecoder
         from gla.kernels.cuda.gpu import Gpu
-        from gla.search import SearchOptions
+        from gla.core.search import SearchOptions
         from tests.support.tiny import kernel_arguments, make_decoder, make_features
 
         def on_a_new_thread(call):
@@ -208,7 +208,7 @@ def test_the_emulation_catches_a_planted_fault(counters, tmp_path, original, pla
         from gla.kernels.cpu.decoder import FusedCpuDecoder
         from gla.kernels.cuda.decoder import FusedCudaDecoder
         from gla.kernels.cuda.gpu import Gpu
-        from gla.search import SearchOptions
+        from gla.core.search import SearchOptions
 
         bundle = open_bundle(sys.argv[1])
         model = bundle.manifest.decoder, bundle.read_weights(), "fp32", bundle.vocabulary

@@ -18,19 +18,19 @@ from click.testing import CliRunner
 
 from gla.bundle.reader import open_bundle
 from gla.cli.export import main as export_command
-from gla.default_model import DEFAULT_CHECKPOINT
-from gla.export.decoder_parity import compare_forced
-from gla.export.limits import LIMITS, Tally
+from gla.core.search import SearchOptions
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Stream
 from gla.model.checkpoint import load_checkpoint
-from gla.photo_search import sample_photos
-from gla.photos import load_pixels
+from gla.parity.decoder import compare_forced
+from gla.parity.limits import LIMITS, Tally
+from gla.photos.finding import sample_photos
+from gla.photos.pixels import load_pixels
 from gla.runtime import onnx_session
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
-from gla.search import SearchOptions
+from gla.zoo.bundles import DEFAULT_CHECKPOINT
 from tests.support.pictures import encoded, pictures
 from tests.support.search_rules import summary
 from tests.support.tiny import kernel_arguments, reference_of
@@ -161,7 +161,7 @@ def test_a_read_only_cache_serves_and_a_stale_one_shows_both_versions(
         raise OSError(30, "Read-only file system")
 
     gla.Captioner(BUNDLE, "cuda").close()
-    monkeypatch.setattr("gla.artifacts.write_atomically", read_only)
+    monkeypatch.setattr("gla.core.artifacts.write_atomically", read_only)
     caplog.clear()
     gla.Captioner(BUNDLE, "cuda").close()
     assert not caplog.text

@@ -10,7 +10,7 @@ from gla.importing.encoders import EncoderChoice
 from gla.importing.own_encoder import OwnEncoder
 from gla.importing.sources import Choices, import_model
 from gla.model.checkpoint import load_encoder
-from gla.model.encoder import Encoding
+from gla.model.encoders.base import Encoding
 from tests.support import frcnn
 from tests.support.own_models import Stripes, prefixed, seeded_stripes
 from tests.support.tiny import FEATURE_WIDTH, make_decoder
@@ -20,7 +20,7 @@ STRIPES = "tests.support.own_models:Stripes"
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    from gla.photo_search import sample_photos
+    from gla.photos.finding import sample_photos
 
     monkeypatch.setattr("gla.importing.own_encoder.sample_photos", lambda: sample_photos()[4:6])
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from gla import GlaError, ParityError
-from gla.export.expectation import USUAL_BEAMS, Expectation
+from gla.core.search import SearchOptions
 from gla.importing.expected_captions import Expected, read_expected
 from gla.importing.own_encoder import OwnEncoder
 from gla.model.beam_search import beam_search
-from gla.search import SearchOptions
+from gla.parity.expectation import USUAL_BEAMS, Expectation
 from tests.support.own_models import seeded_stripes
 from tests.support.pictures import encoded, picture
 from tests.support.tiny import make_decoder

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from gla import CheckpointError
+from gla.core.vocabulary import Vocabulary
 from gla.importing.special_tokens import SpecialTokens
 from gla.importing.word_lists import read_vocabulary
-from gla.vocabulary import Vocabulary
 
 WORDS = ["a", "<end>", "2", "café", "start", "hot dog", "<pad>", "words", "END", "<start>"]
 EXPECTED = Vocabulary(tuple(WORDS), start=9, end=1, banned=(6, 9))

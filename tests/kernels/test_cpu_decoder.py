@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from gla.export.limits import LIMITS
+from gla.core.search import SearchOptions
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
-from gla.search import SearchOptions
+from gla.parity.limits import LIMITS
 from tests.support.agreement import assert_agrees
 from tests.support.search_rules import BackendRules, scores, summary
 from tests.support.strategies import decoding_cases

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gla.export.decoder_parity import ReferenceDecoder
+from gla.parity.decoder import ReferenceDecoder
 from tests.support.pictures import pictures
 from tests.support.search_rules import SearchRules
 from tests.support.tiny import make_decoder, make_features

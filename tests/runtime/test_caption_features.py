@@ -3,7 +3,7 @@ import pytest
 
 import gla
 from gla.bundle.reader import open_bundle
-from gla.photos import load_pixels
+from gla.photos.pixels import load_pixels
 from gla.runtime.onnx_encoder import OnnxEncoder
 from tests.support.pictures import pictures
 from tests.support.stored import BUNDLE

@@ -9,8 +9,9 @@ from PIL import Image
 
 import gla
 from gla.bundle.reader import open_bundle
+from gla.core import cpus
 from gla.kernels import native
-from gla.runtime import cpus, onnx_session
+from gla.runtime import onnx_session
 from gla.runtime.onnx_encoder import OnnxEncoder
 from tests.support.captioning import reseal
 from tests.support.pictures import encoded, picture, pictures

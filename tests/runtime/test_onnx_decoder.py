@@ -5,10 +5,10 @@ import pytest
 
 from gla.bundle.manifest import DECODER_PREPARE, DECODER_STEP
 from gla.bundle.reader import Bundle, open_bundle
+from gla.core.search import SearchOptions
 from gla.export.fold import shape_of
 from gla.export.graphs import decoder_graphs
 from gla.runtime.onnx_decoder import OnnxDecoder
-from gla.search import SearchOptions
 from tests.support.agreement import assert_agrees
 from tests.support.search_rules import BackendRules
 from tests.support.stored import BUNDLE

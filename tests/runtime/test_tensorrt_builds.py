@@ -7,12 +7,12 @@ import onnx
 import pytest
 
 from gla import GlaError
-from gla.artifacts import Artifact
+from gla.core.artifacts import Artifact
 from gla.export.half import to_half
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan
-from gla.photo_search import sample_photos
-from gla.photos import load_pixels
+from gla.photos.finding import sample_photos
+from gla.photos.pixels import load_pixels
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
 from tests.support.stored import BUNDLE, DATA, ROOT

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gla.export.decoder_parity import check_same_or_near_tie, compare_forced
-from gla.export.limits import LIMITS, Tally
+from gla.parity.decoder import check_same_or_near_tie, compare_forced
+from gla.parity.limits import LIMITS, Tally
 
 
 def assert_agrees(reference, decoder, features, mask, options, limits=LIMITS["fp32"]):

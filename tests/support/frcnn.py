@@ -4,16 +4,16 @@ import numpy as np
 import torch
 
 from gla.model.encoder_configs import IMAGENET_MEAN, IMAGENET_STD, encoder_config
-from gla.model.frcnn.networks import (
+from gla.model.encoders.frcnn.networks import (
     FPN,
     DetectorShape,
     SceneShape,
     detector_network,
     scene_network,
 )
-from gla.model.frcnn.seeded import seed_weights
-from gla.photo_search import sample_photos
-from gla.photos import load_pixels
+from gla.model.encoders.frcnn.seeded import seed_weights
+from gla.photos.finding import sample_photos
+from gla.photos.pixels import load_pixels
 
 FEATURE_WIDTH = 48
 SCENE = SceneShape((4, 8, 8, 8, 8), FEATURE_WIDTH)

@@ -11,11 +11,11 @@ import torch
 import transformers
 
 import gla
+from gla.core.files import write_json
+from gla.core.folded import MATRIX_TYPES
 from gla.export.exporter import export_checkpoint
-from gla.files import write_json
-from gla.folded import MATRIX_TYPES
 from gla.model.checkpoint import Checkpoint, save_checkpoint
-from gla.model.encoder import EncoderConfig
+from gla.model.encoders.base import EncoderConfig
 from tests.support.pictures import pictures
 from tests.support.tiny import LABELS, make_decoder
 

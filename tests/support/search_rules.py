@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from gla.export.decoder_parity import ReferenceDecoder
-from gla.search import Hypothesis, SearchOptions
+from gla.core.search import Hypothesis, SearchOptions
+from gla.parity.decoder import ReferenceDecoder
 from tests.support.tiny import make_decoder, make_features
 
 

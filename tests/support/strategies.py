@@ -2,7 +2,7 @@
 
 from hypothesis import strategies
 
-from gla.search import SearchOptions
+from gla.core.search import SearchOptions
 from tests.support.tiny import make_decoder, make_features
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from gla.export.decoder_parity import ReferenceDecoder
+from gla.core.vocabulary import Vocabulary
 from gla.export.fold import fold, shape_of
 from gla.model.decoder import AttentionDecoder, DecoderConfig
-from gla.vocabulary import Vocabulary
+from gla.parity.decoder import ReferenceDecoder
 
 LABELS = ["person", "cat", "dog", "cup", "bus"]
 FEATURE_WIDTH = 2 * 16 + 16 + len(LABELS) + 6

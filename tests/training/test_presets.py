@@ -8,7 +8,8 @@ from click.testing import CliRunner
 from torch.nn import functional
 
 from gla.cli.train import main
-from gla.files import key_of
+from gla.core.files import key_of
+from gla.core.vocabulary import Vocabulary
 from gla.model.checkpoint import load_checkpoint
 from gla.training import job, trainer
 from gla.training.coco import CaptionedImage
@@ -18,7 +19,6 @@ from gla.training.loss import caption_loss
 from gla.training.new_decoder import paper_decoder
 from gla.training.presets import GLA, PRESETS, find_preset
 from gla.training.trainer import Schedule, fit
-from gla.vocabulary import Vocabulary
 from tests.support.captions import coco, karpathy, save_photos, saved
 from tests.support.frcnn import FEATURE_WIDTH, narrow_config
 from tests.support.tiny import make_features

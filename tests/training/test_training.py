@@ -8,9 +8,10 @@ from click.testing import CliRunner
 
 from gla import GlaError
 from gla.cli.train import main
+from gla.core.search import SearchOptions
+from gla.core.words import split_words
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
-from gla.search import SearchOptions
 from gla.training import feature_cache, trainer
 from gla.training.coco import Box, read_boxes, read_captions
 from gla.training.examples import Batch
@@ -19,7 +20,6 @@ from gla.training.job import Data, NewModel, train
 from gla.training.layouts import Layouts, appearance_width, find_lookalikes
 from gla.training.loss import caption_loss
 from gla.training.trainer import Schedule
-from gla.training.words import split_words
 from tests.support.captions import coco, save_photos
 from tests.support.pictures import encoded, pictures
 from tests.support.tiny import make_decoder, make_features

@@ -5,8 +5,8 @@
 #include <list>
 #include <optional>
 
-#include "../gpu.h"
-#include "launcher.h"
+#include "cuda/launcher.h"
+#include "runtime/gpu.h"
 
 namespace gla::capi {
 namespace {

@@ -1,9 +1,9 @@
-#include "driver.h"
+#include "cuda/driver.h"
 
 #include <dlfcn.h>
 
-#include "../failure.h"
-#include "../gpu.h"
+#include "failure.h"
+#include "runtime/gpu.h"
 
 namespace gla::capi {
 namespace {

@@ -1,4 +1,4 @@
-#include "launcher.h"
+#include "cuda/launcher.h"
 
 // What nvcc made of gla/kernels/cuda/device/kernels.cu.
 asm(".pushsection .rodata\n"

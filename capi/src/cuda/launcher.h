@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "resources.h"
+#include "cuda/resources.h"
 
 namespace gla::capi {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "driver.h"
+#include "cuda/driver.h"
 #include "kernels/cuda/plan.h"
 
 namespace gla::capi {

@@ -1,6 +1,6 @@
-#include "../gpu.h"
+#include "runtime/gpu.h"
 
-#include "../failure.h"
+#include "failure.h"
 
 namespace gla::capi {
 

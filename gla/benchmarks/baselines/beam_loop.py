@@ -3,8 +3,8 @@
 import numpy as np
 
 from gla.benchmarks.baselines.graph import Run
-from gla.search import Hypothesis, SearchOptions, best_first
-from gla.vocabulary import Vocabulary
+from gla.core.search import Hypothesis, SearchOptions, best_first
+from gla.core.vocabulary import Vocabulary
 
 BEAM = SearchOptions().beam_size  # the graphs are built for it
 _NO_ATTENTION = np.empty((0, 0), np.float32)  # a caption needs none, so a baseline keeps none

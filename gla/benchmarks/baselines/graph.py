@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gla.files import cache_folder, key_of, staged_folder
+from gla.core.files import cache_folder, key_of, staged_folder
 
 if TYPE_CHECKING:
     from torch import nn

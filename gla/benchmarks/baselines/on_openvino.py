@@ -11,7 +11,7 @@ import numpy as np
 from gla.benchmarks.baselines.graph import Graph, Run, cached_file
 from gla.benchmarks.baselines.plain_export import export_facts, plain_onnx
 from gla.benchmarks.report import versions_of
-from gla.runtime.cpus import allowed_cpus
+from gla.core.cpus import allowed_cpus
 
 BACKEND = "openvino-cpu"
 

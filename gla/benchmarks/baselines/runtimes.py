@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from gla.benchmarks.baselines import on_inductor, on_onnxruntime, on_openvino
 from gla.benchmarks.baselines.beam_loop import BeamLoop
 from gla.benchmarks.baselines.graph import Arrays, Graph, Run
+from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError, one_line
-from gla.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from gla.model.decoder import AttentionDecoder

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from gla.benchmarks.baselines.beam_loop import BEAM, BeamLoop, shortlist_length
 from gla.benchmarks.baselines.graph import Arrays, Run
+from gla.core.search import SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.model.decoder import AttentionDecoder, Memory, State
-from gla.search import SearchOptions
-from gla.vocabulary import Vocabulary
 
 
 class PlainOutputs(nn.Module):

@@ -6,11 +6,11 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.folded import DecoderShape, FoldedWeights
+from gla.core.folded import DecoderShape, FoldedWeights
+from gla.core.search import Hypothesis, SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.kernels import native
 from gla.kernels.arrays import Beams, Features, Forced, checked_photos
-from gla.search import Hypothesis, SearchOptions
-from gla.vocabulary import Vocabulary
 
 
 def instruction_sets() -> list[str]:

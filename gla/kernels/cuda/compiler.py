@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from gla.artifacts import Artifact
+from gla.core.artifacts import Artifact
+from gla.core.files import key_of
 from gla.errors import GlaError, GpuUnavailableError, one_line
-from gla.files import key_of
 
 SOURCES = Path(__file__).with_name("device")
 MAIN = "kernels.cu"

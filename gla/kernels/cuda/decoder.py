@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gla.core.folded import DecoderShape, FoldedWeights
+from gla.core.search import Hypothesis, SearchOptions
+from gla.core.vocabulary import Vocabulary
 from gla.errors import GpuMemoryError
-from gla.folded import DecoderShape, FoldedWeights
 from gla.kernels import native
 from gla.kernels.arrays import Beams, Features, Forced, check_photos
 from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror
 from gla.kernels.cuda.launcher import Launch, Launcher, call_planner
-from gla.search import Hypothesis, SearchOptions
-from gla.vocabulary import Vocabulary
 
 
 class Capacity(NamedTuple):

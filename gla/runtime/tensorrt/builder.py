@@ -4,7 +4,7 @@ import platform
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gla.artifacts import Artifact
+from gla.core.artifacts import Artifact
 from gla.errors import GlaError, one_line
 from gla.runtime.tensorrt.library import TensorRt
 

@@ -12,11 +12,11 @@ from torch import nn
 from torchvision.ops import MultiScaleRoIAlign
 
 import gla
-from gla.artifacts import Artifact
+from gla.core.artifacts import Artifact
 from gla.export import exporter, graphs
 from gla.export.half import to_half
-from gla.model.frcnn.boxes import UNIT
-from gla.model.frcnn.pooling import SAMPLES, RoiPooling
+from gla.model.encoders.frcnn.boxes import UNIT
+from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from gla import ParityError
-from gla.export.encoder_parity import compare_encodings
-from gla.export.limits import LIMITS, Tally
-from gla.export.rivals import compare_photo
+from gla.parity.encoder import compare_encodings
+from gla.parity.limits import LIMITS, Tally
+from gla.parity.near_ties import compare_photo
 from gla.runtime.protocols import Encoded
 
 

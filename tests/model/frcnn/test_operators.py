@@ -4,8 +4,8 @@ import pytest
 import torch
 from torchvision.ops import MultiScaleRoIAlign, batched_nms
 
-from gla.model.frcnn.boxes import ABSENT, UNIT, suppress
-from gla.model.frcnn.pooling import SAMPLES, RoiPooling
+from gla.model.encoders.frcnn.boxes import ABSENT, UNIT, suppress
+from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from tests.support.frcnn import HARD_BOXES, ramps
 
 

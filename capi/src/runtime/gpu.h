@@ -1,0 +1,14 @@
+// What needs the NVIDIA driver. cuda/ defines these, or no_cuda/ in a build without nvcc.
+// Both throw GLA_UNAVAILABLE if the driver or that GPU is missing.
+#pragma once
+
+#include "runtime/decoder.h"
+
+namespace gla::capi {
+
+std::string gpu_name(int gpu_index);
+
+std::unique_ptr<Decoder> open_cuda_decoder(const Shape& shape, const FoldedWeights& weights,
+                                           const Tokens& tokens, int gpu_index);
+
+}  // namespace gla::capi

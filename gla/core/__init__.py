@@ -1,0 +1,1 @@
+"""What every layer speaks: search options and results, vocabularies, weights, files, caches."""

@@ -1,0 +1,78 @@
+"""The cache of what is compiled for one machine: TensorRT engines and cubins."""
+
+import contextlib
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gla.core.files import cache_folder, key_of, read_json, write_atomically
+from gla.errors import GlaError
+
+log = logging.getLogger("gla")
+
+
+class Artifact:
+    """One source's compiled form, which is valid only where all of `facts` hold.
+
+    An entry is never used unless its record repeats the facts and its checksum, because loading
+    an engine from another TensorRT or GPU fails obscurely, or worse.
+    """
+
+    def __init__(self, kind: str, source_key: str, facts: dict[str, Any]) -> None:
+        self._kind, self._facts = kind, facts
+        self._folder = cache_folder() / f"{kind.lower().replace(' ', '-')}s" / source_key
+        self._data = self._folder / f"{key_of(facts)}.bin"
+        self._record = self._data.with_suffix(".json")
+
+    def read(self) -> bytes | None:
+        with contextlib.suppress(OSError, GlaError):
+            data = self._data.read_bytes()
+            if read_json(self._record, GlaError) == self._record_of(data):
+                return data
+        return None
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._data, data)
+            write_atomically(self._record, json.dumps(self._record_of(data), indent=1).encode())
+        except OSError as error:
+            log.warning(
+                "cannot save the %s in %s (%s), so every start will build it again (%s); set "
+                "GLA_CACHE_DIR to a writable folder",
+                self._kind,
+                self._folder,
+                error.strerror,
+                self._why_absent(),
+            )
+
+    def read_or_build(self, build: Callable[[], bytes]) -> bytes:
+        if (data := self.read()) is None:
+            log.warning("building the %s, once, because %s", self._kind, self._why_absent())
+            self.write(data := build())
+        return data
+
+    def _record_of(self, data: bytes) -> dict[str, Any]:
+        return {**self._facts, "sha256": hashlib.sha256(data).hexdigest()}
+
+    def _why_absent(self) -> str:
+        """Compares with the cached entry that is nearest to ours."""
+        differences = [self._differences(record) for record in self._folder.glob("*.json")]
+        if not differences:
+            return "the cache has none"
+        nearest = min(differences, key=len)
+        return "; ".join(nearest) or "the cached one is damaged"
+
+    def _differences(self, record: Path) -> list[str]:
+        try:
+            saved = dict(read_json(record, GlaError))
+        except (GlaError, TypeError, ValueError):
+            return []
+        return [
+            f"the cached one has {name} {saved.get(name)} and this run has {value}"
+            for name, value in self._facts.items()
+            if saved.get(name) != value
+        ]

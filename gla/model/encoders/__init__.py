@@ -1,0 +1,1 @@
+"""The encoders: one file or folder each, and their registry."""

@@ -1,0 +1,98 @@
+"""The paper's encoder: VGG16's fc7 describes the scene, and Faster R-CNN's fc7 each object."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gla.errors import CheckpointError
+from gla.model.encoder_configs import FasterRcnnConfig
+from gla.model.encoders.base import Encoder, EncoderConfig, Encoding, Rivals
+from gla.model.encoders.frcnn import rivals
+from gla.model.encoders.frcnn.boxes import ABSENT, take
+from gla.model.encoders.frcnn.pooling import RoiPooling
+from gla.model.encoders.frcnn.stages import Detections, Proposals
+from gla.model.encoders.normalise import Normalise
+
+
+class Vgg16Frcnn(Encoder):
+    """`scene` and `detector` are torchvision's own modules, under torchvision's tensor names.
+
+    `forward` runs the detector's layers, and replaces the code between them, which has none.
+    """
+
+    config: FasterRcnnConfig
+
+    def __init__(self, config: EncoderConfig) -> None:
+        from gla.model.encoders.frcnn import weights  # torchvision takes seconds to import
+
+        super().__init__()
+        if not isinstance(config, FasterRcnnConfig):
+            raise CheckpointError(f"make the config with encoder_config({config.name!r})")
+        self.config = config
+        self.detector, shape = weights.load_detector(config)
+        self.scene = weights.load_scene(config)
+        self.label_names = weights.label_names(config, shape.classes)
+        self.feature_width = max(self.scene.classifier[3].out_features, shape.fc7)
+
+        self.normalise = Normalise(config)
+        map_sizes = [-(-config.image_size // stride) for stride in shape.strides]
+        self.pooled_maps = len(self.detector.roi_heads.box_roi_pool.featmap_names)
+        # The ending of these names keeps their arithmetic in fp32 in an fp16 bundle.
+        self.proposals_fp32 = Proposals(config, self.detector.rpn, map_sizes)
+        self.pooling_fp32 = RoiPooling(
+            config.image_size, shape.strides[: self.pooled_maps], shape.bins
+        )
+        self.detections_fp32 = Detections(config, self.detector.roi_heads)
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        """Encode uint8 pixels [B, S, S, 3]."""
+        image = self.normalise(pixels)
+        small = functional.interpolate(image, size=self.config.scene_size, mode="bilinear")
+        scene = self.scene(small)
+
+        maps = self._maps(image)
+        proposals, exist = self.proposals_fp32(*self.detector.rpn.head(maps))
+        fc7, logits, deltas = self._heads(self.pooling_fp32(maps[: self.pooled_maps], proposals))
+        found = self.detections_fp32(logits, deltas, proposals, exist)
+        objects = take(fc7.reshape(-1, self.config.proposals, fc7.shape[-1]), found.proposals)
+
+        is_object = found.scores > ABSENT
+        objects = torch.where(is_object[..., None], objects, 0.0)
+        # Selection can pass over NaN, and an overflow would then look like a photo of nothing.
+        total = logits.softmax(-1).reshape(scene.shape[0], -1).sum(-1, keepdim=True)
+        scores = torch.where(total.isnan(), total, found.scores.relu())
+        return Encoding(
+            torch.cat([self._widened(scene[:, None]), self._widened(objects)], dim=1),
+            functional.pad(scores, (1, 0), value=2.0) > self.config.score_threshold,
+            torch.where(is_object[..., None], found.boxes / self.detections_fp32.frame, 0.0),
+            torch.where(is_object, found.labels, 0),
+            scores,
+        )
+
+    def rivals(self, pixels: Tensor, tolerance: float) -> Rivals:
+        maps = self._maps(self.normalise(pixels[None]))
+        logits, deltas = self.detector.rpn.head(maps)
+        boxes, certain = rivals.of_proposals(self.proposals_fp32, logits, deltas, tolerance)
+        boxes, certain, sampling = rivals.of_sampling(self.pooling_fp32, boxes, certain, tolerance)
+        fc7, logits, deltas = self._heads(
+            self.pooling_fp32(maps[: self.pooled_maps], boxes, sampling)
+        )
+        found, certain = rivals.of_detections(
+            self.detections_fp32, logits, deltas, boxes, certain, tolerance
+        )
+        features = self._widened(fc7[found.proposals])
+        fractions = found.boxes / self.detections_fp32.frame
+        return Rivals(features, fractions, found.labels, found.scores, certain)
+
+    def _maps(self, image: Tensor) -> list[Tensor]:
+        maps = self.detector.backbone(image)
+        return [maps] if isinstance(maps, Tensor) else list(maps.values())
+
+    def _heads(self, pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        fc7 = self.detector.roi_heads.box_head(pooled)
+        logits, deltas = self.detector.roi_heads.box_predictor(fc7)
+        return fc7, logits, deltas
+
+    def _widened(self, rows: Tensor) -> Tensor:
+        return functional.pad(rows, (0, self.feature_width - rows.shape[-1]))

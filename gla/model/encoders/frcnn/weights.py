@@ -1,0 +1,139 @@
+"""The encoder's networks with their weights: from a file, from torchvision, or seeded."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.models import VGG16_Weights
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
+
+from gla.errors import CheckpointError, one_line
+from gla.model.encoder_configs import DOWNLOADED, SEEDED, FasterRcnnConfig
+from gla.model.encoders.frcnn.networks import (
+    COCO_FPN,
+    FPN,
+    DetectorShape,
+    SceneShape,
+    Tensors,
+    detector_network,
+    scene_network,
+)
+from gla.model.encoders.frcnn.seeded import seed_weights
+from gla.model.state_files import read_state_dict
+
+SCENE_WEIGHTS = VGG16_Weights.IMAGENET1K_V1
+DETECTOR_WEIGHTS = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
+_USUAL_EPSILON = 1e-5
+_MOST_NAMES = 6  # in one message
+
+
+def load_scene(config: FasterRcnnConfig) -> Any:
+    if config.scene == SEEDED:
+        with torch.device("meta"):
+            network = scene_network(SceneShape())
+        return _seeded(network, seed=1)
+    tensors = _read(config.scene, SCENE_WEIGHTS)
+    tensors = {name: t for name, t in tensors.items() if not name.startswith("classifier.6.")}
+    with _describing(config.scene, "VGG16"):
+        with torch.device("meta"):
+            network = scene_network(SceneShape.of(tensors))
+        return _filled(network, tensors)
+
+
+def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape]:
+    kind = config.detector_kind
+    if config.detector == SEEDED:
+        shape = COCO_FPN if kind == FPN else DetectorShape()
+        shape = shape if kind == "auto" else replace(shape, kind=kind)
+        with _describing(SEEDED, f"{shape.kind} Faster R-CNN"), torch.device("meta"):
+            network = detector_network(shape, config, _USUAL_EPSILON)
+        return _seeded(network, seed=2), shape
+
+    tensors = _read(config.detector, DETECTOR_WEIGHTS)
+    if kind == "auto":
+        kind = FPN if any(name.startswith("backbone.body.") for name in tensors) else "vgg16"
+    with _describing(config.detector, f"{kind} Faster R-CNN"):
+        shape = DetectorShape.of(tensors, kind)
+        epsilon = _norm_epsilon(config, tensors)
+        with torch.device("meta"):
+            network = detector_network(shape, config, epsilon)
+        anchors = len(tensors["rpn.head.cls_logits.weight"])
+        if anchors != (stated := network.rpn.head.cls_logits.out_channels):
+            raise ValueError(
+                f"it has {anchors} anchors at each place, but anchor_sizes and anchor_ratios "
+                f"make {stated}; give the ones that it was trained with"
+            )
+        return _filled(network, tensors), shape
+
+
+def label_names(config: FasterRcnnConfig, classes: int) -> tuple[str, ...]:
+    if config.labels:
+        if len(config.labels) != classes:
+            raise CheckpointError(
+                f"there are {len(config.labels)} labels, but the detector has {classes} classes, "
+                "of which the first is the background"
+            )
+        return config.labels
+    coco = tuple(DETECTOR_WEIGHTS.meta["categories"])
+    without_gaps = tuple(name for name in coco if name != "N/A")
+    numbered = tuple(f"class {number}" for number in range(classes))
+    return next(names for names in (coco, without_gaps, numbered) if len(names) == classes)
+
+
+def _norm_epsilon(config: FasterRcnnConfig, tensors: Tensors) -> float:
+    """torchvision's COCO detector, and so any tuned from it, has frozen norms with no epsilon."""
+    epsilon = config.norm_epsilon
+    if epsilon is None:
+        is_frozen = not any(name.endswith("num_batches_tracked") for name in tensors)
+        epsilon = 0.0 if is_frozen else _USUAL_EPSILON
+    for name, tensor in tensors.items():
+        if name.endswith("running_var") and (tensor.float() + epsilon <= 0).any():
+            raise ValueError(f"{name} holds a 0; set norm_epsilon to what it was trained with")
+    return epsilon
+
+
+def _read(source: str, published: Any) -> dict[str, Tensor]:
+    if source != DOWNLOADED:
+        return read_state_dict(Path(source))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # it announces a download
+            return dict(published.get_state_dict(progress=sys.stderr.isatty(), check_hash=True))
+    except Exception as cause:  # a damaged file in the cache can raise anything
+        raise CheckpointError(
+            f"cannot load {published.url}, which is downloaded on first use (TORCH_HOME names "
+            f"the cache); fetch it yourself and name the file: {one_line(cause)}"
+        ) from cause
+
+
+@contextlib.contextmanager
+def _describing(source: str, network: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as cause:
+        raise CheckpointError(f"{source} is not a {network}: it lacks {cause.args[0]}") from cause
+    except (ValueError, IndexError, TypeError, RuntimeError) as cause:
+        raise CheckpointError(f"{source}, as a {network}: {one_line(cause)}") from cause
+
+
+def _seeded(network: nn.Module, seed: int) -> nn.Module:
+    seed_weights(network.to_empty(device="cpu"), seed)
+    return network
+
+
+def _filled(network: nn.Module, tensors: Tensors) -> nn.Module:
+    # Copies, since the tensors may be mapped from a file that is later overwritten.
+    floats = {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}
+    for name, tensor in floats.items():
+        if not tensor.isfinite().all():
+            raise ValueError(f"{name} holds NaN or infinity")
+    report = network.load_state_dict(floats, strict=False, assign=True)
+    for problem, names in (("lacks", report.missing_keys), ("also has", report.unexpected_keys)):
+        if names:
+            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+            raise ValueError(f"it {problem} {', '.join(names[:_MOST_NAMES])}{more}")
+    return network

@@ -1,0 +1,1 @@
+"""Every comparison of a back end with the PyTorch reference."""

@@ -1,0 +1,1 @@
+"""Finding photos, telling their formats, and decoding them to pixels."""

@@ -1,0 +1,191 @@
+"""Files, bytes and arrays to upright RGB pixels, for training, reference and runtime alike.
+
+A change to the pixels needs a new PREPROCESSING in gla/version.py, and the same change in
+capi/src/photos.
+"""
+
+import contextlib
+import io
+import os
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms
+
+from gla.photos.formats import FORMATS, UnreadablePhoto, check_size, decode
+
+__all__ = ["FORMATS", "Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
+
+Photo: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
+)
+
+_TURN_OF_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_MODE_OF_COLOUR_SPACE = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+_EIGHT_BITS_OF = ((np.arange(65536) + 128) // 257).astype(np.uint8)
+_loading: dict[int, threading.Lock] = {}  # by the id of a caller's PIL image
+
+
+class Pixels(NamedTuple):
+    square: NDArray[np.uint8]  # [S, S, 3]
+    width: int  # of the upright photo, before resizing
+    height: int
+
+
+def load_pixels(photo: Photo, size: int) -> Pixels:
+    """Decode `photo`, turn it upright, bring it to sRGB over white and resize it to a square.
+
+    Any number of threads may call this at once.
+    """
+    with _naming_the_cause():
+        image, (width, height) = _upright_rgb(photo, 2 * size)
+        # Each pass rounds to 8 bits, and Pillow's own choice of their order varies by version.
+        height_first = image.height > size and image.height - size > 2 * (image.width - size)
+        for shape in (image.width, size) if height_first else (size, image.height), (size, size):
+            if image.size != shape:
+                image = image.resize(shape, Image.Resampling.LANCZOS)
+        return Pixels(np.asarray(image), width, height)
+
+
+def load_preview(photo: Photo, longest_side: int) -> Image.Image:
+    """The photo as the model gets it, but in its own proportions and with no metadata."""
+    with _naming_the_cause():
+        image, size = _upright_rgb(photo, longest_side)
+        scale = min(1, longest_side / max(size))
+        width, height = (max(1, round(side * scale)) for side in size)
+        preview = image.resize((width, height), Image.Resampling.LANCZOS)
+        preview.info = {}
+        return preview
+
+
+@contextlib.contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except UnreadablePhoto:
+        raise
+    except OSError as error:
+        raise UnreadablePhoto(error.strerror or str(error)) from error
+    except Exception as error:  # Pillow reports damage with almost any type
+        raise UnreadablePhoto(str(error) or repr(error)) from error
+
+
+def _upright_rgb(photo: Photo, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """With its full upright size, since a JPEG may come smaller, down to `least_side`."""
+    image, (width, height) = _image_of(photo, least_side)
+    orientation = _orientation_of(image)
+    image = _to_srgb_over_white(image)
+    if orientation in _TURN_OF_ORIENTATION:
+        image = image.transpose(_TURN_OF_ORIENTATION[orientation])
+    return image, (height, width) if orientation >= 5 else (width, height)
+
+
+def _image_of(photo: Photo, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
+    if isinstance(photo, bytes | bytearray | memoryview):
+        return decode(io.BytesIO(photo), least_side)
+    if isinstance(photo, str | os.PathLike):
+        with open(photo, "rb") as file:
+            return decode(file, least_side)
+    if isinstance(photo, np.ndarray):
+        image = _image_from_array(photo)
+    elif isinstance(photo, Image.Image):
+        image = _loaded(photo)
+    else:
+        raise UnreadablePhoto(
+            f"a {type(photo).__name__} is no photo; "
+            "pass a path, bytes, a PIL image or a uint8 array"
+        )
+    return image, image.size
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    """Pillow reads pixels and EXIF on first use, which two threads must not do to one image."""
+    check_size(*image.size)
+    with _loading.setdefault(id(image), threading.Lock()):
+        try:
+            image.load()
+            _orientation_of(image)
+        finally:
+            _loading.pop(id(image), None)
+    return image
+
+
+def _orientation_of(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return int(orientation or 1) if orientation in _TURN_OF_ORIENTATION else 1
+    except Exception:  # as in browsers, damaged EXIF counts as absent
+        return 1
+
+
+def _image_from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype != np.uint8:
+        raise UnreadablePhoto(
+            f"the range of a {array.dtype} array is unknown; convert it to uint8, 0 to 255"
+        )
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise UnreadablePhoto(
+            f"an array must be [height, width] or [height, width, 1, 3 or 4], not {array.shape}"
+        )
+    check_size(array.shape[1], array.shape[0])
+    return Image.fromarray(np.ascontiguousarray(array))
+
+
+def _to_srgb_over_white(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode == "F":
+        raise UnreadablePhoto("the range of floating-point pixels is unknown; save 8 or 16 bits")
+    if image.mode.startswith("I"):
+        image = _grey_16_to_8(image)
+
+    alpha = None
+    is_grey = image.mode in ("1", "L", "LA", "La")
+    if image.has_transparency_data:
+        image = image.convert("LA" if is_grey else "RGBA")
+        alpha = image.getchannel("A")
+    mode = "L" if is_grey else "CMYK" if image.mode == "CMYK" else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    if profile:
+        image = _apply_profile(image, profile)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha is None:
+        return image
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+
+
+def _grey_16_to_8(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255 instead of scaling."""
+    levels = np.asarray(image)
+    if levels.min() < 0 or levels.max() > 65535:
+        raise UnreadablePhoto("the range of 32-bit pixels is unknown; save 8 or 16 bits")
+    grey = Image.fromarray(_EIGHT_BITS_OF[levels])
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
+    return grey
+
+
+def _apply_profile(image: Image.Image, embedded: bytes) -> Image.Image:
+    """As in browsers, a profile that is damaged or for another colour space counts as absent."""
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+        if _MODE_OF_COLOUR_SPACE.get(profile.profile.xcolor_space) != image.mode:
+            return image
+        srgb = ImageCms.createProfile("sRGB")  # not shared: using a profile writes to it
+        return ImageCms.buildTransform(profile, srgb, image.mode, "RGB").apply(image)
+    except (OSError, ImageCms.PyCMSError):
+        return image

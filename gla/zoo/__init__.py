@@ -1,0 +1,1 @@
+"""The shipped models by name, and the making of their bundles."""

@@ -1,0 +1,111 @@
+import logging
+import os
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from gla.photos import finding as photo_search
+from gla.photos.finding import Skipped, find_photos, sample_photos
+from tests.support.photo_files import whole_files
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make(*names, content=b""):
+    for path in map(Path, names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def walk(top="."):
+    skipped = Skipped()
+    return [str(path) for path in find_photos([Path(top)], skipped)], skipped
+
+
+def test_folders_are_walked_in_order_and_what_is_skipped_is_counted():
+    make("c.JPG", "a.png", "b/x.webp", "b/._x.webp", ".git/1.jpg", ".git/2.jpg", "notes.txt")
+    Path("b/loop").symlink_to("..")
+    found, skipped = walk()
+    assert found == ["a.png", "b/x.webp", "c.JPG"]
+    assert str(skipped) == "2 hidden, 1 non-image, 1 linked in a loop or twice"
+
+
+def test_with_no_counter_the_counts_are_logged(caplog):
+    make("top/a.jpg", "top/notes.txt", "top/b/notes.txt", "clean/a.jpg")
+    with caplog.at_level(logging.INFO, "gla"):
+        assert len(list(find_photos([Path("top"), Path("clean")]))) == 2
+    assert caplog.messages == ["top: skipped 2 non-image"]
+
+
+def test_a_path_that_is_named_is_never_skipped():
+    make(".hidden/a.jpg", "notes.txt")
+    paths = [Path(".hidden"), Path("notes.txt"), Path("missing")]
+    assert list(map(str, find_photos(paths))) == [".hidden/a.jpg", "notes.txt", "missing"]
+
+
+def test_a_photo_is_found_by_content_whatever_its_name():
+    files = whole_files()
+    for name, content in files.items():
+        make(name, f"{name}.dat", content=content)
+    make("raw.NEF", "raw.dng", content=files["TIFF"])
+    make("video.mov", content=b"\0\0\0\x14ftypqt  \0\0\0\0qt  ")
+    make("cars.txt", content=b"BMW, Volvo and a list of some others")
+    found, skipped = walk()
+    assert found == sorted([*files, *(f"{name}.dat" for name in files)])
+    assert skipped == Skipped(not_photos=4)
+
+
+def test_a_pipe_is_skipped_and_a_broken_link_is_left_to_fail_by_name():
+    os.mkfifo("pipe.jpg")
+    os.mkfifo("pipe")
+    Path("gone.jpg").symlink_to("nowhere")
+    Path("itself").symlink_to("itself")
+    assert walk() == (["gone.jpg"], Skipped(not_photos=3))
+
+
+def test_folders_that_all_link_to_each_other_are_each_walked_once():
+    names = [f"outside/{i:02}" for i in range(12)]
+    make("top/own/a.jpg", "top/.store/a.jpg", "beside.jpg", *(f"{name}/a.jpg" for name in names))
+    for name in names:
+        for other in names:
+            Path(name, Path(other).name).symlink_to(Path(other).resolve())
+    for link, target in {
+        "alias": "own",
+        "out": "../outside/00",
+        "shown": ".store",
+        "up": "..",
+    }.items():
+        Path("top", link).symlink_to(target)
+    found, _ = walk("top")
+    assert len(found) == len({Path(path).resolve() for path in found}) == 14
+    assert found[-2:] == ["top/own/a.jpg", "top/shown/a.jpg"]
+
+
+def test_a_folder_that_cannot_be_listed_is_left_to_fail_by_name(monkeypatch):
+    make("a/1.jpg", "b/2.jpg")
+    scandir = os.scandir
+    monkeypatch.setattr(
+        os, "scandir", lambda path: scandir("nowhere" if path.name == "a" else path)
+    )
+    assert walk()[0] == ["a", "b/2.jpg"]
+
+
+def test_a_large_folder_comes_in_order_without_being_held_in_memory(monkeypatch):
+    names = [f"{i:04}{'x' * 200}.jpg" for i in range(1000)]
+    make(*names)
+    monkeypatch.setattr(photo_search, "NAMES_AT_ONCE", 100)
+    assert walk()[0] == names
+    tracemalloc.start()
+    try:
+        next(find_photos([Path()]))
+        assert tracemalloc.get_traced_memory()[1] < sum(map(len, names)) / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_sample_photos_ship_with_scikit_image():
+    assert all(path.is_file() for path in sample_photos())
