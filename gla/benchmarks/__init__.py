@@ -1,1 +1,1 @@
-"""Speed harnesses and their reports."""
+"""gla-bench: speed, caption quality, and the reports of both."""

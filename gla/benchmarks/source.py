@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gla.benchmarks.baselines.graph import Arrays, Graph, cached_file
-from gla.benchmarks.baselines.runtimes import decoder_graphs
 from gla.benchmarks.sample import first_readable
+from gla.benchmarks.speed.baselines.graph import Arrays, Graph, cached_file
+from gla.benchmarks.speed.baselines.runtimes import decoder_graphs
 from gla.bundle.reader import Bundle
 from gla.core.files import key_of, read_json, sha256_of_file, write_json
 from gla.core.search import SearchOptions
@@ -58,7 +58,7 @@ class Source:
         return load_encoder(self.checkpoint.encoder_config)
 
     def encode(self, pixels: np.ndarray) -> Arrays:
-        from gla.benchmarks.baselines.torch_modules import on_arrays
+        from gla.benchmarks.speed.baselines.torch_modules import on_arrays
 
         return on_arrays(self.encoder)([pixels])
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from gla.benchmarks.charts import svg
-from gla.benchmarks.ratios import read_result
-from gla.benchmarks.speed_report import charts_of
+from gla.benchmarks.reports.charts import svg
+from gla.benchmarks.speed.ratios import read_result
+from gla.benchmarks.speed.summary import charts_of
 from gla.cli.bench_output import OutputFile
 from gla.cli.bench_speed import batch_option
 from gla.cli.common import PATH, Command

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gla.benchmarks.report import HEADER, table_line
+from gla.benchmarks.reports.report import HEADER, table_line
 from gla.bundle.reader import open_bundle
 from gla.cli.bench_output import about_run
 from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
@@ -24,8 +24,8 @@ def decoder(bundle: Path | None, batches: tuple[int, ...], repeats: int, **optio
     run = SpeedRun(**options)
     shape = open_bundle(bundle).manifest.decoder if bundle else None
     with needing_extra("bench", "benchmarking"):
-        from gla.benchmarks.decoder import measure, prepare
-        from gla.benchmarks.engines import FEATURE_ROWS, OPTIONS, Contest, config_of
+        from gla.benchmarks.speed.decoder import measure, prepare
+        from gla.benchmarks.speed.engines import FEATURE_ROWS, OPTIONS, Contest, config_of
         from gla.model.decoder import PAPER_SHAPE
 
     config = config_of(shape) if shape else PAPER_SHAPE

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from gla.benchmarks.page import page
-from gla.benchmarks.report import Report, environment
+from gla.benchmarks.reports.page import page
+from gla.benchmarks.reports.report import Report, environment
 from gla.core.files import write_json
 from gla.kernels.cuda.gpu import Gpu
 

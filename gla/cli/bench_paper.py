@@ -62,8 +62,8 @@ def paper(
     rate = learning_rate or LEARNING_RATES[optimiser]
     thread_count = Settings(threads=threads).thread_count
     with needing_extra("bench", "running the paper's experiments"):
-        from gla.benchmarks.paper import PhotoSet, run_experiments
-        from gla.benchmarks.paper_tables import paper_report
+        from gla.benchmarks.quality.paper import PhotoSet, run_experiments
+        from gla.benchmarks.quality.paper_tables import paper_report
         from gla.model.encoder_configs import encoder_config
         from gla.training.job import NewModel
         from gla.training.trainer import Schedule

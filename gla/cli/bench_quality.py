@@ -61,8 +61,8 @@ def quality(
         if output and output.resolve() in inputs:
             raise click.UsageError(f"the report would overwrite its input, {output}")
     with needing_extra("bench", "scoring captions"):
-        from gla.benchmarks import quality as benchmark
-        from gla.benchmarks.java_tools import find_java
+        from gla.benchmarks.quality import scoring as benchmark
+        from gla.benchmarks.quality.java_tools import find_java
     find_java()
 
     images = benchmark.read_references(captions, splits)

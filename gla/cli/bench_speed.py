@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from gla.benchmarks.ratios import check_comparable, compare, name_of, read_result
-from gla.benchmarks.report import Row
-from gla.benchmarks.selection import Selection, is_ours
-from gla.benchmarks.speed_report import changes_table, not_run_notes, speed_report
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.ratios import check_comparable, compare, name_of, read_result
+from gla.benchmarks.speed.selection import Selection, is_ours
+from gla.benchmarks.speed.summary import changes_table, not_run_notes, speed_report
 from gla.cli.bench_output import Function, publish, report_options
 from gla.cli.common import PATH, threads_option
 from gla.core.folded import MATRIX_TYPES

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gla.benchmarks.timing import CPU_PAUSE_SECONDS
+from gla.benchmarks.speed.timing import CPU_PAUSE_SECONDS
 from gla.bundle.reader import open_bundle
 from gla.cli.bench_output import about_run
 from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
@@ -48,10 +48,10 @@ def throughput(
     **options: Any,
 ) -> None:
     """Time photo files to captions, for one or more bundles of a model."""
-    from gla.benchmarks.entrants import entrants_of
     from gla.benchmarks.sample import first_readable, shuffled_photos
     from gla.benchmarks.source import Source
-    from gla.benchmarks.throughput import Throughput, whole_batches
+    from gla.benchmarks.speed.entrants import entrants_of
+    from gla.benchmarks.speed.throughput import Throughput, whole_batches
     from gla.zoo.bundles import checkpoint_folder
 
     run = SpeedRun(**options)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from gla.benchmarks.baselines import torch_modules
-from gla.benchmarks.baselines.beam_loop import BeamLoop
+from gla.benchmarks.speed.baselines import torch_modules
+from gla.benchmarks.speed.baselines.beam_loop import BeamLoop
 from gla.core.search import SearchOptions
 from tests.support.pictures import picture
 from tests.support.tiny import make_decoder, make_features, reference_of

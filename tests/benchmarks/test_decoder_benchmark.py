@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from gla.benchmarks import floor, timing
-from gla.benchmarks.baselines import on_inductor
-from gla.benchmarks.engines import OPTIONS
+from gla.benchmarks.speed import roofline as floor
+from gla.benchmarks.speed import timing
+from gla.benchmarks.speed.baselines import on_inductor
+from gla.benchmarks.speed.engines import OPTIONS
 from gla.export.fold import shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.model import decoder

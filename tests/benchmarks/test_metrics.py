@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gla import GlaError
-from gla.benchmarks import java_tools, metrics
-from gla.benchmarks.java_tools import open_meteor, tokenize
-from gla.benchmarks.metrics import score
+from gla.benchmarks.quality import java_tools, metrics
+from gla.benchmarks.quality.java_tools import open_meteor, tokenize
+from gla.benchmarks.quality.metrics import score
 from tests.support.captions import quick_meteor  # noqa: F401
 
 REFERENCES = [

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from gla.benchmarks import paper
-from gla.benchmarks.metrics import METRICS, Estimate
-from gla.benchmarks.paper_tables import BEAMS, paper_report
+from gla.benchmarks.quality import paper
+from gla.benchmarks.quality.metrics import METRICS, Estimate
+from gla.benchmarks.quality.paper_tables import BEAMS, paper_report
 from gla.cli import bench, train
 from gla.core.search import SearchOptions
 from gla.model.beam_search import beam_search

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from gla import Captioner, GlaError
-from gla.benchmarks.metrics import METRICS
-from gla.benchmarks.quality import read_references, read_results
+from gla.benchmarks.quality.metrics import METRICS
+from gla.benchmarks.quality.scoring import read_references, read_results
 from gla.cli.bench import main
 from tests.support.captions import coco, karpathy, quick_meteor, save_photos, saved  # noqa: F401
 from tests.support.stored import BUNDLE

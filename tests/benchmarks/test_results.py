@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gla.benchmarks.agreement import agreement
-from gla.benchmarks.page import page
-from gla.benchmarks.ratios import add_ratios, compare
-from gla.benchmarks.speed_report import speed_report
-from gla.benchmarks.timing import Timing
+from gla.benchmarks.reports.page import page
+from gla.benchmarks.speed.agreement import agreement
+from gla.benchmarks.speed.ratios import add_ratios, compare
+from gla.benchmarks.speed.summary import speed_report
+from gla.benchmarks.speed.timing import Timing
 
 TIMES = {
     "torch-eager fp32": 120,

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from gla.benchmarks import throughput
-from gla.benchmarks.entrants import Entrant
 from gla.benchmarks.libgla import Libgla
 from gla.benchmarks.sample import shuffled_photos
+from gla.benchmarks.speed import throughput
+from gla.benchmarks.speed.entrants import Entrant
 from gla.errors import GlaError
 from gla.kernels.native import library
 from gla.runtime.settings import Settings

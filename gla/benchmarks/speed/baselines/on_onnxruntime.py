@@ -5,9 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from gla.benchmarks.baselines.graph import Graph, Run, cached_file
-from gla.benchmarks.baselines.plain_export import BATCH_AXIS, export_facts, plain_onnx
-from gla.benchmarks.report import cpu_fact
+from gla.benchmarks.reports.report import cpu_fact
+from gla.benchmarks.speed.baselines.graph import Graph, Run, cached_file
+from gla.benchmarks.speed.baselines.plain_export import BATCH_AXIS, export_facts, plain_onnx
 from gla.runtime.onnx_session import import_onnxruntime
 
 BACKEND = "onnxruntime-cpu"

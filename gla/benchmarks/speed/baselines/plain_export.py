@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gla.benchmarks.baselines.graph import Graph, cached_file
-from gla.benchmarks.report import versions_of
+from gla.benchmarks.reports.report import versions_of
+from gla.benchmarks.speed.baselines.graph import Graph, cached_file
 from gla.runtime.onnx_session import import_onnxruntime
 
 BATCH_AXIS = "batch"

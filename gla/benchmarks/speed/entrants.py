@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from gla.benchmarks.baselines.runtimes import BUILT_BASELINES, Built
 from gla.benchmarks.libgla import Libgla
-from gla.benchmarks.pipelines import FilesToCaptions, Gla, open_built, open_eager
-from gla.benchmarks.report import Row
-from gla.benchmarks.selection import EAGER, Selection
+from gla.benchmarks.reports.report import Row
 from gla.benchmarks.source import Source
-from gla.benchmarks.workers import Opener
+from gla.benchmarks.speed.baselines.runtimes import BUILT_BASELINES, Built
+from gla.benchmarks.speed.pipelines import FilesToCaptions, Gla, open_built, open_eager
+from gla.benchmarks.speed.selection import EAGER, Selection
+from gla.benchmarks.speed.workers import Opener
 from gla.bundle.reader import Bundle
 from gla.runtime.settings import Settings
 

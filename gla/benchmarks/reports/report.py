@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from gla.benchmarks.charts import Chart
+from gla.benchmarks.reports.charts import Chart
 from gla.kernels.cuda.gpu import Gpu
 from gla.version import VERSION
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gla.benchmarks.baselines.beam_loop import BEAM, BeamLoop, shortlist_length
-from gla.benchmarks.baselines.graph import Arrays, Run
+from gla.benchmarks.speed.baselines.beam_loop import BEAM, BeamLoop, shortlist_length
+from gla.benchmarks.speed.baselines.graph import Arrays, Run
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.model.decoder import AttentionDecoder, Memory, State

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gla.benchmarks.baselines.runtimes import RUNTIMES, Built
+from gla.benchmarks.speed.baselines.runtimes import RUNTIMES, Built
 from gla.bundle.reader import open_bundle
 from gla.captioner import Captioner
 from gla.core.search import Hypothesis, SearchOptions
@@ -125,7 +125,7 @@ def open_eager(folder: Path, settings: Settings) -> Pipeline:
     """In fp32 on a CPU, and in fp16 on a GPU."""
     import torch
 
-    from gla.benchmarks.baselines.torch_modules import at_its_fastest
+    from gla.benchmarks.speed.baselines.torch_modules import at_its_fastest
     from gla.model.beam_search import beam_search
     from gla.model.checkpoint import load_checkpoint, load_encoder
 

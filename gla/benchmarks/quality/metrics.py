@@ -12,7 +12,7 @@ from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from gla.benchmarks.java_tools import Meteor, open_meteor, tokenize
+from gla.benchmarks.quality.java_tools import Meteor, open_meteor, tokenize
 from gla.errors import GlaError
 
 Floats: TypeAlias = NDArray[np.float64]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gla.benchmarks.baselines.graph import Run
+from gla.benchmarks.speed.baselines.graph import Run
 from gla.core.search import Hypothesis, SearchOptions, best_first
 from gla.core.vocabulary import Vocabulary
 

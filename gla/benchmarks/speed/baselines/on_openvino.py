@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gla.benchmarks.baselines.graph import Graph, Run, cached_file
-from gla.benchmarks.baselines.plain_export import export_facts, plain_onnx
-from gla.benchmarks.report import versions_of
+from gla.benchmarks.reports.report import versions_of
+from gla.benchmarks.speed.baselines.graph import Graph, Run, cached_file
+from gla.benchmarks.speed.baselines.plain_export import export_facts, plain_onnx
 from gla.core.cpus import allowed_cpus
 
 BACKEND = "openvino-cpu"

@@ -8,8 +8,8 @@ import copy
 import warnings
 from pathlib import Path
 
-from gla.benchmarks.baselines.graph import Graph, Run, cached_file
-from gla.benchmarks.report import cpu_fact, versions_of
+from gla.benchmarks.reports.report import cpu_fact, versions_of
+from gla.benchmarks.speed.baselines.graph import Graph, Run, cached_file
 
 BACKEND = "aot-inductor"
 # Or it builds and starts a program for each instruction set that the CPU says it has.
@@ -29,7 +29,7 @@ def build(graph: Graph, precision: str, batch: int, threads: int) -> Path:
 def load(path: Path, batch: int, threads: int) -> Run:
     import torch._inductor.config
 
-    from gla.benchmarks.baselines.torch_modules import on_arrays
+    from gla.benchmarks.speed.baselines.torch_modules import on_arrays
 
     torch.set_num_threads(threads)
     with torch._inductor.config.patch(_TRUST_THE_CPU):
@@ -40,7 +40,7 @@ def _compile(graph: Graph, path: Path, batch: int, threads: int) -> None:
     import torch._inductor
     from torch._inductor.utils import fresh_cache
 
-    from gla.benchmarks.baselines.torch_modules import PlainOutputs, at_its_fastest
+    from gla.benchmarks.speed.baselines.torch_modules import PlainOutputs, at_its_fastest
 
     torch.set_num_threads(threads)
     inputs = tuple(map(torch.from_numpy, graph.example(batch)))

@@ -7,9 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gla.benchmarks.charts import Bar, Chart
-from gla.benchmarks.metrics import METRICS, RESAMPLES, score
-from gla.benchmarks.report import Column, Report, Table
+from gla.benchmarks.quality.metrics import METRICS, RESAMPLES, score
+from gla.benchmarks.reports.charts import Bar, Chart
+from gla.benchmarks.reports.report import Column, Report, Table
 from gla.core.files import read_json
 from gla.core.results import Backend
 from gla.errors import GlaError

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gla.benchmarks.agreement import agreement
-from gla.benchmarks.engines import OPTIONS, Contest, Engine, Search
-from gla.benchmarks.floor import Machine, floor_of
-from gla.benchmarks.ratios import add_ratios
-from gla.benchmarks.report import Row
-from gla.benchmarks.timing import CPU_PAUSE_SECONDS, time_in_turns
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.agreement import agreement
+from gla.benchmarks.speed.engines import OPTIONS, Contest, Engine, Search
+from gla.benchmarks.speed.ratios import add_ratios
+from gla.benchmarks.speed.roofline import Machine, floor_of
+from gla.benchmarks.speed.timing import CPU_PAUSE_SECONDS, time_in_turns
 from gla.core.search import Hypothesis
 from gla.parity.decoder import ReferenceDecoder, first_parting
 from gla.parity.limits import LIMITS

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
 
-from gla.benchmarks.report import Row
+from gla.benchmarks.reports.report import Row
 
 
 def agreement(expected: Sequence[Sequence[Hashable]], found: Sequence[Sequence[Hashable]]) -> Row:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gla.benchmarks.report import Row
+from gla.benchmarks.reports.report import Row
 from gla.errors import GlaError, OptionError, one_line
 
 EAGER = "torch-eager"

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 import torch
 
-from gla.benchmarks.report import Row
-from gla.benchmarks.timing import time_in_turns
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.timing import time_in_turns
 from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.runtime.onnx_session import import_onnxruntime

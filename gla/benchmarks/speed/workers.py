@@ -11,8 +11,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from gla.benchmarks.pipelines import FilesToCaptions
-from gla.benchmarks.selection import reason_of
+from gla.benchmarks.speed.pipelines import FilesToCaptions
+from gla.benchmarks.speed.selection import reason_of
 from gla.errors import GlaError
 
 Opener: TypeAlias = Callable[[], FilesToCaptions]  # it must be picklable

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gla.benchmarks.report import Row
-from gla.benchmarks.selection import EAGER, is_ours
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.selection import EAGER, is_ours
 from gla.core.files import read_json
 from gla.errors import GlaError
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from gla.benchmarks.baselines import on_inductor, on_onnxruntime, on_openvino
-from gla.benchmarks.baselines.beam_loop import BeamLoop
-from gla.benchmarks.baselines.graph import Arrays, Graph, Run
+from gla.benchmarks.speed.baselines import on_inductor, on_onnxruntime, on_openvino
+from gla.benchmarks.speed.baselines.beam_loop import BeamLoop
+from gla.benchmarks.speed.baselines.graph import Arrays, Graph, Run
 from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError, one_line
 
@@ -69,7 +69,7 @@ def decoder_graphs(
     """`encoded` gives a few photos' features and masks, for calibration."""
 
     def modules() -> ModuleType:
-        from gla.benchmarks.baselines import torch_modules
+        from gla.benchmarks.speed.baselines import torch_modules
 
         return torch_modules
 

@@ -12,13 +12,13 @@ from time import perf_counter, sleep
 
 import numpy as np
 
-from gla.benchmarks.agreement import agreement
-from gla.benchmarks.entrants import Entrant
-from gla.benchmarks.ratios import add_ratios
-from gla.benchmarks.report import Row
-from gla.benchmarks.selection import noting_failure
-from gla.benchmarks.timing import Timing
-from gla.benchmarks.workers import Opener, Pass, Worker
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.agreement import agreement
+from gla.benchmarks.speed.entrants import Entrant
+from gla.benchmarks.speed.ratios import add_ratios
+from gla.benchmarks.speed.selection import noting_failure
+from gla.benchmarks.speed.timing import Timing
+from gla.benchmarks.speed.workers import Opener, Pass, Worker
 
 log = logging.getLogger("gla")
 WARM_UP_PHOTOS = 4

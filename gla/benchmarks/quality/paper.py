@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gla.benchmarks.java_tools import tokenize
-from gla.benchmarks.metrics import Scored, score
-from gla.benchmarks.paper_tables import BEAMS
-from gla.benchmarks.quality import read_references
+from gla.benchmarks.quality.java_tools import tokenize
+from gla.benchmarks.quality.metrics import Scored, score
+from gla.benchmarks.quality.paper_tables import BEAMS
+from gla.benchmarks.quality.scoring import read_references
 from gla.core.files import write_json
 from gla.core.search import SearchOptions
 from gla.errors import GlaError

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from gla.benchmarks.charts import Bar, Chart
-from gla.benchmarks.metrics import METRICS, Estimate
-from gla.benchmarks.quality import INTERVALS
-from gla.benchmarks.report import Column, Report, Row, Table
+from gla.benchmarks.quality.metrics import METRICS, Estimate
+from gla.benchmarks.quality.scoring import INTERVALS
+from gla.benchmarks.reports.charts import Bar, Chart
+from gla.benchmarks.reports.report import Column, Report, Row, Table
 from gla.training.presets import GLA, PRESETS
 
 Key: TypeAlias = tuple[str, int]  # a preset and a beam size

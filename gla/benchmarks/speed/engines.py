@@ -10,10 +10,10 @@ from typing import TypeAlias, cast
 import numpy as np
 import torch
 
-from gla.benchmarks.baselines.runtimes import BUILT_BASELINES, RUNTIMES, Built, decoder_graphs
-from gla.benchmarks.floor import WEIGHT_BYTES, weights_of
-from gla.benchmarks.report import Row
-from gla.benchmarks.selection import EAGER, Selection, noting_failure
+from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.baselines.runtimes import BUILT_BASELINES, RUNTIMES, Built, decoder_graphs
+from gla.benchmarks.speed.roofline import WEIGHT_BYTES, weights_of
+from gla.benchmarks.speed.selection import EAGER, Selection, noting_failure
 from gla.core.files import key_of
 from gla.core.folded import DecoderShape
 from gla.core.search import Hypothesis, SearchOptions

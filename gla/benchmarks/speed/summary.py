@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gla.benchmarks.charts import Bar, Chart
-from gla.benchmarks.ratios import name_of
-from gla.benchmarks.report import DECODER_COLUMNS, Column, Report, Row, Table
-from gla.benchmarks.selection import is_ours
-from gla.benchmarks.timing import FEWEST_FOR_SPREAD
+from gla.benchmarks.reports.charts import Bar, Chart
+from gla.benchmarks.reports.report import DECODER_COLUMNS, Column, Report, Row, Table
+from gla.benchmarks.speed.ratios import name_of
+from gla.benchmarks.speed.selection import is_ours
+from gla.benchmarks.speed.timing import FEWEST_FOR_SPREAD
 
 _ENGINE = (
     Column("engine", "{engine}", is_text=True),

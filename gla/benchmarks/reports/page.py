@@ -3,8 +3,8 @@
 from html import escape
 from typing import Any
 
-from gla.benchmarks.charts import svg
-from gla.benchmarks.report import Column, Report, Table
+from gla.benchmarks.reports.charts import svg
+from gla.benchmarks.reports.report import Column, Report, Table
 
 _STYLE = """
 :root { color-scheme: light dark; --rule: #8884; }

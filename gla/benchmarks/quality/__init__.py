@@ -1,0 +1,1 @@
+"""How good captions are: COCO's metrics, and the paper's experiments."""

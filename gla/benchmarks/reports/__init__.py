@@ -1,0 +1,1 @@
+"""Results as terminal tables, SVG charts and HTML pages."""
