@@ -69,7 +69,7 @@ def test_asking_for_a_gpu_that_is_not_there_fails_before_any_export(command):
 
 def test_the_gpu_check_needs_only_what_it_says():
     code = WITHOUT.format("PIL onnx onnxruntime transformers tqdm skimage hypothesis")
-    code += "import gla.cli.bench, gla.benchmarks.decoder, gla.benchmarks.report, pytest\n"
+    code += "import gla.cli.bench, gla.benchmarks.speed.decoder, pytest\n"
     code += (
         "sys.exit(pytest.main(['--collect-only', '-q', '-p', 'no:hypothesispytest', sys.argv[1]]))"
     )

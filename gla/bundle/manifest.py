@@ -1,25 +1,30 @@
 """What a bundle says about itself. docs/bundle.md describes each field."""
 
 import typing
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
 
+from gla.core.files import key_of
 from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape
+from gla.core.search import SearchOptions
 from gla.version import PREPROCESSING
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHT_LAYOUT = 1
 
 MANIFEST = "manifest.json"
 MANIFEST_CHECKSUM = "manifest.sha256"
 ENCODER = "encoder.onnx"
 GPU_ENCODER = "encoder_tensorrt.onnx"  # there only if GPUs need another form of the graph
+FUSED_ENCODER = "encoder_fused.onnx"  # the graph with its transformer blocks as fused kernels
+FUSED_WEIGHTS = "encoder_fused.safetensors"
 DECODER_PREPARE = "decoder_prepare.onnx"
 DECODER_STEP = "decoder_step.onnx"
 DECODER_WEIGHTS = "decoder.safetensors"
 VOCABULARY = "vocabulary.json"
 CONTENTS = (ENCODER, DECODER_PREPARE, DECODER_STEP, DECODER_WEIGHTS, VOCABULARY)
-ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS, GPU_ENCODER)
+OPTIONAL_CONTENTS = (GPU_ENCODER, FUSED_ENCODER, FUSED_WEIGHTS)
+ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS, *OPTIONAL_CONTENTS)
 
 ENCODER_OUTPUTS = ("features", "mask", "boxes", "labels", "scores")
 DECODER_MEMORY = ("rows", "keys", "visible")
@@ -42,16 +47,29 @@ class Manifest:
     parity: list[dict[str, Any]]  # one result for each device that was checked
     files: dict[str, str]  # name to SHA-256
     untrained: bool = False
+    search_defaults: dict[str, Any] = field(default_factory=dict)  # fields of SearchOptions
+    pins: dict[str, dict[str, str]] = field(default_factory=dict)  # hub name to a Pin's fields
 
     @property
     def gpu_encoder(self) -> str:
         return GPU_ENCODER if GPU_ENCODER in self.files else ENCODER
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for every copy of a bundle, and different if its captions may be."""
+        # Job files hold the fingerprints of bundles from before there were search defaults.
+        defaults = [self.search_defaults] if self.search_defaults else []
+        return key_of(
+            self.files, self.precision, self.preprocessing, asdict(self.decoder), *defaults
+        )
 
     @classmethod
     def from_json(cls, saved: Any) -> "Manifest":
         """Raises ValueError, with the field at fault."""
         if isinstance(saved, dict) and saved.get("format_version") == 1:
             saved = {"untrained": False} | saved
+        if isinstance(saved, dict) and saved.get("format_version") in (1, 2):
+            saved = saved | {"search_defaults": {}, "pins": {}}
         manifest = _record(cls, saved)
         for name, value, known in (
             ("precision", manifest.precision, tuple(MATRIX_TYPES)),
@@ -60,19 +78,32 @@ class Manifest:
         ):
             if value not in known:
                 raise ValueError(f"{name} is {value!r}, but this gla knows only {', '.join(known)}")
-        if manifest.files.keys() - {GPU_ENCODER} != set(CONTENTS):
-            raise ValueError(f"files must list exactly {', '.join(CONTENTS)} (and {GPU_ENCODER})")
+        if manifest.files.keys() - set(OPTIONAL_CONTENTS) != set(CONTENTS):
+            raise ValueError(
+                f"files must list exactly {', '.join(CONTENTS)}, and any of "
+                f"{', '.join(OPTIONAL_CONTENTS)}"
+            )
+        _check_search_defaults(manifest.search_defaults)
         return manifest
+
+
+def _check_search_defaults(defaults: dict[str, Any]) -> None:
+    if unknown := sorted(defaults.keys() - {option.name for option in fields(SearchOptions)}):
+        raise ValueError(f"search_defaults sets {unknown[0]}, which this gla lacks; upgrade gla")
+    try:
+        SearchOptions(**defaults)
+    except ValueError as cause:
+        raise ValueError(f"search_defaults: {cause}") from cause
 
 
 def _record(kind: type[Record], saved: Any) -> Record:
     values = {}
-    for field in fields(kind):  # type: ignore[arg-type]
-        expected: Any = typing.get_origin(field.type) or field.type
-        value = saved.get(field.name) if isinstance(saved, dict) else None
+    for part in fields(kind):  # type: ignore[arg-type]
+        expected: Any = typing.get_origin(part.type) or part.type
+        value = saved.get(part.name) if isinstance(saved, dict) else None
         if isinstance(expected, type) and is_dataclass(expected):
             value = _record(expected, value)
         if type(value) is not expected:
-            raise ValueError(f"{field.name} is missing, or is not of type {expected.__name__}")
-        values[field.name] = value
+            raise ValueError(f"{part.name} is missing, or is not of type {expected.__name__}")
+        values[part.name] = value
     return kind(**values)

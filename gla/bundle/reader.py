@@ -1,5 +1,6 @@
 """Opening a bundle, which is refused unless every file is as it was exported."""
 
+import hashlib
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,12 +30,22 @@ class Bundle:
         for check in self.checks:
             check.result()
 
+    def read(self, name: str) -> bytes:
+        """A file's contents, which are checked as they are read."""
+        path = self.folder / name
+        try:
+            data = path.read_bytes()
+        except OSError as cause:
+            raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
+        _compare(path, hashlib.sha256(data).hexdigest(), self.manifest.files[name], names.MANIFEST)
+        return data
+
     def read_weights(self) -> FoldedWeights:
         path = self.folder / names.DECODER_WEIGHTS
         try:
-            weights = load(path.read_bytes())
+            weights = load(self.read(names.DECODER_WEIGHTS))
             self.manifest.decoder.check(weights, self.manifest.precision)
-        except (OSError, SafetensorError, ValueError, KeyError) as cause:
+        except (SafetensorError, ValueError, KeyError) as cause:
             raise BundleError(f"{path}: does not fit the manifest: {cause}; {_REMEDY}") from cause
         return weights
 
@@ -50,7 +61,7 @@ def start_opening(path: str | os.PathLike[str]) -> Bundle:
     folder = Path(path).absolute()
     manifest = _read_manifest(folder)
     pool = ThreadPoolExecutor(1, "gla-checksums")
-    graphs = [name for name in manifest.files if name in (names.ENCODER, names.GPU_ENCODER)]
+    graphs = [name for name in manifest.files if name in (names.ENCODER, *names.OPTIONAL_CONTENTS)]
     checks = tuple(
         pool.submit(_verify, folder / n, manifest.files[n], names.MANIFEST) for n in graphs
     )
@@ -99,6 +110,10 @@ def _verify(path: Path, checksum: str, recorded_in: str) -> None:
         found = sha256_of_file(path)
     except OSError as cause:
         raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
+    _compare(path, found, checksum, recorded_in)
+
+
+def _compare(path: Path, found: str, checksum: str, recorded_in: str) -> None:
     if found != checksum:
         raise BundleError(
             f"{path}: damaged or altered: its SHA-256 checksum is not the one in {recorded_in}; "

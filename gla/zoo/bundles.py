@@ -6,17 +6,15 @@ from pathlib import Path
 
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT
 from gla.core.files import cache_folder, key_of, sha256_of_file
+from gla.core.shipped import checkpoint_folder as checkpoint_folder
+from gla.core.shipped import shipped_checkpoint
 from gla.errors import GlaError, needing_extra
 from gla.runtime.backends import check_gpu_is_there
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
-DEFAULT_CHECKPOINT = Path(__file__).parent / "models/coco-small/checkpoint"
-
-
-def checkpoint_folder(name: str) -> Path:
-    return DEFAULT_CHECKPOINT if name == "default" else Path(name)
+DEFAULT_CHECKPOINT = shipped_checkpoint("default")
 
 
 def default_bundle(settings: Settings) -> Path:

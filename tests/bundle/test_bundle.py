@@ -19,6 +19,7 @@ from tests.support.stored import DATA, TINY
 
 each_file = pytest.mark.parametrize("name", [MANIFEST, MANIFEST_CHECKSUM, *CONTENTS])
 STORED_BUNDLES = sorted(DATA.glob("format-*/bundle-*"))
+FORMAT_3 = {"format_version": 3, "untrained": False, "search_defaults": {}, "pins": {}}
 PHOTOS = pictures(6, size=(48, 48))
 
 
@@ -86,12 +87,15 @@ def edit_manifest(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 99}, r"format_version 99 is newer than this gla reads \(2\); upgrade"),
+        ({"format_version": 99}, r"format_version 99 is newer than this gla reads \(3\); upgrade"),
         ({"weight_layout": 2}, "weight_layout 2 is newer"),
         ({"image_size": "48"}, "image_size is missing, or is not of type int"),
         ({"image_size": 64}, r"pixels is \(48, 48, 3\), but the manifest implies \(64, 64, 3\)"),
         ({"precision": "fp16"}, "embedding is float32"),
         ({"precision": "fp4"}, "precision is 'fp4'"),
+        (FORMAT_3 | {"search_defaults": None}, "search_defaults is missing"),
+        (FORMAT_3 | {"search_defaults": {"beam_size": 0}}, "search_defaults: beam_size must be"),
+        (FORMAT_3 | {"search_defaults": {"top_p": 1}}, "sets top_p, which this gla lacks"),
         ({"files": {"../elsewhere": "0"}}, "files must list exactly"),
     ],
 )

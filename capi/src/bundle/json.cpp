@@ -50,6 +50,13 @@ std::vector<Json> Json::items() const {
   return items;
 }
 
+bool Json::is_null() const { return json_is_null(value_.get()); }
+
+double Json::number() const {
+  expect(json_is_number(value_.get()), "a number");
+  return json_number_value(value_.get());
+}
+
 bool Json::boolean() const {
   expect(json_is_boolean(value_.get()), "true or false");
   return json_is_true(value_.get());

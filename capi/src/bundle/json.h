@@ -20,7 +20,9 @@ class Json {
   std::vector<std::string> keys() const;
   std::vector<Json> items() const;
 
+  bool is_null() const;
   bool boolean() const;
+  double number() const;
   int64_t integer(int64_t lowest = 0, int64_t highest = INT64_MAX) const;
   int32_t int32(int32_t lowest = 0, int32_t highest = INT32_MAX) const;
   std::string string() const;

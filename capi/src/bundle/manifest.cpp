@@ -5,7 +5,7 @@
 namespace gla::capi {
 namespace {
 
-constexpr int kFormatVersion = 2, kWeightLayout = 1;
+constexpr int kFormatVersion = 3, kWeightLayout = 1;
 constexpr int kLargestImage = 8192;
 
 Shape parse_shape(const Json& decoder) {
@@ -33,7 +33,9 @@ std::map<std::string, std::string> parse_files(const Json& listed) {
        {kEncoderFile, "decoder_prepare.onnx", "decoder_step.onnx", kWeightsFile, kVocabularyFile}) {
     files[name] = listed[name].string();
   }
-  if (listed.has(kGpuEncoderFile)) files[kGpuEncoderFile] = listed[kGpuEncoderFile].string();
+  for (const char* name : {kGpuEncoderFile, kFusedEncoderFile, kFusedWeightsFile}) {
+    if (listed.has(name)) files[name] = listed[name].string();
+  }
   for (const std::string& name : listed.keys()) {
     if (!files.count(name)) {
       throw Failure(GLA_BAD_BUNDLE, "files lists " + name + ", which no bundle holds");
@@ -68,6 +70,10 @@ Manifest parse_manifest(const Json& manifest) {
   parsed.labels = manifest["labels"].strings();
   parsed.files = parse_files(manifest["files"]);
   parsed.untrained = tells_training && manifest["untrained"].boolean();
+  if (manifest["format_version"].integer() > 2) {
+    parsed.search_defaults = manifest["search_defaults"];
+    parsed.search_defaults.keys();  // throws unless it is an object
+  }
   return parsed;
 }
 

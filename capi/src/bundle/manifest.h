@@ -12,6 +12,8 @@ namespace gla::capi {
 
 constexpr char kEncoderFile[] = "encoder.onnx";
 constexpr char kGpuEncoderFile[] = "encoder_tensorrt.onnx";
+constexpr char kFusedEncoderFile[] = "encoder_fused.onnx";
+constexpr char kFusedWeightsFile[] = "encoder_fused.safetensors";
 constexpr char kWeightsFile[] = "decoder.safetensors";
 constexpr char kVocabularyFile[] = "vocabulary.json";
 
@@ -22,6 +24,7 @@ struct Manifest {
   std::vector<std::string> labels;
   std::map<std::string, std::string> files;  // name to SHA-256
   bool untrained;
+  Json search_defaults = Json::parse("{}");  // an object of search options, by their Python names
 
   bool has_half_matrices() const { return precision != "fp32"; }
   bool is_quantised() const { return precision == "int8"; }
