@@ -1,6 +1,8 @@
 """The cache folder, and reads and writes that fail cleanly."""
 
 import contextlib
+import fcntl
+import glob
 import gzip
 import hashlib
 import io
@@ -11,20 +13,27 @@ import shutil
 import sys
 import uuid
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from gla.errors import GlaError
 
 MAX_LINE = 2**20  # characters, the line feed included
+_SIGNATURE_BYTES = 2**16
+_FOLDER_SIGNATURE = rb'\{\s*"format_version": [0-9]+,.*"preprocessing": "'
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how surrogateescape keeps what is not UTF-8
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("GLA_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "gla"
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gla")
+    try:
+        return Path(os.environ.get("GLA_CACHE_DIR") or usual).expanduser()
+    except RuntimeError:
+        raise GlaError(
+            "there is no home folder to keep gla's cache in; set GLA_CACHE_DIR to the full path of "
+            "a writable folder or, to caption without a cache, name a bundle"
+        ) from None
 
 
 def read_json(path: Path, error: type[GlaError]) -> Any:
@@ -136,7 +145,7 @@ def key_of(*parts: Any) -> str:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A reader, or a restart after a kill, finds the old file or the new one, never half."""
-    partial = _sibling(path, "partial")
+    partial = _partial(path)
     try:
         partial.write_bytes(data)
         partial.replace(path)
@@ -144,36 +153,124 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def refuse_inputs(output: Path, inputs: Iterable[object]) -> None:
+    """Refuse a file or folder to write that is, or holds, one of `inputs`, under any name.
+
+    Inputs that are not paths, such as None or a module, are passed over.
+    """
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and os.path.exists(given) and output.exists():
+            real = Path(given).resolve()
+            if any(map(output.samefile, (real, *real.parents))):
+                raise GlaError(f"writing {output} would overwrite an input, {given}; name another")
+
+
+def check_own_file(path: Path, *, kind: str, signature: bytes) -> None:
+    """Refuse to overwrite a file unless it is empty or starts as gla's files of this kind do.
+
+    `signature` is a regular expression, in which a dot also matches a line feed.
+    """
+    if path.is_file() and path.stat().st_size and not _starts_with(path, signature):
+        raise GlaError(
+            f"{path} is not a {kind} that gla wrote, so it is never overwritten; name another "
+            "file, or delete that one"
+        )
+
+
 def check_target(target: Path, *, force: bool, kind: str, contents: Collection[str]) -> None:
-    """Refuse to overwrite `target` unless forced, and even then if it holds other files."""
+    """Refuse to overwrite a folder unless forced, and even then if gla did not write all of it."""
     if not target.exists():
         return
     if not target.is_dir():
         raise GlaError(f"{target} is a file, and a {kind} is a folder")
-    found = sorted(entry.name for entry in target.iterdir())
-    if others := [name for name in found if name not in contents]:
+    if not (found := sorted(os.listdir(target))):
+        return
+    if others := sorted(set(found) - _own_files(target, contents)):
         raise GlaError(
-            f"{target} holds {others[0]}, so it is not a {kind} that --force may replace"
+            f"{target} holds {others[0]}, so it is not a {kind} that --force may replace; name a "
+            "new or empty folder"
         )
-    if found and not force:
+    if not force:
         raise GlaError(f"{target} already exists; pass --force to replace it")
 
 
 @contextlib.contextmanager
-def staged_folder(target: Path) -> Iterator[Path]:
-    """Yield a new folder beside `target` that takes its place only if the block succeeds."""
+def staged_folder(
+    target: Path, *, contents: Collection[str] = (), force: bool = True
+) -> Iterator[Path]:
+    """Yield a new folder, whose files become those of `target` only if the block succeeds.
+
+    With `force` they replace an earlier bundle or checkpoint, which may also have the files
+    `contents`. Any other file in `target` stays. If one is in the way, the new folder is kept
+    beside it, and the error says where.
+    """
     target = target.resolve()
-    staging, replaced = _sibling(target, "partial"), _sibling(target, "replaced")
-    staging.mkdir(parents=True)
-    try:
+    _remove_abandoned(target)
+    with _locked_new_folder(target) as staging:
         yield staging
-        if target.exists():
-            target.rename(replaced)
-        staging.rename(target)
-        shutil.rmtree(replaced, ignore_errors=True)
+        new = set(os.listdir(staging))
+        found = set(os.listdir(target)) if target.is_dir() else set()
+        own = _own_files(target, {*new, *contents}) if force else set()
+        if target.is_file() or new & (found - own):
+            kept = staging.rename(target.with_name(f"{target.name}-{uuid.uuid4().hex[:8]}"))
+            raise GlaError(
+                f"other files were saved as {target} in the meantime; they are untouched, and "
+                f"the result is in {kept}"
+            )
+        if found - own:
+            for name in own - new:
+                (target / name).unlink()
+            for name in new:
+                (staging / name).replace(target / name)
+        elif own:  # a reader finds one whole folder or the other
+            replaced = target.rename(_partial(target))
+            staging.rename(target)
+            shutil.rmtree(replaced, ignore_errors=True)
+        else:
+            staging.rename(target)
+
+
+def _own_files(folder: Path, names: Collection[str]) -> set[str]:
+    """Those of `names` that are files of a bundle or a checkpoint. A user's config.json is not."""
+    files = [folder / name for name in names if (folder / name).is_file()]
+    is_own = any(f.suffix == ".json" and _starts_with(f, _FOLDER_SIGNATURE) for f in files)
+    return {file.name for file in files if is_own}
+
+
+def _starts_with(path: Path, signature: bytes) -> bool:
+    with path.open("rb") as file:
+        return re.match(signature, file.read(_SIGNATURE_BYTES), re.S) is not None
+
+
+@contextlib.contextmanager
+def _locked_new_folder(target: Path) -> Iterator[Path]:
+    """The lock ends with the process, which is how `_remove_abandoned` knows a dead run."""
+    with contextlib.ExitStack() as stack:
+        folder = None
+        while not (folder and folder.exists()):  # another run may remove it before it is locked
+            (folder := _partial(target)).mkdir(parents=True)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+        yield folder
+
+
+def _remove_abandoned(target: Path) -> None:
+    for folder in target.parent.glob(glob.escape(_partial(target).name[:-8]) + "[0-9a-f]" * 8):
+        with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        os.close(descriptor)
 
 
-def _sibling(path: Path, role: str) -> Path:
-    return path.with_name(f".{path.name}.{role}-{uuid.uuid4().hex[:8]}")
+def _partial(path: Path) -> Path:
+    # Cut, since the name may already be as long as the file system allows.
+    return path.with_name(f".{path.name[:56]}.partial-{uuid.uuid4().hex[:8]}")
