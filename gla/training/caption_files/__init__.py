@@ -1,0 +1,14 @@
+"""Reading captions from the files that people keep them in. Nothing here imports torch."""
+
+from gla.training.caption_files.coco import TEST_SPLITS, TRAINING_SPLITS
+from gla.training.caption_files.images import CaptionedImage, ImageId, photo_files
+from gla.training.caption_files.reader import read_captions
+
+__all__ = [
+    "TEST_SPLITS",
+    "TRAINING_SPLITS",
+    "CaptionedImage",
+    "ImageId",
+    "photo_files",
+    "read_captions",
+]
