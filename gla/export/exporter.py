@@ -23,7 +23,6 @@ from gla.export.fold import fold, shape_of
 from gla.export.graphs import decoder_graphs, encoder_graph
 from gla.export.own_graph import own_encoder_graph
 from gla.export.precision import in_precision, spread
-from gla.export.probe import WrittenEncoder
 from gla.export.ranges import ModelRanges
 from gla.importing.own_encoder import OwnEncoder
 from gla.model.checkpoint import Checkpoint, load_checkpoint, load_encoder
@@ -32,6 +31,7 @@ from gla.model.encoders.base import Encoder
 from gla.parity.decoder import ReferenceDecoder
 from gla.parity.expectation import Expectation
 from gla.parity.gate import BATCH_SIZES, Gate
+from gla.parity.probe import WrittenEncoder
 from gla.photos.finding import find_photos, sample_photos
 from gla.runtime.backends import check_gpu_is_there, open_gpu_stages, open_stages
 from gla.runtime.onnx_decoder import OnnxDecoder
@@ -120,7 +120,7 @@ def export_model(
         gate_photos += [caption.photo for caption in expectation.captions]
         gate_photos = list({photo.resolve(): photo for photo in gate_photos}.values())
 
-    with staged_folder(target) as staging:
+    with staged_folder(target, contents=names.ALL_FILES, force=force) as staging:
         log.info("tracing the model to ONNX")
         encoder = _traced(model.encoder)  # first, since a user's own may fail
         prepare, step = decoder_graphs(model.decoder, 1 + model.encoder.config.objects)
@@ -137,7 +137,6 @@ def export_model(
         parity[0] |= met
         manifest = replace(bundle.manifest, parity=parity)
         seal(staging, manifest)
-        check_target(target, force=force, kind="bundle", contents=names.ALL_FILES)
     return manifest
 
 

@@ -24,3 +24,9 @@ def assert_agrees(reference, decoder, features, mask, options, limits=LIMITS["fp
             np.testing.assert_allclose(
                 found[key].attention, expected[key].attention, atol=limits.attention
             )
+
+
+def assert_forced_agree(expected, found, limits):
+    for stage in ("attention", "log_probabilities"):
+        difference = np.abs(getattr(expected, stage) - getattr(found, stage)).max()
+        assert difference <= getattr(limits, stage), stage
