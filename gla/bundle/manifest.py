@@ -16,14 +16,17 @@ MANIFEST = "manifest.json"
 MANIFEST_CHECKSUM = "manifest.sha256"
 ENCODER = "encoder.onnx"
 GPU_ENCODER = "encoder_tensorrt.onnx"  # there only if GPUs need another form of the graph
-FUSED_ENCODER = "encoder_fused.onnx"  # the graph with its transformer blocks as fused kernels
-FUSED_WEIGHTS = "encoder_fused.safetensors"
+# The encoder again, split around the transformer layers that the fused CPU kernels run.
+FUSED_BEFORE = "fused_before.onnx"
+FUSED_LAYERS = "fused_layers.bin"
+FUSED_AFTER = "fused_after.onnx"
+FUSED_FILES = (FUSED_BEFORE, FUSED_LAYERS, FUSED_AFTER)  # all or none
 DECODER_PREPARE = "decoder_prepare.onnx"
 DECODER_STEP = "decoder_step.onnx"
 DECODER_WEIGHTS = "decoder.safetensors"
 VOCABULARY = "vocabulary.json"
 CONTENTS = (ENCODER, DECODER_PREPARE, DECODER_STEP, DECODER_WEIGHTS, VOCABULARY)
-OPTIONAL_CONTENTS = (GPU_ENCODER, FUSED_ENCODER, FUSED_WEIGHTS)
+OPTIONAL_CONTENTS = (GPU_ENCODER, *FUSED_FILES)
 ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS, *OPTIONAL_CONTENTS)
 
 ENCODER_OUTPUTS = ("features", "mask", "boxes", "labels", "scores")
@@ -55,6 +58,10 @@ class Manifest:
         return GPU_ENCODER if GPU_ENCODER in self.files else ENCODER
 
     @property
+    def is_fused(self) -> bool:
+        return FUSED_LAYERS in self.files
+
+    @property
     def fingerprint(self) -> str:
         """The same for every copy of a bundle, and different if its captions may be."""
         # Job files hold the fingerprints of bundles from before there were search defaults.
@@ -83,6 +90,8 @@ class Manifest:
                 f"files must list exactly {', '.join(CONTENTS)}, and any of "
                 f"{', '.join(OPTIONAL_CONTENTS)}"
             )
+        if len({name in manifest.files for name in FUSED_FILES}) > 1:
+            raise ValueError(f"files must list all of {', '.join(FUSED_FILES)}, or none")
         _check_search_defaults(manifest.search_defaults)
         return manifest
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gla
-from gla.bundle.manifest import CONTENTS, FORMAT_VERSION, MANIFEST, MANIFEST_CHECKSUM
+from gla.bundle.manifest import CONTENTS, FORMAT_VERSION, FUSED_LAYERS, MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import open_bundle
 from gla.bundle.writer import seal
 from gla.core.files import sha256_of_file
@@ -96,6 +96,7 @@ def edit_manifest(folder, **changes):
         (FORMAT_3 | {"search_defaults": None}, "search_defaults is missing"),
         (FORMAT_3 | {"search_defaults": {"beam_size": 0}}, "search_defaults: beam_size must be"),
         (FORMAT_3 | {"search_defaults": {"top_p": 1}}, "sets top_p, which this gla lacks"),
+        ({"files": dict.fromkeys((*CONTENTS, FUSED_LAYERS), "0")}, "all of fused_before"),
         ({"files": {"../elsewhere": "0"}}, "files must list exactly"),
     ],
 )

@@ -1,5 +1,7 @@
 #include "bundle/manifest.h"
 
+#include <algorithm>
+
 #include "failure.h"
 
 namespace gla::capi {
@@ -33,8 +35,10 @@ std::map<std::string, std::string> parse_files(const Json& listed) {
        {kEncoderFile, "decoder_prepare.onnx", "decoder_step.onnx", kWeightsFile, kVocabularyFile}) {
     files[name] = listed[name].string();
   }
-  for (const char* name : {kGpuEncoderFile, kFusedEncoderFile, kFusedWeightsFile}) {
-    if (listed.has(name)) files[name] = listed[name].string();
+  if (listed.has(kGpuEncoderFile)) files[kGpuEncoderFile] = listed[kGpuEncoderFile].string();
+  const auto fused = {kFusedBeforeFile, kFusedLayersFile, kFusedAfterFile};
+  if (std::any_of(fused.begin(), fused.end(), [&](const char* name) { return listed.has(name); })) {
+    for (const char* name : fused) files[name] = listed[name].string();
   }
   for (const std::string& name : listed.keys()) {
     if (!files.count(name)) {

@@ -12,8 +12,9 @@ namespace gla::capi {
 
 constexpr char kEncoderFile[] = "encoder.onnx";
 constexpr char kGpuEncoderFile[] = "encoder_tensorrt.onnx";
-constexpr char kFusedEncoderFile[] = "encoder_fused.onnx";
-constexpr char kFusedWeightsFile[] = "encoder_fused.safetensors";
+constexpr char kFusedBeforeFile[] = "fused_before.onnx";
+constexpr char kFusedLayersFile[] = "fused_layers.bin";
+constexpr char kFusedAfterFile[] = "fused_after.onnx";
 constexpr char kWeightsFile[] = "decoder.safetensors";
 constexpr char kVocabularyFile[] = "vocabulary.json";
 
@@ -28,6 +29,7 @@ struct Manifest {
 
   bool has_half_matrices() const { return precision != "fp32"; }
   bool is_quantised() const { return precision == "int8"; }
+  bool is_fused() const { return files.count(kFusedLayersFile); }
   const char* gpu_encoder() const {
     return files.count(kGpuEncoderFile) ? kGpuEncoderFile : kEncoderFile;
   }
