@@ -40,6 +40,8 @@ class Caption:
     alternatives: tuple["Caption", ...] = field(default=(), repr=False)  # best first
     error: None = field(default=None, repr=False)
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
+    # Each word's log-probability. With the end token's they add up to `score`.
+    word_scores: tuple[float, ...] = field(default=(), repr=False)
 
     def _repr_html_(self) -> str:
         """How notebooks show it: the photo, and what each word looked at."""

@@ -1,15 +1,25 @@
 """The arrays that go into and come out of a fused decoder."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gla.core.folded import DecoderShape
-from gla.core.search import Hypothesis, SearchOptions, best_first
-from gla.kernels.cuda.gpu import DeviceArray
+from gla.core.search import Hypothesis, SearchOptions
 
-Features: TypeAlias = NDArray[np.float32] | DeviceArray  # [B, F, D]
+
+class DeviceFeatures(Protocol):
+    """fp32 features in a GPU's memory. `np.asarray` copies them to the host."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> "DeviceFeatures": ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.float32]: ...
+
+
+Features: TypeAlias = NDArray[np.float32] | DeviceFeatures  # [B, F, D]
 
 
 def check_photos(shape: DecoderShape, features: Features, mask: NDArray[np.bool_]) -> None:
@@ -35,35 +45,45 @@ class Beams(NamedTuple):
     lengths: NDArray[np.int32]  # [B, K]
     tokens: NDArray[np.int32]  # [B, K, T]
     attention: NDArray[np.float32]  # [B, K, T, F]
+    word_scores: NDArray[np.float32] | None = None  # [B, K, T] each token's log-probability
 
     @classmethod
     def allocate(cls, photos: int, features: int, options: SearchOptions) -> "Beams":
         slots = (photos, options.beam_size)
+        steps = (*slots, options.max_length)
         return cls(
             np.full(slots, -np.inf, np.float32),
             np.zeros(slots, np.int32),
-            np.zeros((*slots, options.max_length), np.int32),
-            np.zeros((*slots, options.max_length, features), np.float32),
+            np.zeros(steps, np.int32),
+            np.zeros((*steps, features), np.float32),
+            np.zeros(steps, np.float32),
         )
 
     def hypotheses(self, options: SearchOptions) -> list[list[Hypothesis]]:
         """Each photo's, best first; none for a photo whose features were not finite."""
-        scores, lengths, tokens = self.scores.tolist(), self.lengths.tolist(), self.tokens.tolist()
-
-        def hypothesis(photo: int, slot: int) -> Hypothesis:
-            length = lengths[photo][slot]
-            return Hypothesis(
-                tuple(tokens[photo][slot][:length]),
-                scores[photo][slot],
-                length == options.max_length,
-                self.attention[photo, slot, :length].copy(),
-            )
-
+        costs = -self.scores
+        if options.length_penalty:
+            with_end = np.clip(self.lengths + 1, 1, options.max_length)
+            costs = costs / with_end ** float(options.length_penalty)
+        slots = costs.argsort(axis=1, kind="stable")[:, : options.n_best]
+        kept = np.arange(len(slots))[:, None], slots
+        # Indexing copies, so no result points into a buffer that the decoder reuses.
+        attention = self.attention[kept]
+        per_word = self.tokens if self.word_scores is None else self.word_scores
+        parts = (self.scores, self.lengths, self.tokens, per_word)
         return [
-            best_first(
-                [hypothesis(photo, s) for s, score in enumerate(beam) if score > -np.inf], options
-            )
-            for photo, beam in enumerate(scores)
+            [
+                Hypothesis(
+                    tuple(tokens[:length]),
+                    score,
+                    length == options.max_length,
+                    attention[photo, rank, :length],
+                    tuple(word_scores[:length]),
+                )
+                for rank, (score, length, tokens, word_scores) in enumerate(zip(*beam, strict=True))
+                if score > -np.inf
+            ]
+            for photo, beam in enumerate(zip(*(part[kept].tolist() for part in parts), strict=True))
         ]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape, FoldedWeights
+from gla.core.search import TokenOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError
 
@@ -65,6 +66,13 @@ def struct(*members: int | c_void_p | NDArray[Any]) -> ctypes.Structure:
     value = kind(*plain)
     value.arrays = arrays
     return value
+
+
+def options_struct(options: TokenOptions) -> ctypes.Structure:
+    """SearchOptions, with its two lists on the host."""
+    *numbers, prefix, banned = options
+    lists = (np.array(tokens, np.int32) if tokens else c_void_p() for tokens in (prefix, banned))
+    return struct(*numbers, len(prefix), len(banned), *lists)
 
 
 def model_structs(

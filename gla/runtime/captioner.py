@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from types import TracebackType
 from typing import Any, Self, overload
@@ -54,12 +54,15 @@ class BundleCaptioner:
         A photo that cannot be read gets a `FailedCaption`, and the rest are not affected. One
         photo outside a list gives one `Caption`, or raises `PhotoError`.
 
-        Options:
+        Options, for which a model may have its own defaults:
             beam_size: hypotheses kept at each step, 1 to 16 (default 3).
             min_length: words before a caption may end (default 1).
             max_length: steps before it is cut off, at most 256 (default 20).
             length_penalty: order results by score / length ** length_penalty (default 0).
             n_best: the caption plus its alternatives (default: the whole beam).
+            no_repeat_ngram_size: no run of this many words occurs twice (default 0, which is off).
+            prefix: text that every caption starts with. The model must know its words.
+            banned_words: a list of words that are never said.
         """
         results = list(self.caption_iter(photos, **options))
         return _or_raise(results[0]) if _is_one_photo(photos) else results
@@ -68,7 +71,7 @@ class BundleCaptioner:
         self, photos: Photo | Iterable[Photo], **options: Any
     ) -> Iterator[Caption | FailedCaption]:
         """Like `caption`, but takes photos and yields results a batch at a time."""
-        search = SearchOptions(**options)
+        search = self.search_options(**options)
         self._open_stages()
         return self._stream([photos] if _is_one_photo(photos) else photos, search)  # type: ignore[arg-type, list-item]
 
@@ -81,12 +84,16 @@ class BundleCaptioner:
         row to ignore; None uses all. The results have no `objects`, and column i of their
         `attention` is row i.
         """
-        search = SearchOptions(**options)
+        search = self.search_options(**options)
         self._open_stages()
         rows, flags = checked_features(features, mask, self._bundle.manifest.decoder)
         if rows.ndim == 2:
             return _or_raise(next(self._decode(rows[None], flags[None], search)))
         return list(self._decode(rows, flags, search))
+
+    def search_options(self, **options: Any) -> SearchOptions:
+        """The search that these options give, with the model's defaults for the rest."""
+        return search_options_of(self._bundle, options)
 
     def close(self) -> None:
         """Let go of the model. Batches in flight finish first."""
@@ -187,7 +194,14 @@ class BundleCaptioner:
             words = tuple(self._bundle.vocabulary.words[token] for token in of.tokens)
             attention = of.attention[:, columns]
             return Caption(
-                " ".join(words), words, of.tokens, of.score, of.cut_off, objects, attention
+                " ".join(words),
+                words,
+                of.tokens,
+                of.score,
+                of.cut_off,
+                objects,
+                attention,
+                word_scores=of.word_scores,
             )
 
         return replace(caption(beam[0]), alternatives=tuple(map(caption, beam[1:])))
@@ -206,6 +220,13 @@ def fingerprint_of(bundle: Bundle) -> str:
     return key_of(
         manifest.files, manifest.precision, manifest.preprocessing, asdict(manifest.decoder)
     )
+
+
+def search_options_of(bundle: Bundle, given: Mapping[str, Any]) -> SearchOptions:
+    """The given options over the bundle's own. Refuses what its model cannot honour."""
+    options = SearchOptions.of(given, bundle.manifest.search_defaults)
+    options.tokenised(bundle.vocabulary)
+    return options
 
 
 def _or_raise(result: Caption | FailedCaption) -> Caption:

@@ -1,11 +1,12 @@
 """The decoder's ONNX graphs under a numpy beam search. It needs no compiler."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from gla.bundle.manifest import DECODER_MEMORY, DECODER_PREPARE, DECODER_STATE, DECODER_STEP
 from gla.bundle.reader import Bundle
-from gla.core.search import Hypothesis, SearchOptions
+from gla.core.search import Hypothesis, SearchOptions, TokenOptions
 from gla.kernels.arrays import Beams, Features, Forced, checked_photos
 from gla.runtime.onnx_session import Session
 
@@ -27,8 +28,11 @@ class OnnxDecoder:
         self, features: Features, mask: NDArray[np.bool_], options: SearchOptions
     ) -> list[list[Hypothesis]]:
         batch, beam, end = len(features), options.beam_size, self._vocabulary.end
+        rules = options.tokenised(self._vocabulary)
         memory, state, is_finite = self._start(features, mask, beam)
-        scores, lengths, tokens, attentions = Beams.allocate(batch, self._shape.features, options)
+        scores, lengths, tokens, attentions, word_scores = Beams.allocate(
+            batch, self._shape.features, options
+        )
         scores[is_finite, 0] = 0
         words = np.full((batch, beam), self._vocabulary.start)
         finished = np.zeros((batch, beam), bool)
@@ -40,9 +44,7 @@ class OnnxDecoder:
             log_probabilities, attention, state = self._run_step(words.ravel(), state, memory)
             candidates = log_probabilities.reshape(batch, beam, -1)
             candidates[np.isnan(candidates) | finished[..., None]] = -np.inf
-            candidates[..., self._vocabulary.banned] = -np.inf
-            if step < options.min_length:
-                candidates[..., end] = -np.inf
+            self._ban(candidates, tokens[:, :, :step], rules)
             candidates[finished, end] = 0
 
             scores, chosen = _best((scores[..., None] + candidates).reshape(batch, -1), beam)
@@ -53,7 +55,9 @@ class OnnxDecoder:
             lengths = lengths[photo, parent] + ~finished
             tokens, attentions = tokens[photo, parent], attentions[photo, parent]
             tokens[:, :, step] = words
-        return Beams(scores, lengths, tokens, attentions).hypotheses(options)
+            word_scores = word_scores[photo, parent]
+            word_scores[:, :, step] = candidates[photo, parent, words]
+        return Beams(scores, lengths, tokens, attentions, word_scores).hypotheses(options)
 
     def force(
         self, features: Features, mask: NDArray[np.bool_], words: NDArray[np.integer]
@@ -65,6 +69,21 @@ class OnnxDecoder:
             forced.log_probabilities[:, step] = log_probabilities
             forced.attention[:, step] = attention
         return forced
+
+    def _ban(self, candidates: np.ndarray, tokens: np.ndarray, rules: TokenOptions) -> None:
+        """Rules out, in [B, K, V], the words that may not follow tokens [B, K, t]."""
+        step, n = tokens.shape[2], rules.no_repeat_ngram_size
+        if step < len(rules.prefix):
+            candidates[..., : rules.prefix[step]] = -np.inf
+            candidates[..., rules.prefix[step] + 1 :] = -np.inf
+            return
+        candidates[..., (*self._vocabulary.banned, *rules.banned)] = -np.inf
+        if step < rules.min_length:
+            candidates[..., self._vocabulary.end] = -np.inf
+        if 0 < n <= step:
+            ngrams = sliding_window_view(tokens, n, axis=2)  # [B, K, t - n + 1, n]
+            photo, slot, start = (ngrams[..., :-1] == ngrams[:, :, -1:, 1:]).all(axis=3).nonzero()
+            candidates[photo, slot, ngrams[photo, slot, start, -1]] = -np.inf
 
     def _start(
         self, features: Features, mask: NDArray[np.bool_], beam: int

@@ -79,10 +79,12 @@ int main() {
     for (const gla::cpu::Isa* isa : gla::cpu::supported_isas()) {
       const gla::cpu::PackedModel model(*isa, {V, F, D, E, H, A, C, gla::AttendsTo::kAll}, weights,
                                         {0, 1, banned.data()}, 3);
-      std::vector<float> scores(B * K), attention(B * K * T * F);
+      std::vector<float> scores(B * K), attention(B * K * T * F), word_scores(B * K * T);
       std::vector<int32_t> lengths(B * K), tokens(B * K * T);
-      gla::cpu::beam_search(model, photos, {K, 1, T}, 3,
-                            {scores.data(), lengths.data(), tokens.data(), attention.data()});
+      const int32_t prefix[] = {V - 1}, never[] = {2, 100};
+      gla::cpu::beam_search(
+          model, photos, {K, 1, T, 1, 1, 2, prefix, never}, 3,
+          {scores.data(), lengths.data(), tokens.data(), attention.data(), word_scores.data()});
       std::printf("half=%d", half);
       for (const int32_t token : tokens) std::printf(" %d", token);
       std::printf("\n");

@@ -4,12 +4,14 @@ A subclass gives the fixture `build`: (decoder, vocabulary) to a back end.
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from gla.core.search import Hypothesis, SearchOptions
+from gla.errors import OptionError
 from gla.parity.decoder import ReferenceDecoder
 from tests.support.tiny import make_decoder, make_features
 
@@ -39,7 +41,7 @@ class SearchRules:
         assert scores([beam]) == pytest.approx([score_of[h.tokens] for h in beam], abs=1e-4)
 
     @pytest.mark.parametrize("beam_size", [1, 4])
-    def test_teacher_forcing_reproduces_score_and_attention(self, build, beam_size):
+    def test_teacher_forcing_reproduces_scores_and_attention(self, build, beam_size):
         model = make_decoder()
         reference, (features, mask) = ReferenceDecoder(*model), make_features(1, 3)
         beams = build(*model).search(features, mask, SearchOptions(beam_size, 3, 8))
@@ -49,8 +51,10 @@ class SearchRules:
             for found in beam:
                 assert reference.score(*photo, found) == pytest.approx(found.score, abs=1e-4)
                 inputs = np.array([[model[1].start, *found.tokens[:-1]]])
-                expected = reference.force(*photo, inputs).attention[0]
-                np.testing.assert_allclose(found.attention, expected, atol=1e-5)
+                (log_probabilities,), (attention,) = reference.force(*photo, inputs)
+                np.testing.assert_allclose(found.attention, attention, atol=1e-5)
+                expected = log_probabilities[np.arange(len(found.tokens)), found.tokens]
+                assert found.word_scores == pytest.approx(expected.tolist(), abs=1e-4)
 
     def test_results_are_the_same_alone_batched_and_reversed(self, build):
         decoder, (features, mask) = build(*make_decoder()), make_features(2, 9)
@@ -119,6 +123,96 @@ class SearchRules:
         ranked = decoder.search(*photos, SearchOptions(6, 1, 8, length_penalty=2, n_best=2))
         expected = [sorted(beam, key=lambda h: -h.score / h.length**2)[:2] for beam in plain]
         assert summary(ranked) == summary(expected) != summary(beam[:2] for beam in plain)
+
+    @pytest.mark.parametrize(
+        "controls",
+        [
+            {"no_repeat_ngram_size": 1},
+            {"no_repeat_ngram_size": 2, "banned_words": [2]},
+            {"no_repeat_ngram_size": 3, "banned_words": [0], "prefix": [1], "max_length": 4},
+            {"prefix": [2, 0], "min_length": 0},
+            {"prefix": [1], "min_length": 2},
+            {"prefix": [1, 1, 1], "no_repeat_ngram_size": 2, "max_length": 5},
+            {"prefix": [0, 1, 2]},
+            {"banned_words": [0, 1, 2], "min_length": 0},
+        ],
+        ids=str,
+    )
+    def test_with_controls_a_wide_beam_equals_exhaustive_search(self, build, controls):
+        model, photo = make_decoder(words=3), make_features(0, 1)
+        prefix, banned = (
+            tuple(3 + word for word in controls.get(name, ()))
+            for name in ("prefix", "banned_words")
+        )
+        in_words = {
+            "prefix": " ".join(_words(model, prefix)),
+            "banned_words": _words(model, banned),
+        }
+        options = SearchOptions(16, **{"max_length": 3, **controls, **in_words})
+        every = [
+            Hypothesis(tokens, 0.0, length == options.max_length, np.empty(0))
+            for length in range(options.min_length, options.max_length + 1)
+            for tokens in itertools.product({3, 4, 5} - set(banned), repeat=length)
+            if tokens[: len(prefix)] == prefix
+            and not repeats(tokens, options.no_repeat_ngram_size, after=len(prefix))
+        ]
+        assert 0 < len(every) <= 16
+        score_of = {h.tokens: ReferenceDecoder(*model).score(*photo, h) for h in every}
+        (beam,) = build(*model).search(*photo, options)
+        assert [h.tokens for h in beam] == sorted(score_of, key=score_of.get, reverse=True)
+        assert scores([beam]) == pytest.approx([score_of[h.tokens] for h in beam], abs=1e-4)
+        assert [h.cut_off for h in beam] == [len(h.tokens) == options.max_length for h in beam]
+
+    @pytest.mark.parametrize("beam_size", [1, 4])
+    def test_controls_hold_for_each_hypothesis_of_each_photo(self, build, beam_size):
+        model, photos = make_decoder(words=200), make_features(9, 3)  # words in several tiles
+        backend, plain = build(*model), SearchOptions(beam_size, 7, 8)
+        before = backend.search(*photos, plain)
+        banned = {beam[0].tokens[-1] for beam in before}
+        prefix = tuple(token for token in (202, 70, 3) if token not in banned)
+        options = replace(
+            plain, prefix=" ".join(_words(model, prefix)), banned_words=_words(model, banned)
+        )
+        repeating = backend.search(*photos, options)
+        assert any(repeats(h.tokens, 2) for beam in repeating for h in beam)
+
+        options = replace(options, no_repeat_ngram_size=2)
+        beams = backend.search(*photos, options)
+        assert summary(beams) == summary(ReferenceDecoder(*model).search(*photos, options))
+        for found in itertools.chain(*beams):
+            assert found.tokens[: len(prefix)] == prefix
+            assert banned.isdisjoint(found.tokens)
+            assert not repeats(found.tokens, 2)
+        assert summary(backend.search(*photos, plain)) == summary(before)
+
+    def test_searches_that_differ_only_in_their_words_are_not_confused(self, build):
+        model, photo = make_decoder(words=3), make_features(0, 1)
+        backend = build(*model)
+        for first, second, third in [(3, 4, 5), (4, 3, 5), (4, 5, 3), (3, 4, 5)]:
+            prefix, ban = _words(model, (first, second))
+            options = SearchOptions(1, 2, 2, 0, None, 1, prefix, (ban,))
+            assert summary(backend.search(*photo, options)) == [[((first, third), True)]]
+
+    def test_a_prefix_is_said_though_the_model_would_end_at_once(self, build):
+        model = _ending_bias(50)
+        options = SearchOptions(min_length=0, prefix=" ".join(_words(model, (7, 5))))
+        ((best, *_),) = build(*model).search(*make_features(6, 1), options)
+        assert (best.tokens, best.cut_off) == ((7, 5), False)
+        assert best.score < -80
+
+    def test_options_that_the_model_cannot_honour_are_refused(self, build):
+        with pytest.raises(OptionError, match="'zebra', which is not among this model's words"):
+            build(*make_decoder()).search(*make_features(0, 1), SearchOptions(prefix="Zebra"))
+
+
+def repeats(tokens, n, after=0):
+    """Whether a word past the first `after` completes an n-gram for the second time."""
+    ngrams = [tokens[i : i + n] for i in range(len(tokens) - n + 1)] if n else []
+    return any(ngram in ngrams[:i] for i, ngram in enumerate(ngrams) if i + n > after)
+
+
+def _words(model, tokens):
+    return [model[1].words[token] for token in tokens]
 
 
 class BackendRules(SearchRules):

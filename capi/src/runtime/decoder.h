@@ -14,11 +14,12 @@ struct BeamsLayout {
   size_t steps;
   size_t features;
 
-  size_t bytes() const { return 4 * slots * (2 + steps + steps * features); }
+  size_t bytes() const { return 4 * slots * (2 + steps * (2 + features)); }
   Beams at(void* block) const {
     float* scores = static_cast<float*>(block);
     int32_t* lengths = static_cast<int32_t*>(block) + slots;
-    return {scores, lengths, lengths + slots, scores + slots * (2 + steps)};
+    float* attention = scores + slots * (2 + steps);
+    return {scores, lengths, lengths + slots, attention, attention + slots * steps * features};
   }
 };
 

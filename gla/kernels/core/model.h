@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace gla {
 
 constexpr int kMaxBeam = 16;
+constexpr int kMaxLength = 256;
 
 enum class AttendsTo : int32_t { kAll = 0, kGlobal = 1, kLocal = 2 };
 
@@ -49,18 +51,28 @@ struct Photos {
   const uint8_t* mask;    // [B, F]
 };
 
+// All that shapes a search; gla/model/beam_search.py defines each field. The lists are on the host.
 struct SearchOptions {
   int32_t beam;  // K
   int32_t min_length;
-  int32_t max_length;  // T
+  int32_t max_length;                // T
+  int32_t no_repeat_ngram_size = 0;  // 0 is off
+  int32_t prefix_length = 0;         // new numbers go above this one
+  int32_t banned_count = 0;
+  const int32_t* prefix = nullptr;  // each is the only word allowed at its step, whatever is banned
+  const int32_t* banned = nullptr;  // ascending; these add to Tokens::banned
+
+  // Every number and token. Searches with equal keys may share a batch or a CUDA graph.
+  std::vector<int32_t> key() const;
 };
 
 // The final beams in slot order. All slots are empty for a photo whose features are not finite.
 struct Beams {
-  float* scores;     // [B, K] minus infinity in an empty slot
-  int32_t* lengths;  // [B, K] words, without the end token; T if cut off
-  int32_t* tokens;   // [B, K, T]
-  float* attention;  // [B, K, T, F]
+  float* scores;       // [B, K] minus infinity in an empty slot
+  int32_t* lengths;    // [B, K] words, without the end token; T if cut off
+  int32_t* tokens;     // [B, K, T]
+  float* attention;    // [B, K, T, F]
+  float* word_scores;  // [B, K, T] each token's log-probability
 };
 
 struct Forcing {
@@ -78,6 +90,7 @@ float float_from_half(uint16_t bits);
 // Each throws std::invalid_argument, with the cause.
 void validate(const Shape& shape, const Tokens& tokens);
 void validate(const SearchOptions& options);
+void validate(const SearchOptions& options, const Shape& shape);
 void validate(const Forcing& forcing, int photos, const Shape& shape);
 
 }  // namespace gla

@@ -35,7 +35,7 @@ class FusedCpuDecoder:
         available = instruction_sets()
         choice = available.index(instruction_set) if instruction_set else 0
         self.name = f"fused-{available[choice]}"
-        self._shape, self._threads = shape, int(threads)
+        self._shape, self._vocabulary, self._threads = shape, vocabulary, int(threads)
         self._model = native.Handle("gla_cpu_close")
         native.call(
             "gla_cpu_open",
@@ -54,7 +54,7 @@ class FusedCpuDecoder:
             "gla_cpu_search",
             self._model.pointer,
             native.struct(len(features), *checked_photos(self._shape, features, mask)),
-            native.struct(options.beam_size, options.min_length, options.max_length),
+            native.options_struct(options.tokenised(self._vocabulary)),
             self._threads,
             native.struct(*beams),
         )

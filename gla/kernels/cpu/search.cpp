@@ -11,6 +11,7 @@ namespace {
 struct Node {
   int before;  // -1 for a first word
   int word;
+  float log_probability;
   int attention;  // index of the row that chose the word, counted over all steps
 };
 
@@ -34,9 +35,11 @@ class GroupSearch {
       slots_[photo * options.beam] = {0.f, -1, 0, static_cast<int>(rows_.size())};
       rows_.push_back({photo, 0, model.start_token});
     }
+    bans_.of_all_rows.assign(model.banned.begin(), model.banned.end());
+    for (int i = 0; i < options.banned_count; ++i) bans_.of_all_rows[options.banned[i]] = true;
     for (int step = 0; step < options.max_length && !rows_.empty(); ++step) {
-      stepper_.step(rows_, {options.beam, step >= options.min_length,
-                            step + 1 == options.max_length, nullptr, 0});
+      update_bans(step);
+      stepper_.step(rows_, {options.beam, &bans_, step + 1 == options.max_length, nullptr, 0});
       const int first_attention = record_attention();
       rows_.clear();
       for (int photo = 0; photo < photos.count; ++photo) select(photo, first_attention);
@@ -52,6 +55,7 @@ class GroupSearch {
       size_t position = slot * steps + slots_[i].length;
       for (int node = slots_[i].node; node >= 0; node = nodes_[node].before) {
         beams.tokens[--position] = nodes_[node].word;
+        beams.word_scores[position] = nodes_[node].log_probability;
         std::copy_n(&attention_[nodes_[node].attention * features], features,
                     beams.attention + position * features);
       }
@@ -59,6 +63,28 @@ class GroupSearch {
   }
 
  private:
+  void update_bans(int step) {
+    bans_.only_word = step < options_.prefix_length ? options_.prefix[step] : -1;
+    bans_.of_all_rows[model_.end_token] = step < options_.min_length;
+    const int n = options_.no_repeat_ngram_size;
+    if (n == 0 || step < n) return;
+    bans_.of_row.resize(rows_.size());
+    for (const Slot& slot : slots_) {
+      if (slot.row < 0) continue;
+      int said[kMaxLength];
+      for (int i = step, node = slot.node; node >= 0; node = nodes_[node].before) {
+        said[--i] = nodes_[node].word;
+      }
+      // Wherever the last n - 1 words stood before, the word that followed them is banned.
+      const int* tail = said + step - (n - 1);
+      std::vector<int>& repeats = bans_.of_row[slot.row];
+      repeats.clear();
+      for (const int* ngram = said; ngram < tail; ++ngram) {
+        if (std::equal(ngram, ngram + n - 1, tail)) repeats.push_back(ngram[n - 1]);
+      }
+    }
+  }
+
   int record_attention() {
     const size_t features = model_.shape.features, first = attention_.size() / features;
     attention_.resize((first + rows_.size()) * features);
@@ -78,17 +104,18 @@ class GroupSearch {
     std::copy_n(slots, beam, old);
 
     Candidate best[kMaxBeam];  // indexed by slot * words + word, which is the order of ties
+    Candidate next_words[kMaxBeam][kMaxBeam];  // each slot's best, with their log-probabilities
     for (int slot = 0; slot < beam; ++slot) {
       if (old[slot].row < 0) {
         offer(best, beam, {old[slot].score, slot * words + model_.end_token});
         continue;
       }
-      Candidate logits[kMaxBeam];
-      stepper_.best_logits(old[slot].row, beam, logits);
+      Candidate* next = next_words[slot];
+      stepper_.best_logits(old[slot].row, beam, next);
       const float normaliser = stepper_.log_normaliser(old[slot].row);
       for (int i = 0; i < beam; ++i) {
-        offer(best, beam,
-              {old[slot].score + (logits[i].value - normaliser), slot * words + logits[i].index});
+        next[i].value -= normaliser;
+        offer(best, beam, {old[slot].score + next[i].value, slot * words + next[i].index});
       }
     }
 
@@ -102,7 +129,9 @@ class GroupSearch {
       } else {
         slots[slot] = {best[slot].value, static_cast<int>(nodes_.size()), parent.length + 1,
                        static_cast<int>(rows_.size())};
-        nodes_.push_back({parent.node, word, first_attention + parent.row});
+        const Candidate* chosen = next_words[best[slot].index / words];
+        while (chosen->index != word) ++chosen;
+        nodes_.push_back({parent.node, word, chosen->value, first_attention + parent.row});
         rows_.push_back({photo, parent.row, word});
       }
     }
@@ -111,6 +140,7 @@ class GroupSearch {
   const PackedModel& model_;
   const SearchOptions options_;
   Stepper stepper_;
+  Bans bans_;
   std::vector<Slot> slots_;  // [B, K]
   std::vector<Row> rows_;
   std::vector<Node> nodes_;
@@ -141,7 +171,7 @@ void in_groups(const PackedModel& model, const Photos& photos, int largest, int 
 
 void beam_search(const PackedModel& model, const Photos& photos, const SearchOptions& options,
                  int threads, const Beams& beams) {
-  validate(options);
+  validate(options, model.shape);
   in_groups(model, photos, kMaxRows / options.beam, threads,
             [&](Team& team, const Photos& group, size_t first) {
               GroupSearch(model, team, group, options).write(beams, first * options.beam);
@@ -160,7 +190,7 @@ void teacher_force(const PackedModel& model, const Photos& photos, const Forcing
       for (int photo = 0; photo < group.count; ++photo) {
         rows[photo] = {photo, step ? photo : 0, forcing.words[position(photo)]};
       }
-      stepper.step(rows, {1, true, step + 1 == steps,
+      stepper.step(rows, {1, nullptr, step + 1 == steps,
                           forcing.log_probabilities + position(0) * words, steps * words});
       for (int photo = 0; photo < group.count; ++photo) {
         const float normaliser =

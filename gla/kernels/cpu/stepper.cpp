@@ -152,11 +152,18 @@ void Stepper::reduce_logits(int panel, int member, int rows, const StepRequest& 
     if (request.logits) {
       std::copy_n(logits, words, request.logits + row * request.logits_stride + first_word);
     }
+    if (!request.bans) continue;
     Candidate* best = &best_[(member * max_rows_ + row) * kMaxBeam];
-    if (softmax.largest < best[request.best_words - 1].value) continue;
-    for (int word = first_word; word < first_word + words; ++word) {
-      if (model_.banned[word] || (word == model_.end_token && !request.may_end)) continue;
-      offer(best, request.best_words, {logits[word - first_word], word});
+    if (const int only = request.bans->only_word; only >= 0) {
+      if (only / width == panel) best[0] = {logits[only - first_word], only};
+      continue;
+    }
+    const Candidate& worst = best[request.best_words - 1];
+    if (softmax.largest < worst.value) continue;
+    for (int i = 0; i < words; ++i) {
+      if (logits[i] >= worst.value && request.bans->allow(row, first_word + i)) {
+        offer(best, request.best_words, {logits[i], first_word + i});
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 // The fused decoder step for a group of photos: attention, both LSTM layers, softmax and top-k.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -32,11 +33,23 @@ inline void offer(Candidate* best, int count, Candidate candidate) {
   best[place] = candidate;
 }
 
+// Which words may be among a row's best. The softmax still sums over all.
+struct Bans {
+  int only_word = -1;                    // if set, this word is allowed and no other
+  std::vector<uint8_t> of_all_rows;      // [V]
+  std::vector<std::vector<int>> of_row;  // empty, or a few more words for each row
+
+  bool allow(int row, int word) const {
+    if (of_all_rows[word]) return false;
+    return of_row.empty() || std::count(of_row[row].begin(), of_row[row].end(), word) == 0;
+  }
+};
+
 struct StepRequest {
-  int best_words;  // how many to keep for each row; at most kMaxBeam
-  bool may_end;
-  bool is_last;   // skips the products that only a next step would read
-  float* logits;  // null, or [rows, logits_stride] to receive them all
+  int best_words;    // how many to keep for each row; at most kMaxBeam
+  const Bans* bans;  // null keeps no words
+  bool is_last;      // skips the products that only a next step would read
+  float* logits;     // null, or [rows, logits_stride] to receive them all
   size_t logits_stride;
 };
 
