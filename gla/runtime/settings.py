@@ -46,7 +46,9 @@ class Settings:
 
     @property
     def thread_count(self) -> int:
-        return int(self.threads or allowed_cpus())
+        # More threads than CPUs would only spin while they wait for each other.
+        allowed = allowed_cpus()
+        return min(int(self.threads or allowed), allowed)
 
     @property
     def needs_gpu(self) -> bool:
