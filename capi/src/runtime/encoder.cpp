@@ -1,5 +1,7 @@
 #include "runtime/encoder.h"
 
+#include <algorithm>
+
 #include "failure.h"
 #include "runtime/gpu.h"
 #include "runtime/providers.h"
@@ -107,7 +109,7 @@ void Encoder::check_graph() const {
   const OrtApi& api = *ort_.api;
   OrtAllocator* allocator = nullptr;
   ort_.check(api.GetAllocatorWithDefaultOptions(&allocator));
-  const auto check = [&](auto count_of, auto name_of, auto type_of, const std::string& wanted,
+  const auto check = [&](auto count_of, auto name_of, auto info_of, const std::string& wanted,
                          ONNXTensorElementDataType type, const Dimensions& expected) {
     size_t count = 0;
     ort_.check(count_of(session_.get(), &count));
@@ -118,7 +120,7 @@ void Encoder::check_graph() const {
       allocator->Free(allocator, name);
       if (!is_wanted) continue;
       OrtTypeInfo* info = nullptr;
-      ort_.check(type_of(session_.get(), index, &info));
+      ort_.check(info_of(session_.get(), index, &info));
       const Owned<OrtTypeInfo> owner(info, api.ReleaseTypeInfo);
       const OrtTensorTypeAndShapeInfo* tensor = nullptr;
       ort_.check(api.CastTypeInfoToTensorInfo(info, &tensor));
@@ -135,14 +137,25 @@ void Encoder::check_graph() const {
         {kAnyBatch, shape.features, shape.feature_width});
 }
 
+Encoder::Dimensions Encoder::dimensions_of(const OrtTensorTypeAndShapeInfo* tensor) const {
+  size_t rank = 0;
+  ort_.check(ort_.api->GetDimensionsCount(tensor, &rank));
+  Dimensions dimensions(rank);
+  if (rank) ort_.check(ort_.api->GetDimensions(tensor, dimensions.data(), rank));
+  return dimensions;
+}
+
+Owned<OrtTensorTypeAndShapeInfo> Encoder::type_of(const OrtValue* value) const {
+  OrtTensorTypeAndShapeInfo* info = nullptr;
+  ort_.check(ort_.api->GetTensorTypeAndShape(value, &info));
+  return {info, ort_.api->ReleaseTensorTypeAndShapeInfo};
+}
+
 void Encoder::check_tensor(const OrtTensorTypeAndShapeInfo* found, const std::string& name,
                            ONNXTensorElementDataType type, const Dimensions& expected) const {
   ONNXTensorElementDataType found_type;
-  size_t rank = 0;
   ort_.check(ort_.api->GetTensorElementType(found, &found_type));
-  ort_.check(ort_.api->GetDimensionsCount(found, &rank));
-  Dimensions dimensions(rank);
-  if (rank) ort_.check(ort_.api->GetDimensions(found, dimensions.data(), rank));
+  const Dimensions dimensions = dimensions_of(found);
   if (found_type != type || dimensions != expected) {
     throw Failure(GLA_BAD_BUNDLE, graph_ + ": " + name + " is " + describe(found_type, dimensions) +
                                       ", but the manifest implies " + describe(type, expected));
@@ -152,10 +165,7 @@ void Encoder::check_tensor(const OrtTensorTypeAndShapeInfo* found, const std::st
 template <typename T>
 std::vector<T> Encoder::copy(OrtValue* value, const char* name, ONNXTensorElementDataType type,
                              const Dimensions& expected) const {
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  ort_.check(ort_.api->GetTensorTypeAndShape(value, &info));
-  const Owned<OrtTensorTypeAndShapeInfo> owner(info, ort_.api->ReleaseTensorTypeAndShapeInfo);
-  check_tensor(info, name, type, expected);
+  check_tensor(type_of(value).get(), name, type, expected);
   size_t count = 1;
   for (int64_t size : expected) count *= size;
   void* data = nullptr;
@@ -185,9 +195,12 @@ Encoded Encoder::encode(const uint8_t* pixels, int count) const {
              "the encoder failed at a batch of " + std::to_string(count));
 
   const Shape& shape = bundle_.manifest.shape;
-  const int objects = shape.features - 1;
+  const Dimensions of_scores = dimensions_of(type_of(outputs[4]).get());
+  const int64_t objects =
+      std::clamp<int64_t>(of_scores.size() == 2 ? of_scores[1] : 0, 0, shape.features - 1);
   constexpr auto kFloat = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
   Encoded encoded;
+  encoded.objects = static_cast<int>(objects);
   encoded.features =
       copy<float>(outputs[0], kOutputs[0], kFloat, {count, shape.features, shape.feature_width});
   encoded.mask = copy<uint8_t>(outputs[1], kOutputs[1], ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL,

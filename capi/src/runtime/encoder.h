@@ -25,6 +25,8 @@ class Encoder {
   void open_tensorrt(const std::string& gpu_name);
   void open(gla_encoder provider, const std::string& engine_cache = "");
   void check_graph() const;
+  Dimensions dimensions_of(const OrtTensorTypeAndShapeInfo* tensor) const;
+  Owned<OrtTensorTypeAndShapeInfo> type_of(const OrtValue* value) const;
   void check_tensor(const OrtTensorTypeAndShapeInfo* found, const std::string& name,
                     ONNXTensorElementDataType type, const Dimensions& expected) const;
   template <typename T>
