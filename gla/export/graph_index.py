@@ -1,6 +1,7 @@
 """Looking up and rewiring the nodes of an ONNX graph."""
 
 import copy
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +18,9 @@ class GraphIndex:
     """A pass edits copies of the nodes, and `build` makes a new model of them."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._model = model
+        self.model = model
         self.nodes = [copy.copy(node) for node in model.graph.node]
-        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.outputs = {tensor.name for tensor in model.graph.output}
         self.reindex()
 
@@ -32,16 +33,16 @@ class GraphIndex:
                 self.readers[name].append(node)
 
     def is_constant(self, name: str) -> bool:
-        return name in self._constants
+        return name in self.constants
 
     def constant(self, name: str) -> NDArray[Any]:
-        return numpy_helper.to_array(self._constants[name])
+        return numpy_helper.to_array(self.constants[name])
 
     def add_constant(self, name: str, values: NDArray[Any] | np.generic) -> str:
         """The name that it got, which no other tensor has."""
-        while name in self._constants or name in self.producer:
+        while name in self.constants or name in self.producer:
             name += "_"
-        self._constants[name] = numpy_helper.from_array(np.asarray(values), name)
+        self.constants[name] = numpy_helper.from_array(np.asarray(values), name)
         return name
 
     def only_reader(self, node: NodeProto, *operators: str) -> NodeProto | None:
@@ -59,6 +60,13 @@ class GraphIndex:
         node.output[0] = reader.output.pop()
         self.producer[node.output[0]] = node
 
+    def bias_addition(self, product: NodeProto) -> tuple[NodeProto, NDArray[Any]] | None:
+        """The sum that alone reads a MatMul by a constant, and its constant for each column."""
+        addition = self.only_reader(product, "Add")
+        bias = self.constant_operand(addition) if addition else None
+        columns = tuple(self.constants[product.input[1]].dims[1:])
+        return (addition, bias) if addition and bias is not None and bias.shape == columns else None
+
     def build(self, nodes: Sequence[NodeProto]) -> onnx.ModelProto:
         """Nodes and constants that no output needs are left out."""
         needed, kept = set(self.outputs), []
@@ -66,16 +74,21 @@ class GraphIndex:
             if needed.intersection(node.output):
                 kept.append(node)
                 needed.update(filter(None, node.input))
-        old = self._model.graph
+        old = self.model.graph
         model = helper.make_model(
             helper.make_graph(kept[::-1], old.name, old.input, old.output),
-            ir_version=self._model.ir_version,
-            opset_imports=self._model.opset_import,
+            ir_version=self.model.ir_version,
+            opset_imports=self.model.opset_import,
         )
-        model.graph.initializer.extend(t for name, t in self._constants.items() if name in needed)
+        model.graph.initializer.extend(t for name, t in self.constants.items() if name in needed)
         if any(node.domain == RUNTIME_DOMAIN for node in kept):
             model.opset_import.add(domain=RUNTIME_DOMAIN, version=1)
         return model
+
+
+def is_in_fp32_module(node: NodeProto) -> bool:
+    """Modules named `*_fp32` stay in float. A node's name starts with its module's path."""
+    return bool(re.match(r"[^/]*_fp32[./]", node.name))
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:

@@ -1,25 +1,69 @@
-"""The fp32 graphs, as a bundle of each precision holds them."""
+"""The fp32 graphs, as a bundle of each precision holds them. None of this needs torch."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from gla.bundle.manifest import ENCODER, GPU_ENCODER
+from gla.errors import PhotoError
 from gla.export.half import to_half
+from gla.export.int8.calibration import Calibration
 from gla.export.int8.cpu_form import cpu_form
 from gla.export.int8.gpu_form import gpu_form
-from gla.export.int8.plan import Plan
+from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
-from gla.parity.gate import photo_batches
+from gla.photos.pixels import UnreadablePhoto, load_pixels
 
 log = logging.getLogger("gla")
 CALIBRATION_PHOTOS = 32
 
 
+def calibrate_encoder(
+    graph: onnx.ModelProto, photos: Sequence[Path], image_size: int
+) -> Calibration:
+    """The statistics that int8 needs, from the fp32 encoder on a spread of `photos`."""
+    pixels: list[NDArray[np.uint8]] = []
+    for photo in spread(photos, CALIBRATION_PHOTOS):
+        try:
+            pixels.append(load_pixels(photo, image_size).square)
+        except UnreadablePhoto as cause:
+            log.warning("left out of the calibration: %s: %s", photo, cause)
+    if not pixels:
+        raise PhotoError("none of the photos for calibrating int8 can be read; check --photos")
+    log.info("calibrating int8 on %d photos", len(pixels))
+    return calibrate(simplify(graph), pixels)
+
+
+def write_graphs(
+    folder: Path,
+    graphs: Mapping[str, onnx.ModelProto],
+    precision: str,
+    calibration: Calibration | None = None,
+    *,
+    for_gpu: bool = True,
+) -> None:
+    """int8 needs `calibration`, and only int8 has a second encoder `for_gpu`."""
+    for name, graph in _converted(graphs, precision, calibration, for_gpu):
+        onnx.save(graph, folder / name)
+
+
 def in_precision(
     graphs: Mapping[str, onnx.ModelProto], precision: str, photos: Sequence[Path], image_size: int
+) -> Iterator[tuple[str, onnx.ModelProto]]:
+    is_int8 = precision == "int8"
+    calibration = calibrate_encoder(graphs[ENCODER], photos, image_size) if is_int8 else None
+    return _converted(graphs, precision, calibration, True)
+
+
+def _converted(
+    graphs: Mapping[str, onnx.ModelProto],
+    precision: str,
+    calibration: Calibration | None,
+    for_gpu: bool,
 ) -> Iterator[tuple[str, onnx.ModelProto]]:
     """Each file's name and graph, one at a time because they are large."""
     for name, graph in graphs.items():
@@ -29,14 +73,13 @@ def in_precision(
             # Not simplified: rounded after folding, the default detector misses the fp16 limits.
             yield name, to_half(graph, name)
         else:
-            chosen = spread(photos, CALIBRATION_PHOTOS)
-            log.info("calibrating int8 on %d photos", len(chosen))
-            pixels = (photo for batch, _ in photo_batches(chosen, image_size) for photo in batch)
-            plan = Plan(simplify(graph), pixels)
+            assert calibration is not None
+            plan = Plan(simplify(graph), calibration)
             count = sum(layer.is_int8 for layer in plan.layers.values())
             log.info("%d of the encoder's %d layers go to int8", count, len(plan.layers))
             yield ENCODER, cpu_form(plan)
-            yield GPU_ENCODER, to_half(gpu_form(plan), GPU_ENCODER)
+            if for_gpu:
+                yield GPU_ENCODER, to_half(gpu_form(plan), GPU_ENCODER)
 
 
 def spread(photos: Sequence[Path], most: int) -> list[Path]:

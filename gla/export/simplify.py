@@ -1,19 +1,16 @@
 """Exact rewrites of the encoder's graph that ONNX's own optimisers leave undone."""
 
-from typing import Any
-
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import NodeProto
 
 from gla.export.graph_index import GraphIndex
-from gla.export.probe import Probe
+from gla.export.static_graph import StaticGraph
 
 
 def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     index = GraphIndex(model)
-    _fold_per_batch_constants(model, index)
+    _fold_per_batch_constants(index)
     for node in index.nodes:
         if node.op_type == "Conv":
             _fold_into_convolution(index, node)
@@ -22,39 +19,28 @@ def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     return index.build(index.nodes)
 
 
-def _fold_per_batch_constants(model: onnx.ModelProto, index: GraphIndex) -> None:
+def _fold_per_batch_constants(index: GraphIndex) -> None:
     """Masks and position embeddings are traced as functions of the batch size, not as constants."""
-    (pixels,) = model.graph.input
-    from_pixels = {pixels.name}
-    sums: list[tuple[NodeProto, int]] = []  # each with the operand that pixels do not affect
-    for node in index.nodes:
-        varies = [name in from_pixels for name in node.input]
-        if any(varies) and node.op_type != "Shape":
-            from_pixels.update(node.output)
-            if node.op_type == "Add" and not all(varies):
-                side = varies.index(False)
-                sums += [] if index.is_constant(node.input[side]) else [(node, side)]
-    if not sums:
-        return
-
-    probe = Probe(model, (name for node, _ in sums for name in node.input))
-    axes = [axis.dim_value for axis in pixels.type.tensor_type.shape.dim[1:]]
-    one, two = (probe.run(pixels=np.zeros((count, *axes), np.uint8)) for count in (1, 2))
+    one, two = StaticGraph(index, 1), StaticGraph(index, 2)
     stored: dict[str, str] = {}
-    for node, side in sums:
+    for node in index.nodes:
+        is_fixed = [one.is_fixed(name) and two.is_fixed(name) for name in node.input]
+        if node.op_type != "Add" or sum(is_fixed) != 1:
+            continue
+        side = is_fixed.index(True)
         fixed, varying = node.input[side], node.input[1 - side]
         sets_the_shape = all(
-            run[varying].shape == np.broadcast_shapes(run[varying].shape, run[fixed].shape)
-            for run in (one, two)
+            static.shape(varying) and static.shape(varying) == static.shape(node.output[0])
+            for static in (one, two)
         )
-        is_repeated = one[fixed].shape[:1] == (1,) and np.array_equal(
-            two[fixed], np.concatenate([one[fixed]] * 2)
-        )
-        if not (sets_the_shape and is_repeated):
+        if index.is_constant(fixed) or not sets_the_shape:
             continue
-        if one[fixed].any() or node.output[0] in index.outputs:
+        value = one.value(fixed)
+        if value.shape[:1] != (1,) or not np.array_equal(two.value(fixed), [*value, *value]):
+            continue
+        if value.any() or node.output[0] in index.outputs:
             if fixed not in stored:
-                stored[fixed] = index.add_constant(f"{fixed}/fixed", one[fixed])
+                stored[fixed] = index.add_constant(f"{fixed}/fixed", value)
             node.input[side] = stored[fixed]
             continue
         for reader in index.readers[node.output[0]]:
@@ -93,14 +79,14 @@ def _fold_into_convolution(index: GraphIndex, convolution: NodeProto) -> None:
 
 def _fold_layer_scale(index: GraphIndex, product: NodeProto) -> None:
     """(x W + b) * s, with one s for each output, is x (W s) + b s."""
-    addition = index.only_reader(product, "Add")
-    scaling = addition and index.only_reader(addition, "Mul")
-    if not addition or not scaling:
+    if not (biased := index.bias_addition(product)):
         return
-    weight: NDArray[Any] = index.constant(product.input[1])
-    bias, scale = index.constant_operand(addition), index.constant_operand(scaling)
-    if bias is None or scale is None or not bias.shape == scale.shape == weight.shape[1:]:
+    addition, bias = biased
+    scaling = index.only_reader(addition, "Mul")
+    scale = index.constant_operand(scaling) if scaling else None
+    if not scaling or scale is None or scale.shape != bias.shape:
         return
+    weight = index.constant(product.input[1])
     name = product.input[1]
     product.input[1] = index.add_constant(name, weight * scale)
     addition.input[:] = product.output[0], index.add_constant(name, bias * scale)

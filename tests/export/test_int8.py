@@ -6,9 +6,10 @@ from gla import ParityError
 from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.export.graphs import check_deployable
 from gla.export.half import to_half
+from gla.export.int8.calibration import Calibration
 from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
-from gla.export.int8.plan import Plan
+from gla.export.int8.plan import Plan, calibrate
 from gla.export.probe import Probe
 from gla.export.simplify import simplify
 from gla.parity.encoder import compare_encodings
@@ -38,7 +39,8 @@ def assert_same(expected, found):
 
 @pytest.fixture
 def plan(traced):
-    return Plan(simplify(traced[0]), PHOTOS)
+    simple = simplify(traced[0])
+    return Plan(simple, Calibration.from_bytes(calibrate(simple, PHOTOS).to_bytes()))
 
 
 @pytest.mark.parametrize("count", [1, 3, 7])

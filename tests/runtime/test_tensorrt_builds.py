@@ -10,7 +10,7 @@ from gla import GlaError
 from gla.core.artifacts import Artifact
 from gla.export.half import to_half
 from gla.export.int8.gpu_form import gpu_form
-from gla.export.int8.plan import Plan
+from gla.export.int8.plan import Plan, calibrate
 from gla.photos.finding import sample_photos
 from gla.photos.pixels import load_pixels
 from gla.runtime.tensorrt.builder import build_engine
@@ -51,7 +51,8 @@ def test_rtx_builds_the_default_model_in_both_precisions(build, default_bundle, 
 @pytest.mark.slow
 def test_rtx_builds_the_default_encoder_in_int8(build, default_bundle, tmp_path):
     graph = onnx.load(default_bundle / "encoder.onnx")
-    plan = Plan(graph, (load_pixels(photo, 320).square for photo in sample_photos()[:2]))
+    pixels = (load_pixels(photo, 320).square for photo in sample_photos()[:2])
+    plan = Plan(graph, calibrate(graph, pixels))
     onnx.save(to_half(gpu_form(plan), "encoder"), tmp_path / "int8.onnx")
     assert 0.2 < len(build(tmp_path / "int8.onnx")) / graph.ByteSize() < 0.4
 

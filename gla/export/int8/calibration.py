@@ -1,7 +1,10 @@
-"""What a graph's tensors look like on real photos."""
+"""What a graph's tensors look like on real photos, in few enough bytes to ship with a model."""
 
+import json
+import lzma
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -11,46 +14,102 @@ from gla.errors import ParityError
 from gla.export.probe import Probe
 
 Floats = NDArray[np.float32]
+_CODES_AN_OCTAVE, _CODES_A_DEVIATION = 4, 16
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+
+class Channels(NamedTuple):
+    """Each channel's statistics, over all photos."""
+
+    sizes: Floats  # the largest magnitude
+    deviations: Floats
+    means: Floats
+
+    def divided(self, by: Floats) -> "Channels":
+        return Channels(*(part / by for part in self))
+
+    def codes(self) -> NDArray[np.int8]:
+        """A byte for each, on a logarithmic scale [3, channels]."""
+
+        def rounded(values: Floats) -> NDArray[np.int8]:
+            return np.asarray(np.rint(values).clip(-127, 127), np.int8)
+
+        scales = rounded(_CODES_AN_OCTAVE * np.log2(np.stack(self[:2]) + 1e-30))
+        deviations = np.exp2(scales[1] / _CODES_AN_OCTAVE)
+        # A constant channel has no deviation to measure its mean in, so it is given a slight one.
+        if (is_flat := np.abs(self.means) > 1000 * deviations).any():
+            slight = np.where(is_flat, np.abs(self.means) / 500, self.deviations)
+            return self._replace(deviations=slight).codes()
+        means = rounded(_CODES_A_DEVIATION * np.arcsinh(self.means / deviations))
+        return np.vstack([scales, means])
+
+    @classmethod
+    def from_codes(cls, codes: NDArray[np.int8]) -> "Channels":
+        sizes, deviations = np.exp2(codes[:2].astype(np.float32) / _CODES_AN_OCTAVE)
+        means = deviations * np.sinh(codes[2].astype(np.float32) / _CODES_A_DEVIATION)
+        return cls(sizes, deviations, means)
 
 
 @dataclass(frozen=True)
-class Channels:
-    """Of one tensor: each channel's statistics in each photo [photos, channels]."""
+class Calibration:
+    """By tensor name, so it fits only the graph that it was measured on."""
 
-    positions: int  # values of a channel in one photo
-    lows: Floats
-    highs: Floats
-    means: Floats
-    variances: Floats
+    codes: dict[str, NDArray[np.int8]]  # the Channels of each layer's input
+    positions: dict[str, int]  # how many values a channel has in one photo
+    ranges: dict[str, Range]  # after SmoothQuant
 
-    def divided(self, by: Floats) -> "Channels":
-        lows, highs, means = self.lows / by, self.highs / by, self.means / by
-        return Channels(self.positions, lows, highs, means, self.variances / by**2)
+    def range(self, name: str, measured_as: str, divisors: Floats) -> Range:
+        """Of the tensor `name`, which is the tensor `measured_as` with its channels divided."""
+        return self.ranges[name]
 
-    def sizes(self) -> Floats:
-        """Each channel's largest magnitude."""
-        sizes: Floats = np.maximum(self.highs, -self.lows).max(0)
-        return sizes
+    def to_bytes(self) -> bytes:
+        widths = {name: codes.shape[1] for name, codes in self.codes.items()}
+        header = json.dumps([widths, self.positions, self.ranges]).encode()
+        codes = np.hstack([np.empty((3, 0), np.int8), *self.codes.values()])
+        return lzma.compress(header + b"\n" + codes.tobytes())
 
-    def spreads(self) -> Floats:
-        """Each channel's variance over all photos."""
-        spreads: Floats = self.variances.mean(0) + self.means.var(0)
-        return spreads
+    @staticmethod
+    def from_bytes(data: bytes) -> "Calibration":
+        header, _, body = lzma.decompress(data).partition(b"\n")
+        widths, positions, ranges = json.loads(header)
+        ends = np.cumsum(list(widths.values()), dtype=int)
+        codes = np.split(np.frombuffer(body, np.int8).reshape(3, -1), ends, axis=1)[:-1]
+        return Calibration(
+            dict(zip(widths, codes, strict=True)),
+            positions,
+            {name: Range(*bounds) for name, bounds in ranges.items()},
+        )
 
-    def range(self) -> tuple[float, float]:
+
+@dataclass(frozen=True)
+class Recording(Calibration):
+    """Works out each range as it is asked for, since that needs every photo's extremes."""
+
+    extremes: dict[str, Floats]  # [2, photos, channels]
+
+    def range(self, name: str, measured_as: str, divisors: Floats) -> Range:
         """What nine photos in ten stay within, so that one odd photo does not coarsen all."""
-        low, high = np.quantile(self.lows.min(1), 0.1), np.quantile(self.highs.max(1), 0.9)
-        return min(float(low), 0.0), max(float(high), 1e-6)
+        lows, highs = self.extremes[measured_as] / divisors
+        low, high = np.quantile(lows.min(1), 0.1), np.quantile(highs.max(1), 0.9)
+        self.ranges[name] = Range(min(float(low), 0.0), max(float(high), 1e-6))
+        return self.ranges[name]
 
 
-def calibrate(
-    model: onnx.ModelProto, channel_axes: Mapping[str, int], photos: Iterable[NDArray[np.uint8]]
-) -> dict[str, Channels]:
+def record(
+    model: onnx.ModelProto,
+    channel_axes: Mapping[str, int],
+    layer_inputs: Iterable[str],
+    photos: Iterable[NDArray[np.uint8]],
+) -> Recording:
+    recording = Recording({}, {}, {}, {})
     if not channel_axes:
-        return {}
+        return recording
     probe = Probe(model, channel_axes)
     seen: dict[str, list[Floats]] = {name: [] for name in channel_axes}
-    positions = {}
     for pixels in photos:
         for name, values in probe.run(pixels=pixels[None]).items():
             others = tuple(np.delete(np.arange(values.ndim), channel_axes[name]))
@@ -58,5 +117,12 @@ def calibrate(
             if not np.isfinite(summary).all():
                 raise ParityError(f"cannot calibrate int8: the encoder's {name} is not finite")
             seen[name].append(summary)
-            positions[name] = values.size // values.shape[channel_axes[name]]
-    return {name: Channels(positions[name], *np.stack(rows, 1)) for name, rows in seen.items()}
+            recording.positions[name] = values.size // values.shape[channel_axes[name]]
+    for name, rows in seen.items():
+        recording.extremes[name] = np.stack(rows, 1)[:2]
+    for name in layer_inputs:
+        lows, highs, means, variances = np.stack(seen[name], 1)
+        deviations = np.sqrt(variances.mean(0) + means.var(0))
+        sizes = np.maximum(highs, -lows).max(0)
+        recording.codes[name] = Channels(sizes, deviations, means.mean(0)).codes()
+    return recording

@@ -60,7 +60,7 @@ class _Writer:
             self._write_layer(layer)
         elif layer:
             self.nodes += layer.float_nodes(self._index)
-        elif node.output[0] not in self._plan.channels or not all(n in made for n in node.input):
+        elif node.output[0] not in self._plan.ranges or not all(n in made for n in node.input):
             self.nodes.append(node)
         elif node.op_type == "Add":
             addition = helper.make_node("QLinearAdd", [], [], domain=RUNTIME_DOMAIN)
@@ -133,7 +133,7 @@ class _Writer:
         return self._made.get(name) or self._converted[name]
 
     def _named(self, name: str) -> _Bytes:
-        low, high = self._plan.channels[name].range()
+        low, high = self._plan.ranges[name]
         step = (high - low) / 255
         return _Bytes(
             f"{name}/bytes",

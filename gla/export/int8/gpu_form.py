@@ -34,7 +34,7 @@ def gpu_form(plan: Plan) -> onnx.ModelProto:
 
 
 def _round_trip(plan: Plan, name: str, result: str) -> list[NodeProto]:
-    low, high = plan.channels[name].range()
+    low, high = plan.ranges[name]
     grid = [
         plan.index.add_constant(f"{name}/step", _scales(np.asarray(max(-low, high)))),
         plan.index.add_constant(f"{name}/zero", np.int8(0)),

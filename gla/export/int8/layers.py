@@ -32,6 +32,11 @@ class Layer:
     def channel_axis(self) -> int:
         return 1 if self.kernel else -1
 
+    @property
+    def gains(self) -> Floats:
+        """The sum of the squared weights that read each input channel."""
+        return np.asarray(np.einsum("oti,oti->i", self.weight, self.weight))
+
     def laid_out(self, weight: NDArray[Any]) -> NDArray[Any]:
         """`weight` with its axes as Conv or MatMul takes them."""
         if not self.kernel:
@@ -42,7 +47,7 @@ class Layer:
         """The weight in steps of `scales`, and a bias that cancels the rounding's mean effect."""
         steps = scales[:, None, None]
         levels = np.rint(self.weight / steps)
-        bias = self.bias - (levels * steps - self.weight).sum(1) @ inputs.means.mean(0)
+        bias = self.bias - (levels * steps - self.weight).sum(1) @ inputs.means
         return self.laid_out(levels.astype(np.int8)), bias.astype(np.float32)
 
     def standard_nodes(self, source: str, weight: str, bias: str) -> list[NodeProto]:
@@ -88,9 +93,7 @@ def _as_layer(index: GraphIndex, node: NodeProto) -> Layer | None:
         weight = (weight if attribute(node, "transB") else weight.T)[:, None]
     if any(bias.shape != weight.shape[:1] for bias in biases):
         return None
-    if node.op_type == "MatMul" and (addition := index.only_reader(node, "Add")):
-        operand = index.constant_operand(addition)
-        if operand is not None and operand.shape == weight.shape[:1]:
-            biases = [operand]
-            index.absorb(node, addition)
+    if node.op_type == "MatMul" and (biased := index.bias_addition(node)):
+        index.absorb(node, biased[0])
+        biases = [biased[1]]
     return Layer(node, weight, biases[0] if biases else np.zeros(len(weight), np.float32), kernel)

@@ -2,7 +2,7 @@
 
 A tensor has one int8 range, so a few large channels would leave the rest with a few levels each.
 Dividing a channel by a factor, and multiplying the weights that read it, changes no result and
-evens them out.
+evens them out (SmoothQuant).
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,8 +12,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
-from gla.export.graph_index import GraphIndex
-from gla.export.int8.calibration import Channels, Floats, calibrate
+from gla.export.graph_index import GraphIndex, is_in_fp32_module
+from gla.export.int8.calibration import Calibration, Channels, Floats, Range, record
 from gla.export.int8.layers import Layer, find_layers
 
 # These commute with a positive factor on each channel.
@@ -21,39 +21,29 @@ _PASSING = ("Relu", "MaxPool", "Add")
 # A layer stays in float if it reads the photo's own colours, has too little of the work to repay
 # its noise (a detector's heads, for one), or would be off by more than this share of its signal.
 _FEWEST_INPUTS, _LEAST_WORK, _MOST_NOISE = 5, 1e-3, 0.05
+_BALANCED = "/balanced"
 
 
-class Plan:
-    def __init__(self, model: onnx.ModelProto, photos: Iterable[NDArray[np.uint8]]) -> None:
+def calibrate(model: onnx.ModelProto, photos: Iterable[NDArray[np.uint8]]) -> Calibration:
+    found = _Structure(model)
+    inputs = dict.fromkeys(layer.input for layer in found.layers.values())
+    recording = record(model, found.channel_axes, inputs, photos)
+    Plan(model, recording)  # asks for every range that a later plan will
+    return Calibration(recording.codes, recording.positions, recording.ranges)
+
+
+class _Structure:
+    """A graph's layers, and the tensors to calibrate."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
         self.index = GraphIndex(model)
         self.layers = find_layers(self.index)
-        chains = self._chains()
-        axes = {layer.input: layer.channel_axis for layer in self.layers.values()}
-        axes |= {name: 1 for chain, axis in chains if axis == 1 for name in chain}
-        self.channels = calibrate(model, axes, photos)
-
-        for chain, axis in chains:
-            self._balance_chain(chain, axis)
-        layers = list(self.layers.values())
-        work = np.array([self._work(layer) for layer in layers], float)
-        for layer, amount in zip(layers, work, strict=True):
-            is_wide = layer.weight.shape[2] >= _FEWEST_INPUTS
-            is_calibrated = axes[layer.input] == layer.channel_axis
-            layer.is_int8 = is_wide and is_calibrated and bool(amount >= _LEAST_WORK * work.sum())
-        for name in dict.fromkeys(layer.input for layer in layers if not layer.kernel):
-            self._balance_with_a_product(name)
-        for layer in filter(lambda layer: layer.is_int8, layers):
-            layer.is_int8 = _noise(layer.weight, self.channels[layer.input]) <= _MOST_NOISE
-        self.index.reindex()
+        self.chains = self._chains()
+        self.channel_axes = {layer.input: layer.channel_axis for layer in self.layers.values()}
+        self.channel_axes |= {n: 1 for chain, axis in self.chains if axis == 1 for n in chain}
 
     def layer_of(self, node: NodeProto) -> Layer | None:
         return self.layers.get(node.output[0])
-
-    def _work(self, layer: Layer) -> int:
-        return (
-            layer.weight.size
-            * self.channels[layer.output if layer.kernel else layer.input].positions
-        )
 
     def _chains(self) -> list[tuple[list[str], int]]:
         """Tensors whose channels can only be rescaled together, and the axis of those."""
@@ -80,6 +70,43 @@ class Plan:
         layer = self.layers.get(name)
         return len(layer.bias if layer else self.index.constant(self.index.producer[name].input[1]))
 
+
+class Plan(_Structure):
+    def __init__(self, model: onnx.ModelProto, calibration: Calibration) -> None:
+        super().__init__(model)
+        self._calibration = calibration
+        self.channels = {n: Channels.from_codes(codes) for n, codes in calibration.codes.items()}
+        self._divisors: dict[str, Floats] = dict.fromkeys(self.channel_axes, np.ones(1, np.float32))
+        for chain, axis in self.chains:
+            self._balance_chain(chain, axis)
+        self.ranges = {n: calibration.range(n, n, self._divisors[n]) for n in self.channel_axes}
+
+        layers = list(self.layers.values())
+        least_work = _LEAST_WORK * sum(map(self.work, layers))
+        for layer in layers:
+            layer.is_int8 = self.may_be_int8(layer) and self.work(layer) >= least_work
+        for name in dict.fromkeys(layer.input for layer in layers if not layer.kernel):
+            self._balance_with_a_product(name)
+        for layer in filter(lambda layer: layer.is_int8, layers):
+            noise = _noise(layer.gains, self.channels[layer.input], self.ranges[layer.input])
+            layer.is_int8 = noise <= _MOST_NOISE
+        self.index.reindex()
+
+    def may_be_int8(self, layer: Layer) -> bool:
+        return (
+            layer.weight.shape[2] >= _FEWEST_INPUTS
+            and self.channel_axes[self._measured_as(layer.input)] == layer.channel_axis
+            and not is_in_fp32_module(layer.node)
+        )
+
+    def work(self, layer: Layer) -> int:
+        """Its multiply-accumulates for one photo."""
+        tensor = layer.output if layer.kernel else self._measured_as(layer.input)
+        return layer.weight.size * self._calibration.positions[tensor]
+
+    def _measured_as(self, name: str) -> str:
+        return name.removesuffix(_BALANCED)
+
     def _balance_chain(self, chain: list[str], axis: int) -> None:
         """Free of cost where only layers read a chain: the factors go into its sources."""
         index = self.index
@@ -96,6 +123,7 @@ class Plan:
         for layer in readers:
             layer.weight = layer.weight * factors
         for name in chain:
+            self._divisors[name] = factors
             if name in self.channels:
                 self.channels[name] = self.channels[name].divided(factors)
             if source := self.layers.get(name):
@@ -115,24 +143,24 @@ class Plan:
             return
         before = self.channels[name]
         factors = _factors(readers, [before])
-        after = before.divided(factors)
-        noise_before = max(_noise(layer.weight, before) for layer in readers)
-        if (
-            not max(_noise(layer.weight * factors, after) for layer in readers)
-            < noise_before * 2 / 3
-        ):
+        balanced, after = name + _BALANCED, before.divided(factors)
+        narrower = self._calibration.range(balanced, name, self._divisors[name] * factors)
+        gains = [layer.gains for layer in readers]
+        noise_before = max(_noise(gain, before, self.ranges[name]) for gain in gains)
+        noise_after = max(_noise(gain * factors**2, after, narrower) for gain in gains)
+        if not noise_after < noise_before * 2 / 3:
             return
-        balanced, inverse = f"{name}/balanced", self.index.add_constant(name, 1 / factors)
+        inverse = self.index.add_constant(name, 1 / factors)
         place = next(i for i, node in enumerate(self.index.nodes) if node is readers[0].node)
         self.index.nodes.insert(place, helper.make_node("Mul", [name, inverse], [balanced]))
-        self.channels[balanced] = after
+        self.channels[balanced], self.ranges[balanced] = after, narrower
         for layer in readers:
             layer.weight, layer.node.input[0] = layer.weight * factors, balanced
 
 
 def _factors(readers: Sequence[Layer], inputs: Sequence[Channels]) -> Floats:
     """Splits the unevenness of the channels equally between activations and weights."""
-    sizes = np.max([channels.sizes() for channels in inputs], axis=0)
+    sizes = np.max([channels.sizes for channels in inputs], axis=0)
     # A channel that the calibration photos left quiet may not be so on others, and would clip.
     sizes = np.maximum(sizes, np.quantile(sizes, 0.95) / 4 + 1e-6)
     reach = np.full_like(sizes, 1e-2)
@@ -143,9 +171,8 @@ def _factors(readers: Sequence[Layer], inputs: Sequence[Channels]) -> Floats:
     return np.asarray(factors / np.median(factors), np.float32)
 
 
-def _noise(weight: Floats, inputs: Channels) -> float:
+def _noise(gains: Floats, inputs: Channels, bounds: Range) -> float:
     """What rounding the inputs adds to a layer's result, as a share of the result's spread."""
-    low, high = inputs.range()
-    gains = np.square(weight).sum((0, 1))
-    signal = float(gains @ inputs.spreads())
+    low, high = bounds
+    signal = float(gains @ inputs.deviations**2)
     return (high - low) / 255 * float(np.sqrt(gains.sum() / 12 / signal)) if signal else np.inf
