@@ -56,14 +56,24 @@ class _Step(_Prepare):
 
 
 def encoder_graph(encoder: Encoder) -> onnx.ModelProto:
+    return optimise(trace_encoder(encoder))
+
+
+def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The prepare graph and the step graph."""
+    prepare, step = trace_decoder(decoder, rows)
+    return optimise(prepare), optimise(step)
+
+
+def trace_encoder(encoder: Encoder) -> onnx.ModelProto:
+    """Until it is optimised, a graph holds the module's weights unchanged."""
     size = encoder.config.image_size
     pixels = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
     return _trace(encoder, {"pixels": pixels}, ENCODER_OUTPUTS)
 
 
 @torch.no_grad()
-def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """The prepare graph and the step graph."""
+def trace_decoder(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     features = torch.zeros(TRACED_BATCH, rows, decoder.config.feature_width)
     mask = torch.ones(TRACED_BATCH, rows, dtype=torch.bool)
     step_inputs = {
@@ -78,6 +88,15 @@ def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProt
     )
 
 
+def optimise(traced: onnx.ModelProto) -> onnx.ModelProto:
+    model = _without_notes(onnxscript.optimizer.optimize(_fold_constants(traced)))
+    for tensor in (*model.graph.input, *model.graph.output):
+        if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param:
+            axis.dim_param = "batch"
+    check_deployable(model)
+    return model
+
+
 def check_deployable(model: onnx.ModelProto) -> None:
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
@@ -89,7 +108,7 @@ def check_deployable(model: onnx.ModelProto) -> None:
                 raise GlaError(f"{node.name} must take a fixed K of at most {LARGEST_TOP_K}")
     for tensor in (*model.graph.input, *model.graph.output):
         batch, *others = tensor.type.tensor_type.shape.dim
-        if not batch.dim_param or not all(axis.dim_value for axis in others):
+        if not batch.dim_param or not all(axis.HasField("dim_value") for axis in others):
             raise GlaError(f"the batch must be the one dynamic axis of {tensor.name}")
 
 
@@ -110,13 +129,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
         )
     assert program is not None
     NameFixPass()(program.model)  # a buffer and a node may share a name
-    model = _fold_constants(_named_by_module(program.model_proto))
-    model = _without_notes(onnxscript.optimizer.optimize(model))
-    for tensor in (*model.graph.input, *model.graph.output):
-        if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param:
-            axis.dim_param = "batch"
-    check_deployable(model)
-    return model
+    return _named_by_module(program.model_proto)
 
 
 def _named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
