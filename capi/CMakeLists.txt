@@ -25,6 +25,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(vips IMPORTED_TARGET vips>=8.13 lcms2)
 pkg_check_modules(microhttpd IMPORTED_TARGET libmicrohttpd>=0.9.71)
 find_program(GLA_NVCC nvcc PATHS /usr/local/cuda/bin)
@@ -73,8 +74,8 @@ target_compile_definitions(
                       GLA_ONNXRUNTIME_LIBRARY="${onnxruntime_library}")
 # As in setup.py, so that the kernels give the same bits here as in Python.
 target_compile_options(gla_objects PRIVATE -ffp-contract=off)
-target_link_libraries(gla_objects PUBLIC PkgConfig::jansson PkgConfig::crypto Threads::Threads
-                                         ${CMAKE_DL_LIBS})
+target_link_libraries(gla_objects PUBLIC PkgConfig::jansson PkgConfig::crypto PkgConfig::utf8proc
+                                         Threads::Threads ${CMAKE_DL_LIBS})
 if(GLA_WITH_VIPS)
   target_compile_definitions(gla_objects PRIVATE GLA_WITH_VIPS)
   target_link_libraries(gla_objects PUBLIC PkgConfig::vips)

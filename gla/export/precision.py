@@ -25,9 +25,9 @@ CALIBRATION_PHOTOS = 32
 def calibrate_encoder(
     graph: onnx.ModelProto, photos: Sequence[Path], image_size: int
 ) -> Calibration:
-    """The statistics that int8 needs, from the fp32 encoder on a spread of `photos`."""
+    """The statistics that int8 needs, from the fp32 encoder on `photos`."""
     pixels: list[NDArray[np.uint8]] = []
-    for photo in spread(photos, CALIBRATION_PHOTOS):
+    for photo in photos:
         try:
             pixels.append(load_pixels(photo, image_size).square)
         except UnreadablePhoto as cause:
@@ -55,7 +55,8 @@ def in_precision(
     graphs: Mapping[str, onnx.ModelProto], precision: str, photos: Sequence[Path], image_size: int
 ) -> Iterator[tuple[str, onnx.ModelProto]]:
     is_int8 = precision == "int8"
-    calibration = calibrate_encoder(graphs[ENCODER], photos, image_size) if is_int8 else None
+    chosen = spread(photos, CALIBRATION_PHOTOS)
+    calibration = calibrate_encoder(graphs[ENCODER], chosen, image_size) if is_int8 else None
     return _converted(graphs, precision, calibration, True)
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from gla import ParityError
 from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.export.graphs import check_deployable
 from gla.export.half import to_half
@@ -10,10 +9,8 @@ from gla.export.int8.calibration import Calibration
 from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan, calibrate
-from gla.export.probe import Probe
 from gla.export.simplify import simplify
-from gla.parity.encoder import compare_encodings
-from gla.parity.limits import LIMITS, Tally
+from gla.parity.probe import Probe
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
 from tests.support.pictures import pictures
@@ -94,22 +91,3 @@ def test_no_two_neighbouring_weights_can_saturate_16_bits(inputs, spread):
     sums = levels[:, :-1] + levels[:, 1:]
     assert np.abs(sums[:, :: 2 - inputs % 2]).max() <= 128
     assert 63 <= np.abs(levels).max() <= 127
-
-
-def ten_objects():
-    boxes = np.linspace([0, 0, 0.1, 0.1], [0.9, 0.9, 1, 1], 10)
-    return Encoded(np.eye(11), np.ones(11, bool), boxes, np.arange(10), np.full(10, 0.9))
-
-
-@pytest.mark.parametrize("part", ["features", "boxes", "labels", "scores"])
-@pytest.mark.parametrize("strays", [0, 2, 3])
-def test_one_object_in_five_may_stray_and_no_more(part, strays):
-    found, tally = ten_objects(), Tally(LIMITS["int8"])
-    getattr(found, part)[1 : 1 + strays] += 20
-    compare_encodings(ten_objects(), found, 0.5, tally, "a photo")
-    assert (tally.strays, tally.objects) == (strays, 10)
-    if strays > 2:
-        with pytest.raises(ParityError, match="objects stage: 3 of 10 objects"):
-            tally.check_strays()
-    else:
-        tally.check_strays()

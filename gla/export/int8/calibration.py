@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from gla.errors import ParityError
-from gla.export.probe import Probe
+from gla.parity.probe import Probe
 
 Floats = NDArray[np.float32]
 _CODES_AN_OCTAVE, _CODES_A_DEVIATION = 4, 16
