@@ -60,12 +60,17 @@ def has_value(cell: Any) -> bool:
 
 def possible_photo_columns(table: Table) -> list[str]:
     by_name = [column for column in table.columns if PHOTO_HEADING.fullmatch(plain(column))]
-    by_content = table.mostly(lambda value: is_photo_name(value) and "://" not in value)
+    by_content = table.mostly(lambda value: is_photo_name(value) and not _is_address(value))
     return [column for column in by_content if column in by_name] or by_content or by_name
 
 
 def photo_column(table: Table, chosen: str | None) -> str:
     possible = possible_photo_columns(table) if chosen is None else table.named(chosen)
+    if not possible and len(table.columns) == 1:
+        raise GlaError(
+            f"{table.path} names no photos; give each photo's file name and its caption in two "
+            "columns"
+        )
     return _only(table, possible, chosen, "photos' names", "--photo-column")
 
 
@@ -84,13 +89,18 @@ def caption_columns(table: Table, chosen: str | None, photo: str | None) -> list
         # A title beside a column of another name need not be the caption.
         if len(kinds) == 1 and "title" not in kinds:
             return possible
-        if len(kinds) < 2 and (photo or len(table.columns) == 1):
-            possible = [column for column in table.mostly(_has_letters) if column != photo]
+        if len(kinds) < 2 and (photo or len(table.columns) == 1 or table.mostly(_is_address)):
+            possible = [column for column in table.mostly(_is_prose) if column != photo]
     return [_only(table, possible, chosen, "captions", "--caption-column")]
 
 
-def _has_letters(value: Any) -> bool:
-    return isinstance(value, str | list) and any(map(str.isalpha, str(value)))
+def _is_address(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(("http://", "https://"))
+
+
+def _is_prose(value: Any) -> bool:
+    has_letters = isinstance(value, str | list) and any(map(str.isalpha, str(value)))
+    return has_letters and not is_photo_name(value) and not _is_address(value)
 
 
 def _only(table: Table, possible: list[str], chosen: str | None, content: str, flag: str) -> str:

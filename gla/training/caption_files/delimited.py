@@ -1,4 +1,4 @@
-"""CSV and TSV files, as spreadsheets and scripts write them."""
+"""CSV and TSV files, as spreadsheets and scripts write them. Flickr's token files are TSV."""
 
 import contextlib
 import csv
@@ -29,8 +29,10 @@ def read_table(path: Path, text: str, chosen: Sequence[str]) -> Table:
     at = _heading_line(lines[:SAMPLE_LINES], chosen)
     if at is None:
         headings = []
-        lines = list(itertools.dropwhile(lambda line: len(line.cells) < 2, lines)) or lines
-        width = len(lines[0].cells) if lines else 0
+        lines = (
+            list(itertools.dropwhile(lambda line: not _names_a_photo(line.cells), lines)) or lines
+        )
+        width = next((len(line.cells) for line in lines if line.cells[1:]), 1)
     else:
         headings, lines = lines[at].cells, lines[at + 1 :]
         width = len(headings)
@@ -52,18 +54,17 @@ def looks_like_table(text: str) -> bool:
     """Tells a table that is named .txt from sentences that have commas in them."""
     sample = _sample(text, _delimiter(text, ()))
     rows = [cells for cells in sample if len(cells) > 1]
-    if rows and rows[0] is sample[0] and _known_headings(rows[0], ()):
-        return 2 * sum(len(cells) == len(rows[0]) for cells in rows) > len(sample) > 1
-    return 2 * sum(any(map(is_photo_name, cells)) for cells in rows) > len(sample)
+    first = sample[0] if sample else []
+    if first[1:] and _known_headings(first, ()) and not any(" " in cell for cell in first):
+        return True
+    return 2 * sum(_names_a_photo(cells) for cells in rows) > len(sample)
 
 
 def _delimiter(text: str, chosen: Sequence[str]) -> str:
     def fit(delimiter: str) -> tuple[int, int]:
         sample = _sample(text, delimiter)
         rows = [cells for cells in sample if len(cells) > 1]
-        telling = sum(
-            any(map(is_photo_name, cells)) or _known_headings(cells, chosen) > 0 for cells in rows
-        )
+        telling = sum(_names_a_photo(cells) or _known_headings(cells, chosen) > 0 for cells in rows)
         alike = max(Counter(map(len, rows)).values(), default=0)
         return telling, alike if alike >= len(sample) - 2 * telling else 0
 
@@ -103,9 +104,11 @@ def _lines(path: Path, text: str, delimiter: str) -> list[_Line]:
 
 def _holds_row(cell: str, delimiter: str) -> bool:
     below = cell.partition("\n")[2]
-    return delimiter in below and any(
-        is_photo_name(part.strip()) for part in below.replace("\n", delimiter).split(delimiter)
-    )
+    return delimiter in below and _names_a_photo(below.replace("\n", delimiter).split(delimiter))
+
+
+def _names_a_photo(cells: Sequence[str]) -> bool:
+    return any(map(is_photo_name, cells))
 
 
 def _stripped(row: list[str]) -> list[str]:
@@ -117,7 +120,7 @@ def _stripped(row: list[str]) -> list[str]:
 
 def _heading_line(lines: Sequence[_Line], chosen: Sequence[str]) -> int | None:
     """Of the lines above the first photo, the one most like headings; the others are a title."""
-    above = list(itertools.takewhile(lambda line: not any(map(is_photo_name, line.cells)), lines))
+    above = list(itertools.takewhile(lambda line: not _names_a_photo(line.cells), lines))
     nearer = 1 if len(above) < len(lines) else -1
     ranks = [
         (_known_headings(cells, chosen), sum(map(bool, cells)), nearer * at)

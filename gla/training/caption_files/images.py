@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from gla.errors import GlaError
 from gla.photos.finding import PHOTO_SUFFIX
 
 ImageId: TypeAlias = int | str
+CAPTION_NUMBER = re.compile(r"#\d+$")  # after each photo's name in Flickr's token files
+_PHOTO_ENDING = re.compile(rf"{PHOTO_SUFFIX.pattern}(#\d+)?\s*$", re.I)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class CaptionedImage:
 
 
 def is_photo_name(value: object) -> bool:
-    return isinstance(value, str) and bool(PHOTO_SUFFIX.fullmatch(os.path.splitext(value)[1]))
+    return isinstance(value, str) and bool(_PHOTO_ENDING.search(value))
 
 
 def photo_files(images: Sequence[CaptionedImage], captions: Path, folder: Path) -> list[Path]:

@@ -30,6 +30,8 @@ def json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 def table_of(path: Path, records: Iterable[tuple[str, Any]]) -> Table:
     rows = []
     for place, record in records:
+        if isinstance(record, str):
+            record = {"caption": record}
         if not isinstance(record, dict):
             raise GlaError(f'{path}: {place} is {record!r:.40}, not an object with a "caption"')
         rows.append(Row(place, record))

@@ -1,44 +1,21 @@
-"""Captions that stand one to a line: Flickr's token files, plain text and sidecars."""
+"""Captions that stand one to a line: plain text and sidecars."""
 
 import logging
 import os
-import re
 from pathlib import Path
 
 from gla.core.files import read_lines
 from gla.errors import GlaError
 from gla.photos.finding import Skipped, find_photos
-from gla.training.caption_files.images import CaptionedImage, is_photo_name
+from gla.training.caption_files.images import CaptionedImage
 
 log = logging.getLogger("gla")
-_TOKEN_LINE = re.compile(r"([^\t#][^\t]*?)#\d+(?:\s+|$)(.*)")
 _SIDECAR_SUFFIXES = (".txt", ".TXT")
-
-
-def is_token_file(text: str) -> bool:
-    found = _TOKEN_LINE.fullmatch(text.lstrip().partition("\n")[0])
-    return bool(found and is_photo_name(found[1]))
-
-
-def token_images(path: Path, text: str) -> list[CaptionedImage]:
-    images: dict[str, CaptionedImage] = {}
-    for number, line in _numbered(text):
-        if not (found := _TOKEN_LINE.fullmatch(line)):
-            raise GlaError(
-                f"{path}: line {number} is {line!r:.40}, but each line of a token file is a "
-                "photo's name, # and a number, a tab and the caption"
-            )
-        name, caption = found.groups()
-        images.setdefault(name, CaptionedImage(name, name, [])).add(caption)
-    # Flickr8k's own file lists 2258277193_586949ec62.jpg.1, which is not among its photos.
-    for name in [name for name in images if not is_photo_name(name)]:
-        log.warning("%s: left out %s, which is no photo's name", path, images.pop(name).id)
-    return list(images.values())
 
 
 def plain_text_images(text: str) -> list[CaptionedImage]:
     images = []
-    for number, line in _numbered(text):
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         images.append(CaptionedImage(f"line {number}", None, []))
         images[-1].add(line)
     return images
@@ -63,7 +40,7 @@ def sidecar_images(folder: Path) -> list[CaptionedImage]:
     captioned = {folder / str(image.id) for image in images if image.captions}
     if captioned and (bare := [photo for photo in photos if photo not in captioned]):
         more = f" and {len(bare) - 1:,} more" if bare[1:] else ""
-        log.warning("left out for want of a caption: %s%s", bare[0], more)
+        log.warning("left out photos that have no caption: %s%s", bare[0], more)
     return images
 
 
@@ -88,7 +65,3 @@ def _sidecars_alone(folder: Path) -> dict[Path, Path]:
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     }
-
-
-def _numbered(text: str) -> list[tuple[int, str]]:
-    return [(n, line) for n, line in enumerate(map(str.strip, text.split("\n")), 1) if line]

@@ -78,9 +78,7 @@ def _read(
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
         values = list(json_values(path, text))
         return _from_json(path, values[0][1]) if len(values) == 1 else table_of(path, values)
-    if lines.is_token_file(text):
-        return lines.token_images(path, text)
-    if with_photos or suffix in (".csv", ".tsv") or looks_like_table(text):
+    if with_photos or chosen or suffix in (".csv", ".tsv") or looks_like_table(text):
         return read_table(path, text, chosen)
     return lines.plain_text_images(text)
 

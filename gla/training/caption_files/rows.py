@@ -2,8 +2,10 @@
 
 import ast
 import contextlib
+import html
 import logging
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,9 +14,10 @@ from gla.errors import GlaError
 from gla.training.caption_files import columns
 from gla.training.caption_files.coco import check_splits, refuse_splits
 from gla.training.caption_files.columns import Row, Table, has_value
-from gla.training.caption_files.images import CaptionedImage
+from gla.training.caption_files.images import CAPTION_NUMBER, CaptionedImage, is_photo_name
 
 log = logging.getLogger("gla")
+_TAG = re.compile(r"</?[a-zA-Z][^<>]*>")  # HTML in a shop's descriptions, or <start> and <end>
 
 
 def of_splits(table: Table, named: Sequence[str], usual: Sequence[str]) -> Table:
@@ -66,7 +69,9 @@ def table_images(
     for what, places in lacking.items():
         if places and images:
             more = f" and {len(places) - 1:,} more" if places[1:] else ""
-            log.warning("%s: left out for want of a %s: %s%s", table.path, what, places[0], more)
+            log.warning(
+                "%s: left out rows that have no %s: %s%s", table.path, what, places[0], more
+            )
     return list(images.values())
 
 
@@ -76,11 +81,19 @@ def _name(table: Table, row: Row, column: str | None) -> str:
         return ""
     if isinstance(value, dict | list):
         raise GlaError(f"{table.path}: {row.place}: {column} is {value!r:.40}, not a photo's name")
-    return posixpath.normpath(str(value).strip().replace("\\", "/"))
+    name, numbered = CAPTION_NUMBER.subn("", str(value).strip())
+    if numbered and not is_photo_name(name):
+        return ""  # Flickr8k lists 2258277193_586949ec62.jpg.1, which is not among its photos
+    return posixpath.normpath(name.replace("\\", "/"))
 
 
 def _texts(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.startswith(("['", '["')):  # how pandas writes a list
+    # pandas writes a list into a cell as Python prints it, and a numpy array without the commas.
+    if isinstance(cell, str) and cell.startswith(("['", '["')):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            cell = ast.literal_eval(cell.replace("'\n '", "', '").replace("' '", "', '"))
-    return [text for text in (cell if isinstance(cell, list) else [cell]) if has_value(text)]
+            cell = ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1, \2", cell))
+    return [
+        html.unescape(_TAG.sub(" ", text)).strip() if isinstance(text, str) else text
+        for text in (cell if isinstance(cell, list) else [cell])
+        if has_value(text)
+    ]
