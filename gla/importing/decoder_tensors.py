@@ -1,6 +1,5 @@
 """A user's tensors as the reference decoder. Its shapes come from them."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import get_args
@@ -8,6 +7,7 @@ from typing import get_args
 import torch
 
 from gla.errors import CheckpointError, OptionError
+from gla.importing.architectures import other_architecture
 from gla.importing.misfits import Misfits, Named, shape_text
 from gla.importing.names import NameMap, sort_tensors
 from gla.model.decoder import AttentionDecoder, DecoderConfig, Rows
@@ -37,11 +37,6 @@ AXES = {
 # The reference has neither: the first adds to the key's bias, and the softmax cancels the second.
 QUERY_BIAS, SCORE_BIAS = "attention_query.bias", "attention_score.bias"
 _WEIGHT_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_STACKED = (
-    "A stacked nn.LSTM gives its second layer nothing but the first one's output. This model's "
-    "second layer also takes the attended features, so it needs two one-layer LSTMs, and a model "
-    "that was trained with a stacked one is another model."
-)
 
 
 @dataclass(frozen=True)
@@ -77,7 +72,11 @@ def import_decoder(
             misfits.compare(name, found[name], needed)
         elif name in required:
             misfits.missing(name, needed)
-    _add_notes(misfits, tensors, found, required - found.keys(), parts.encoder)
+    # With nothing but tensors missing, it is this decoder in part.
+    is_foreign = misfits.has("left over") or misfits.has("wrong size")
+    if is_foreign and (difference := other_architecture(parts.outside_encoder)):
+        raise CheckpointError(f"{source} is not a GLA decoder: {difference}")
+    _add_notes(misfits, required - found.keys(), parts.encoder)
     misfits.raise_if_any(f"{source} does not fit gla's decoder")
     for named in found.values():
         check_values(named, source)
@@ -150,28 +149,8 @@ def _required(found: dict[str, Named], traits: DecoderTraits, has_context: bool)
     return {name for name in names if not (traits.zero_missing_biases and ".bias" in name)}
 
 
-def _add_notes(
-    misfits: Misfits,
-    tensors: Tensors,
-    found: dict[str, Named],
-    missing: set[str],
-    encoder: dict[str, Named],
-) -> None:
+def _add_notes(misfits: Misfits, missing: set[str], encoder: dict[str, Named]) -> None:
     """The likely causes."""
-    of_encoder = {named.name for named in encoder.values()}
-    others = {name: tensor for name, tensor in tensors.items() if name not in of_encoder}
-    recurrences = [t.shape for name, t in others.items() if "weight_hh" in name and t.ndim == 2]
-    layer2 = found.get("lstm2.weight_ih")
-    takes_only_h1 = layer2 and tuple(layer2.tensor.shape) in recurrences
-    if takes_only_h1 or any(name.endswith("weight_ih_l1") for name in others):
-        misfits.note(_STACKED)
-    elif any(re.search(r"_reverse$|weight_hr_l\d$", name) for name in others):
-        misfits.note("The LSTMs must have one direction and no proj_size.")
-    elif any(rows == 3 * columns for rows, columns in recurrences):
-        misfits.note("Three gates make a GRU, and this model's layers are LSTMs.")
-    elif len(set(recurrences)) > 1:
-        misfits.note("The two LSTMs must be equally wide.")
-
     if missing and all(".bias" in name for name in missing):
         misfits.note("If those layers have bias=False, pass --zero-missing-biases.")
     elif missing and all(name.startswith("attention") for name in missing):

@@ -22,6 +22,7 @@ class SortedTensors:
 
     decoder: dict[str, Named] = field(default_factory=dict)
     encoder: dict[str, Named] = field(default_factory=dict)
+    outside_encoder: Tensors = field(default_factory=dict)  # as mapped, those left over included
 
 
 def read_name_map(given: NameMap | str | os.PathLike[str] | None) -> NameMap:
@@ -51,6 +52,8 @@ def sort_tensors(
             group, ours = found.encoder, ".".join(parts[parts.index(ENCODER) + 1 :])
         else:
             group, ours = found.decoder, ".".join(parts[-2:]).removesuffix("_l0")
+            is_taken = renamed[theirs] in found.outside_encoder
+            found.outside_encoder["other." * is_taken + renamed[theirs]] = named.tensor
         if ours in group:
             misfits.left_over(named, f", since {group[ours].name} is taken as {ours}")
         elif group is found.encoder or ours in decoder_names:

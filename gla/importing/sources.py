@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import nn
 
+from gla.core.shipped import checkpoint_folder
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, OptionError
 from gla.importing import live_modules
@@ -21,7 +22,6 @@ from gla.model.decoder import AttentionDecoder
 from gla.model.encoders.base import Encoder
 from gla.model.state_files import Tensors, read_state_dict, tensors_in
 from gla.model.untrained import untrained_checkpoint
-from gla.zoo.bundles import checkpoint_folder
 
 Model: TypeAlias = nn.Module | Mapping[str, Any] | Checkpoint | str | os.PathLike[str]
 UNTRAINED = "untrained:"
@@ -96,9 +96,9 @@ def _from_module(model: nn.Module, choices: Choices) -> Imported:
 
 
 def _from_tensors(tensors: Tensors, source: str, choices: Choices) -> Imported:
-    if choices.vocabulary is None:
-        raise OptionError(f"the weights in {source} have no words; give --vocabulary")
     name_map, traits = read_name_map(choices.name_map), DecoderTraits(**choices.traits)
     decoder, of_encoder = import_decoder(tensors, name_map, traits, source)
+    if choices.vocabulary is None:
+        raise OptionError(f"the weights in {source} have no words; give --vocabulary")
     vocabulary = read_vocabulary(choices.vocabulary, decoder.config.words, choices.specials)
     return Imported(choices.encoder.build(of_encoder), decoder, vocabulary)
