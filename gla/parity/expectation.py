@@ -7,7 +7,7 @@ import copy
 import itertools
 import logging
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
@@ -23,6 +23,7 @@ from gla.model.beam_search import beam_search
 from gla.model.decoder import AttentionDecoder, Rows
 from gla.model.encoders.base import Encoder
 from gla.parity.limits import LIMITS, fault
+from gla.parity.raw_photos import ignorable, read_ignoring
 from gla.photos.pixels import UnreadablePhoto, load_pixels
 
 log = logging.getLogger("gla")
@@ -77,6 +78,8 @@ class Expectation:
         for length in {max(longest, 1), longest + 1} - {self.searches[0].max_length}:
             if trial.passing(decoder, [replace(s, max_length=length) for s in self.searches]):
                 return f"all are met with --expect-max-length {length}"
+        if ignored := self._ignored_metadata(trial, decoder):
+            return ignored
         exchanges = (
             (f"with {pair} exchanged, so check the tensors' names", rival)
             for pair, rival in _exchanges(decoder)
@@ -90,15 +93,36 @@ class Expectation:
             f"{trial.size} x {trial.size} PNG files and greedy captions"
         )
 
+    def _ignored_metadata(self, trial: "_Trial", decoder: AttentionDecoder) -> str | None:
+        """The least that the user's code must have ignored to give these captions."""
+        of_photo = {caption.photo: ignorable(caption.photo) for caption in self.captions}
+        present = sorted(set().union(*of_photo.values()))
+        for count in range(1, len(present) + 1):
+            for ignored in itertools.combinations(present, count):
+                if trial.ignoring(ignored).passing(decoder, self.searches):
+                    photo = next(p for p, has in of_photo.items() if has.intersection(ignored))
+                    return (
+                        f"all are met by ignoring {' and '.join(ignored)}, as in {photo.name}, so "
+                        "the import is right but your code reads photos differently (gla turns "
+                        "them upright and converts them to sRGB over white); make the expected "
+                        "captions from RGB PNG files without metadata"
+                    )
+        return None
+
 
 class _Trial:
     """The expected photos, encoded once, on which decoders are tried."""
 
     @torch.inference_mode()
     def __init__(
-        self, captions: Sequence[Expected], encoder: Encoder, vocabulary: Vocabulary
+        self,
+        captions: Sequence[Expected],
+        encoder: Encoder,
+        vocabulary: Vocabulary,
+        ignored: Collection[str] = (),
     ) -> None:
-        self._captions, self._vocabulary = captions, vocabulary
+        self._captions, self._encoder, self._vocabulary = captions, encoder, vocabulary
+        self._ignored = set(ignored)
         self.size = encoder.config.image_size
         self.words = [self._without_marks(caption.text) for caption in captions]
         encodings = [
@@ -107,6 +131,9 @@ class _Trial:
         ]
         self._features = torch.cat([encoding.features for encoding in encodings])
         self._mask = torch.cat([encoding.mask for encoding in encodings])
+
+    def ignoring(self, ignored: Collection[str]) -> "_Trial":
+        return _Trial(self._captions, self._encoder, self._vocabulary, ignored)
 
     def passing(
         self, decoder: AttentionDecoder, searches: Sequence[SearchOptions]
@@ -152,6 +179,8 @@ class _Trial:
 
     def _pixels(self, caption: Expected) -> np.ndarray:
         try:
+            if self._ignored and self._ignored & ignorable(caption.photo):
+                return load_pixels(read_ignoring(caption.photo, self._ignored), self.size).square
             return load_pixels(caption.photo, self.size).square
         except UnreadablePhoto as cause:
             raise PhotoError(f"{caption.photo}, which has an expected caption: {cause}") from cause

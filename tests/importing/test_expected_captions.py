@@ -1,8 +1,10 @@
 import itertools
 import json
 
+import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image, ImageCms
 
 from gla import GlaError, ParityError
 from gla.core.search import SearchOptions
@@ -170,6 +172,43 @@ def test_an_exchange_that_words_cannot_show_is_reported_and_scores_show_it(
 def test_a_forgotten_variant_is_named(captions_of, encoder, theirs, message):
     with pytest.raises(ParityError, match=message):
         Expectation(captions_of(*model(**theirs)), SEARCHES[:1]).check(encoder, *model())
+
+
+def swapping_red_and_blue():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return srgb.replace(b"rXYZ", b"swap").replace(b"bXYZ", b"rXYZ").replace(b"swap", b"bXYZ")
+
+
+@pytest.mark.parametrize(
+    "ignored",
+    [
+        "colour profiles",
+        "EXIF orientation",
+        "EXIF orientation and colour profiles",
+        "transparency",
+    ],
+)
+def test_what_the_users_code_ignores_in_a_photo_is_named(captions_of, encoder, ignored):
+    """The photos have an orientation and a profile; the user's code undid only some of that."""
+    decoder, vocabulary = model()
+    captions = captions_of(decoder, vocabulary, scored=True)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 3
+    for caption in captions[2:]:
+        with Image.open(caption.photo) as image:
+            pixels = np.asarray(image)
+        pixels = pixels if "orientation" in ignored else pixels[::-1, ::-1]
+        pixels = pixels if "profiles" in ignored else pixels[..., ::-1]
+        if ignored == "transparency":
+            pixels = np.dstack([pixels, np.full_like(pixels[..., 0], 128)])
+        stored = encoded(pixels.copy(), exif=exif, icc_profile=swapping_red_and_blue())
+        caption.photo.write_bytes(stored)
+    expectation = Expectation(captions, SEARCHES[:1])
+    with pytest.raises(ParityError, match=f"all are met by ignoring {ignored}, as in 2.png"):
+        expectation.check(encoder, decoder, vocabulary)
+
+    decoder.output.bias.data = decoder.output.bias.flip(0)
+    with pytest.raises(ParityError, match="check the name map"):
+        expectation.check(encoder, decoder, vocabulary)
 
 
 def test_other_causes_are_named(captions_of, encoder):
