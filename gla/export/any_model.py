@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
+from gla.core.files import refuse_inputs
 from gla.core.search import SearchOptions
+from gla.core.shipped import checkpoint_folder
 from gla.errors import OptionError
 from gla.export.exporter import LoadedModel, export_model
 from gla.importing.encoders import EncoderChoice
@@ -51,7 +53,7 @@ def export(
     encoder_weights: PathLike | None = None,
     **encoder_settings: Any,
 ) -> Path:
-    """Write the bundle `path` and return it, if its captions prove to match the model's.
+    """Write the bundle `path` and return it, if it passes the parity gate.
 
     Each keyword is the gla-export option of that name, and takes what the option's file would
     hold as well as the file. docs/own-model.md describes them.
@@ -67,6 +69,10 @@ def export(
         CheckpointError: the tensors, the vocabulary or the encoder do not fit.
         ParityError: the bundle differs from the model, or the model from `expect`.
     """
+    source = checkpoint_folder(model) if isinstance(model, str) else model
+    code = encoder.rpartition(":")[0] if isinstance(encoder, str) else None
+    inputs = (source, vocabulary, name_map, expect, photos, code, encoder_weights)
+    refuse_inputs(Path(path), [*inputs, *encoder_settings.values()])
     settings = Settings(device, encoder="tensorrt" if tensorrt else "auto")
     photo_folder = None if photos is None else Path(photos)
     choices = Choices(
