@@ -1,0 +1,76 @@
+"""Prints a list for `gla-train --nouns`: WordNet's commonest names of things that can be seen.
+
+usage: python tools/wordnet_nouns.py /usr/share/wordnet CAPTION_FILE... > nouns.txt
+"""
+
+import gzip
+import re
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+MOST_NOUNS = 4000
+# WordNet's lexicographer files: animals, artifacts, foods, natural objects and plants.
+THINGS = {5, 6, 13, 17, 20}
+# Locations, people, substances, body parts and groups count only if captions often name them, so
+# that the model is not taught to guess what kind of person it sees.
+IF_CAPTIONED, OFTEN = {8, 14, 15, 18, 27}, 40
+CAPTION_WEIGHT = 3  # of a use in a caption, against one in WordNet's own text
+
+
+def main(wordnet: Path, caption_files: list[Path]) -> None:
+    in_captions: Counter[str] = Counter()
+    after_article: Counter[str] = Counter()
+    for path in caption_files:
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        text = re.sub(r'"\w+":', "", data.decode().lower())  # less the JSON keys
+        in_captions.update(re.findall("[a-z]+", text))
+        after_article.update(re.findall(r"\b(?:an?|the) ([a-z]+)", text))
+
+    in_wordnet: Counter[str] = Counter()
+    senses = {}  # a synset's offset to its lexicographer file and its spellings
+    for line in _entries(wordnet / "data.noun"):
+        offset, file, _, count, *rest = line.split()
+        spellings = rest[: 2 * int(count, 16) : 2]
+        is_marked = " ;u " in line  # slang, slurs and trade names
+        senses[offset] = (-1 if is_marked else int(file), spellings)
+        if int(file) in THINGS:
+            in_wordnet.update(re.findall("[a-z]+", " ".join([*spellings, line.split("|")[1]])))
+
+    tagged: dict[str, Counter[str]] = defaultdict(Counter)  # uses as each part of speech
+    for line in _entries(wordnet / "cntlist.rev"):
+        key, _, count = line.split()
+        word, sense = key.split("%")
+        tagged[word][{"1": "noun", "2": "verb"}.get(sense[0], "other")] += int(count)
+
+    lemmas = {line.split()[0]: line.split() for line in _entries(wordnet / "index.noun")}
+    adjectives = {line.split()[0] for line in _entries(wordnet / "index.adj")}
+    uses = {}
+    for word, entry in lemmas.items():
+        if not re.fullmatch("[a-z]{3,}", word) or (word.endswith("s") and _is_plural(word, lemmas)):
+            continue
+        captioned = in_captions[word] + in_captions[word + "s"]
+        common = [senses[offset] for offset in entry[-int(entry[2]) :]][: 3 if captioned > 2 else 2]
+        files = {file for file, spellings in common if word in spellings}
+        is_seen = files & THINGS or (files & IF_CAPTIONED and captioned >= OFTEN)
+        is_named = after_article[word] > max(2, in_captions[word] / 5)
+        tags = tagged[word]
+        is_noun = tags["noun"] >= tags["other"] and (is_named or tags["noun"] >= tags["verb"])
+        is_first_sense = common[0][0] in THINGS and word in common[0][1]
+        if is_seen and is_noun and (is_named or (is_first_sense and word not in adjectives)):
+            uses[word] = CAPTION_WEIGHT * captioned + in_wordnet[word]
+        elif is_seen and is_noun and captioned > 2 and word not in adjectives:
+            uses[word] = captioned
+    print(*sorted(uses, key=lambda word: (-uses[word], word))[:MOST_NOUNS], sep="\n")
+
+
+def _entries(path: Path) -> list[str]:
+    return [line for line in path.read_text().splitlines() if not line.startswith(" ")]
+
+
+def _is_plural(word: str, lemmas: dict[str, list[str]]) -> bool:
+    return not word.endswith(("ss", "us")) and word[:-1] in lemmas
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), [Path(name) for name in sys.argv[2:]])
