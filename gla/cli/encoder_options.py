@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
+
+from gla.model.encoders.registry import ENCODERS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,34 +28,15 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return add
 
 
-_COUNT = click.IntRange(1)
-encoder_settings = together(
-    click.option("--scene", metavar="FILE|NAME", help="The weights of VGG16 or DINOv2."),
-    click.option("--detector", metavar="FILE|NAME", help="The weights of Faster R-CNN or DETR."),
-    click.option(
-        "--detector-kind",
-        metavar="KIND",
-        help="Faster R-CNN's: vgg16, vgg16-pool5 or resnet50-fpn.",
-    ),
-    click.option("--image-size", type=_COUNT, metavar="S", help="Photos are resized to S x S."),
-    click.option(
-        "--scene-size", type=_COUNT, metavar="S", help="The size that the scene net sees."
-    ),
-    click.option("--mean", type=_numbers, metavar="A,B,C", help="Taken from each channel."),
-    click.option("--std", type=_numbers, metavar="A,B,C", help="Then divides each channel."),
-    click.option(
-        "--channel-order", type=click.Choice(["rgb", "bgr"]), help="Also that of --mean and --std."
-    ),
-    click.option("--pixel-range", type=float, metavar="1|255", help="White, before --mean."),
-    click.option("--objects", type=_COUNT, metavar="N", help="Objects a photo."),
-    click.option(
-        "--score-threshold", type=click.FloatRange(0, 1), help="Objects under it are masked."
-    ),
-    click.option(
-        "--proposals", type=_COUNT, metavar="N", help="Faster R-CNN's, after suppression."
-    ),
-    click.option("--candidates", type=_COUNT, metavar="N", help="Faster R-CNN's, before it."),
-    click.option("--anchor-sizes", type=_numbers, metavar="A,B,...", help="Faster R-CNN's."),
-    click.option("--anchor-ratios", type=_numbers, metavar="A,B,...", help="Faster R-CNN's."),
-    click.option("--norm-epsilon", type=float, help="Of the batch norms in its ResNet-50."),
-)
+_TYPES: dict[object, Any] = {int: click.IntRange(1), str: str, tuple[float, ...]: _numbers}
+_FLAGS = {
+    setting.name: click.option(
+        f"--{setting.name.replace('_', '-')}",
+        type=_TYPES.get(setting.type, float),
+        **setting.metadata,
+    )
+    for kind in ENCODERS.values()
+    for setting in fields(kind.config)
+    if setting.metadata
+}
+encoder_settings = together(*_FLAGS.values())

@@ -1,30 +1,31 @@
-"""A trained model on disk: config, vocabulary and decoder weights. The encoder is only named."""
+"""A trained model on disk. The encoder's pretrained networks are only named."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
-from gla.core.files import read_json, staged_folder, write_json
+from gla.core import stored_weights
+from gla.core.files import read_json, sha256_of_file, staged_folder, write_json
+from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, one_line
 from gla.model.decoder import AttentionDecoder, DecoderConfig
-from gla.model.encoder_configs import config_from_json
 from gla.model.encoders.base import Encoder, EncoderConfig
-from gla.model.encoders.detr_dinov2 import DetrDinov2
-from gla.model.encoders.frcnn.encoder import Vgg16Frcnn
+from gla.model.encoders.registry import config_from_json, load_encoder
 from gla.version import PREPROCESSING
 
-FORMAT_VERSION = 1
+__all__ = ["Checkpoint", "load_checkpoint", "load_encoder", "save_checkpoint"]
+
+FORMAT_VERSION = 2
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "decoder.safetensors"
-FILES = (CONFIG, VOCABULARY, WEIGHTS)
-ENCODERS: dict[str, Callable[[EncoderConfig], Encoder]] = {
-    "detr-dinov2": DetrDinov2,
-    "vgg16-frcnn": Vgg16Frcnn,
-}
+TABLES = "encoder.safetensors"
+FILES = (CONFIG, VOCABULARY, WEIGHTS, TABLES)
 
 
 @dataclass(frozen=True)
@@ -33,29 +34,41 @@ class Checkpoint:
     decoder: AttentionDecoder
     vocabulary: Vocabulary
     untrained: bool = False  # its weights are seeded, and its captions mean nothing
+    search_defaults: Mapping[str, Any] = field(default_factory=dict)  # fields of SearchOptions
+    encoder_tables: Mapping[str, Tensor] = field(default_factory=dict)
 
-
-def load_encoder(config: EncoderConfig) -> Encoder:
-    if config.name not in ENCODERS:
-        raise CheckpointError(f"unknown encoder {config.name!r}; there are {', '.join(ENCODERS)}")
-    return ENCODERS[config.name](config)
+    def load_encoder(self) -> Encoder:
+        return load_encoder(self.encoder_config, self.encoder_tables)
 
 
 def save_checkpoint(
-    checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32
+    checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32, *, force: bool = True
 ) -> None:
-    config = {
-        "format_version": FORMAT_VERSION,
-        "preprocessing": PREPROCESSING,
-        "encoder": asdict(checkpoint.encoder_config),
-        "decoder": asdict(checkpoint.decoder.config),
-        **({"untrained": True} if checkpoint.untrained else {}),
-    }
-    weights = {name: w.to("cpu", dtype) for name, w in checkpoint.decoder.state_dict().items()}
-    with staged_folder(folder) as staging:
-        write_json(staging / CONFIG, config)
+    """Below fp32, a tied output layer is stored as its factor and the encoder's tables in int8."""
+    weights, tables = checkpoint.decoder.state_dict(), dict(checkpoint.encoder_tables)
+    if dtype != torch.float32:
+        if (projection := checkpoint.decoder.output_projection()) is not None:
+            del weights[stored_weights.OUTPUT]
+            weights[stored_weights.PROJECTION] = projection
+        for name in [name for name, table in tables.items() if table.ndim == 2]:
+            parts = stored_weights.as_int8(name, tables[name].cpu().numpy())
+            tables |= {part: torch.from_numpy(array) for part, array in parts.items()}
+    with staged_folder(folder, contents=FILES, force=force) as staging:
         checkpoint.vocabulary.write(staging / VOCABULARY)
-        (staging / WEIGHTS).write_bytes(save(weights))
+        _write(staging / WEIGHTS, {name: weight.to(dtype) for name, weight in weights.items()})
+        if tables:
+            _write(staging / TABLES, tables)
+        defaults = dict(checkpoint.search_defaults)
+        config = {
+            "format_version": FORMAT_VERSION,
+            "preprocessing": PREPROCESSING,
+            "encoder": asdict(checkpoint.encoder_config),
+            "decoder": asdict(checkpoint.decoder.config),
+            **({"untrained": True} if checkpoint.untrained else {}),
+            **({"search_defaults": defaults} if defaults else {}),
+            "files": {file.name: sha256_of_file(file) for file in sorted(staging.iterdir())},
+        }
+        write_json(staging / CONFIG, config)
 
 
 def load_checkpoint(folder: Path) -> Checkpoint:
@@ -72,6 +85,9 @@ def load_checkpoint(folder: Path) -> Checkpoint:
             raise ValueError(f"preprocessing must be {PREPROCESSING}")
         encoder_config = config_from_json(config["encoder"])
         decoder = AttentionDecoder(DecoderConfig(**config["decoder"]))
+        checksums = dict(config.get("files", {}))
+        defaults = dict(config.get("search_defaults", {}))
+        SearchOptions.of({}, defaults)
     except (KeyError, TypeError, ValueError, RuntimeError) as cause:
         raise CheckpointError(f"{folder / CONFIG}: not a gla config: {cause!r}") from cause
 
@@ -81,17 +97,36 @@ def load_checkpoint(folder: Path) -> Checkpoint:
             f"{folder / VOCABULARY}: {len(vocabulary)} words, but the decoder has "
             f"{decoder.config.words}"
         )
-    _load_weights(decoder, folder / WEIGHTS)
-    return Checkpoint(encoder_config, decoder.eval(), vocabulary, bool(config.get("untrained")))
-
-
-def _load_weights(decoder: AttentionDecoder, path: Path) -> None:
     try:
-        saved = load_file(path)
-        # Data-parallel training wraps the model in a member named "module".
-        decoder.load_state_dict({name.removeprefix("module."): w for name, w in saved.items()})
-    except (OSError, SafetensorError, RuntimeError) as cause:
+        decoder.load_state_dict(_read(folder / WEIGHTS))
+    except RuntimeError as cause:
+        raise CheckpointError(f"{folder / WEIGHTS}: {one_line(cause)}") from cause
+    tables = _read(folder / TABLES) if TABLES in checksums or (folder / TABLES).exists() else {}
+    for name in checksums.keys() & FILES:
+        if sha256_of_file(folder / name) != checksums[name]:
+            raise CheckpointError(
+                f"{folder / name} is damaged, edited or from another checkpoint: its SHA-256 is "
+                f'not the one in {CONFIG}; if you changed it on purpose, remove "files" there'
+            )
+    untrained = bool(config.get("untrained"))
+    return Checkpoint(encoder_config, decoder.eval(), vocabulary, untrained, defaults, tables)
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    path.write_bytes(save({name: t.cpu().contiguous().clone() for name, t in tensors.items()}))
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        stored = {
+            # Data-parallel training wraps the model in a member named "module".
+            name.removeprefix("module."): (t.float() if t.is_floating_point() else t).numpy()
+            for name, t in load_file(path).items()
+        }
+        tensors = {name: torch.tensor(t) for name, t in stored_weights.expanded(stored).items()}
+    except (OSError, SafetensorError, KeyError, ValueError) as cause:
         raise CheckpointError(f"{path}: {one_line(cause)}") from cause
-    for name, weight in decoder.state_dict().items():
-        if not weight.isfinite().all():
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
             raise CheckpointError(f"{path}: {name} holds NaN or infinity; training diverged")
+    return tensors

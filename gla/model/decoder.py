@@ -96,6 +96,16 @@ class AttentionDecoder(nn.Module):
         keep[2 * hidden : 3 * hidden, hidden:] = 0
         return self.lstm2.weight_ih * keep
 
+    @torch.no_grad()
+    def output_projection(self) -> Tensor | None:
+        """P [E, H], if the output layer is tied to the embedding: its weight is embedding @ P."""
+        embedding, output = self.embed.weight.double(), self.output.weight.double()
+        if len(embedding) <= 2 * embedding.shape[1]:
+            return None  # with so few words, any weights would seem tied
+        projection = torch.linalg.pinv(embedding) @ output
+        is_tied = (embedding @ projection - output).norm() < 1e-5 * output.norm()
+        return projection.float() if is_tied else None
+
     def step(self, words: Tensor, state: State, memory: Memory) -> tuple[Tensor, Tensor, State]:
         """Last words [B, K] to log-probabilities [B, K, V], attention [B, K, F] and new state."""
         linear, lstm1, lstm2 = nn.functional.linear, self.lstm1, self.lstm2

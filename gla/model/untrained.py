@@ -6,7 +6,7 @@ from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError
 from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import PAPER_SHAPE, AttentionDecoder
-from gla.model.encoder_configs import SEEDED, FasterRcnnConfig
+from gla.model.encoders.configs import SEEDED, FasterRcnnConfig
 
 # At PyTorch's initial scale all words are about as likely, and every choice would be a near-tie.
 OUTPUT_GAIN = 30

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gla.model.encoders.base import Encoder
-from gla.model.encoders.detr_dinov2 import GEOMETRY_WIDTH, box_geometry
+from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
 from gla.training.coco import Box
 from gla.training.feature_cache import PhotoFeatures
 

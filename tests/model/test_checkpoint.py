@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from gla import CheckpointError
 from gla.model.checkpoint import (
     CONFIG,
+    TABLES,
     VOCABULARY,
     WEIGHTS,
     load_checkpoint,
@@ -16,12 +17,14 @@ from gla.model.checkpoint import (
     save_checkpoint,
 )
 from gla.model.encoder_configs import ENCODER_NAMES, encoder_config
+from tests.support import siglip
 from tests.support.stored import TINY
+from tests.support.tiny import make_decoder
 
 
 @pytest.fixture
-def folder(checkpoint_folder, tmp_path):
-    return shutil.copytree(checkpoint_folder, tmp_path / "checkpoint")
+def folder(tmp_path):
+    return shutil.copytree(TINY / "checkpoint", tmp_path / "checkpoint")
 
 
 def rewrite(folder, change):
@@ -75,7 +78,7 @@ def test_a_stored_checkpoint_is_saved_again_as_it_was(tmp_path):
         json.loads((f / CONFIG).read_text()) for f in (TINY / "checkpoint", tmp_path / "again")
     )
     assert again["encoder"] == stored["encoder"]
-    assert again.keys() == stored.keys()
+    assert again.keys() == {*stored, "files"}
 
 
 @pytest.mark.parametrize("name", ENCODER_NAMES)
@@ -85,3 +88,37 @@ def test_encoder_settings_and_the_untrained_mark_are_kept(checkpoint, tmp_path, 
     found = load_checkpoint(tmp_path / "saved")
     assert (found.encoder_config, found.untrained) == (config, True)
     assert not checkpoint.untrained
+
+
+@pytest.mark.parametrize("name", [VOCABULARY, WEIGHTS, TABLES])
+def test_a_file_of_another_checkpoint_is_refused(tmp_path, name):
+    first = siglip.tiny_checkpoint(tmp_path)
+    words = first.vocabulary.words
+    second = replace(
+        first,
+        decoder=make_decoder(1, feature_width=first.decoder.config.feature_width)[0],
+        vocabulary=replace(first.vocabulary, words=(*words[:3], *reversed(words[3:]))),
+        encoder_tables={name: 2 * table for name, table in first.encoder_tables.items()},
+    )
+    save_checkpoint(first, tmp_path / "first")
+    save_checkpoint(second, tmp_path / "second")
+    shutil.copy(tmp_path / "second" / name, tmp_path / "first")
+    with pytest.raises(CheckpointError, match=f"{name} is .* from another checkpoint"):
+        load_checkpoint(tmp_path / "first")
+
+
+def test_half_precision_keeps_a_tied_output_layer_tied(tmp_path):
+    model = siglip.tiny_checkpoint(tmp_path)
+    assert model.decoder.output_projection() is None
+    model.decoder.output.weight.data = model.decoder.embed.weight.data @ torch.randn(9, 21)
+    save_checkpoint(model, tmp_path / "saved", torch.float16)
+    assert "output.weight" not in load_file(tmp_path / "saved" / WEIGHTS)
+    found = load_checkpoint(tmp_path / "saved")
+    assert found.decoder.output_projection() is not None
+    assert found.search_defaults == {"no_repeat_ngram_size": 3}
+    torch.testing.assert_close(
+        found.decoder.output.weight, model.decoder.output.weight, rtol=0, atol=0.01
+    )
+    for name, table in model.encoder_tables.items():
+        half_step = float(table.abs().max()) / 253
+        torch.testing.assert_close(found.encoder_tables[name], table, rtol=0, atol=half_step)

@@ -1,16 +1,22 @@
 """What every encoder promises the decoder."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from gla.core.pins import Pin
+from gla.model.encoders.configs import EncoderConfig
+
+__all__ = ["Encoder", "EncoderConfig", "Encoding", "Rivals"]
+
 
 class Encoding(NamedTuple):
-    """An encoder's output. Row 0 of `features` is the whole scene; row 1 + i is object i."""
+    """An encoder's output. Row 0 is the scene, row 1 + i is object i, and k more have no box."""
 
-    features: Tensor  # [B, 1+n, D]
-    mask: Tensor  # [B, 1+n] bool, true where the decoder may look
+    features: Tensor  # [B, 1+n+k, D]
+    mask: Tensor  # [B, 1+n+k] bool, true where the decoder may look
     boxes: Tensor  # [B, n, 4] left, top, right, bottom as fractions of the photo
     labels: Tensor  # [B, n] int64
     scores: Tensor  # [B, n]
@@ -26,25 +32,21 @@ class Rivals(NamedTuple):
     certain: Tensor  # [R] bool, true for those that it gives however they fall
 
 
-@dataclass(frozen=True)
-class EncoderConfig:
-    """What every encoder's config has. `encoder_configs.encoder_config` makes one by name."""
-
-    name: str = "detr-dinov2"
-    detector: str = "facebook/detr-resnet-50"  # a Hugging Face name, or a folder
-    scene: str = "facebook/dinov2-small"
-    image_size: int = 320
-    scene_size: int = 224
-    objects: int = 10
-    score_threshold: float = 0.5
-
-
 class Encoder(nn.Module):
     """Maps uint8 pixels [B, S, S, 3] to an `Encoding`."""
 
     config: EncoderConfig
     feature_width: int
     label_names: tuple[str, ...]
+    pins: Mapping[str, Pin] = MappingProxyType({})  # of its weights from huggingface.co, by name
+
+    @property
+    def rows(self) -> int:
+        return 1 + self.config.objects
+
+    def tables(self) -> dict[str, Tensor]:
+        """What training fitted inside it, which a checkpoint therefore stores."""
+        return {}
 
     def rivals(self, pixels: Tensor, tolerance: float) -> Rivals | None:
         """For one photo [S, S, 3]; None if the encoder's only choice is its final one."""

@@ -1,53 +1,20 @@
-"""The default encoder: DINOv2 describes the scene, DETR finds the objects."""
-
-from typing import Any
+"""The encoder of coco-small: DINOv2 describes the scene, DETR finds the objects."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.errors import CheckpointError
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
+from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry, detect, label_names
 from gla.model.encoders.normalise import Normalise
+from gla.model.encoders.pretrained import load_pretrained
 
-GEOMETRY_WIDTH = 6
 # Normalised embeddings have hundreds of unit entries; this keeps them from drowning the class.
 APPEARANCE_SCALE = 0.125
 
 
-def box_geometry(boxes: Tensor) -> Tensor:
-    """Corners [..., 4] to centre, size, area and its root [..., GEOMETRY_WIDTH]."""
-    centre = (boxes[..., :2] + boxes[..., 2:]) / 2
-    size = boxes[..., 2:] - boxes[..., :2]
-    area = size[..., :1] * size[..., 1:]
-    return torch.cat([centre, size, area, area.sqrt()], dim=-1)
-
-
 def _appearance(embedding: Tensor) -> Tensor:
     return functional.layer_norm(embedding, embedding.shape[-1:]) * APPEARANCE_SCALE
-
-
-def _pretrained(architecture: str, name: str) -> Any:
-    import huggingface_hub.utils
-    import transformers  # takes seconds, and most uses of the package never need it
-
-    # DETR's file holds four unused counters, which would otherwise be reported at length.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    huggingface_hub.utils.enable_progress_bars()  # only a download is long enough to need one
-    try:
-        model, report = getattr(transformers, architecture).from_pretrained(
-            name, attn_implementation="eager", use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise CheckpointError(
-            f"cannot load the encoder weights {name!r}, which come from huggingface.co on first "
-            f"use (HF_HOME names their cache): {cause}"
-        ) from error
-    if missing := sorted(report["missing_keys"]):
-        raise CheckpointError(f"{name!r} is not a {architecture}: it lacks {missing[0]}")
-    return model
 
 
 class DetrDinov2(Encoder):
@@ -62,10 +29,11 @@ class DetrDinov2(Encoder):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.detector = _pretrained("DetrForObjectDetection", config.detector)
-        self.scene = _pretrained("Dinov2Model", config.scene)
+        self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
+        self.scene, scene_pin = load_pretrained("Dinov2Model", config.scene)
+        self.pins = detector_pin | scene_pin
         detector, scene = self.detector.config, self.scene.config
-        self.label_names = tuple(detector.id2label[label] for label in range(detector.num_labels))
+        self.label_names = label_names(self.detector)
         appearance_width = 2 * scene.hidden_size + detector.d_model
         self.feature_width = appearance_width + detector.num_labels + GEOMETRY_WIDTH
         cells = config.scene_size // scene.patch_size
@@ -80,20 +48,11 @@ class DetrDinov2(Encoder):
         tokens = self.scene(pixel_values=small).last_hidden_state  # [B, 1+P, C]
         patches = tokens[:, 1:]
 
-        found = self.detector(pixel_values=image)
-        probabilities = found.logits.softmax(-1)[..., :-1]  # [B, Q, K]; the last is "no object"
-        scores, chosen = probabilities.amax(-1).topk(self.config.objects)  # [B, n]
-
-        def of_chosen(per_query: Tensor) -> Tensor:
-            return per_query.gather(1, chosen[..., None].expand(-1, -1, per_query.shape[-1]))
-
-        probabilities = of_chosen(probabilities)
-        centre, size = of_chosen(found.pred_boxes).split(2, dim=-1)
-        boxes = torch.cat([centre - size / 2, centre + size / 2], dim=-1).clamp(0, 1)
+        probabilities, boxes, scores, queries = detect(self.detector, image, self.config.objects)
         objects = torch.cat(
             [
                 _appearance(self._pooling_weights(boxes) @ patches),
-                _appearance(of_chosen(found.last_hidden_state)),
+                _appearance(queries),
                 probabilities,
                 box_geometry(boxes),
             ],

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from gla.model.encoder_configs import with_preprocessing
 from gla.model.encoders.base import EncoderConfig
+from gla.model.encoders.configs import with_preprocessing
 
 
 class Normalise(nn.Module):

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gla.errors import CheckpointError
-from gla.model.encoder_configs import FasterRcnnConfig
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding, Rivals
+from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import rivals
 from gla.model.encoders.frcnn.boxes import ABSENT, take
 from gla.model.encoders.frcnn.pooling import RoiPooling

@@ -12,7 +12,7 @@ from torchvision.models import resnet, vgg
 from torchvision.models.detection import anchor_utils, backbone_utils, faster_rcnn
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
-from gla.model.encoder_configs import FasterRcnnConfig
+from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn.pooling import SAMPLES
 
 Tensors = Mapping[str, Tensor]

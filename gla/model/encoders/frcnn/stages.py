@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gla.model.encoder_configs import FasterRcnnConfig
+from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn.boxes import ABSENT, UNIT, extent, shifted, suppress, take
 
 SMALLEST_DETECTION = 1e-2 / UNIT  # torchvision's

@@ -13,7 +13,7 @@ from torchvision.models import VGG16_Weights
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from gla.errors import CheckpointError, one_line
-from gla.model.encoder_configs import DOWNLOADED, SEEDED, FasterRcnnConfig
+from gla.model.encoders.configs import DOWNLOADED, SEEDED, FasterRcnnConfig
 from gla.model.encoders.frcnn.networks import (
     COCO_FPN,
     FPN,

@@ -1,0 +1,168 @@
+"""Each encoder's settings. Those made by `flag` are also options of gla-train and gla-export.
+
+A config's fields are written to checkpoints and key the feature cache, so a new setting goes into
+a subclass and not into `EncoderConfig`.
+"""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+CHANNEL_ORDERS = ("rgb", "bgr")
+DETECTOR_KINDS = ("auto", "vgg16", "vgg16-pool5", "resnet50-fpn")
+# In place of a weight file: torchvision's published weights, or seeded ones.
+DOWNLOADED, SEEDED = "torchvision", "untrained"
+COARSEST_STRIDE = 32  # torchvision pads any other size
+MOST_PROPOSALS, MOST_CANDIDATES, MOST_OBJECTS = 300, 1000, 100
+
+
+def flag(default: Any, metavar: str, help_text: str) -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": help_text})
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    """What every encoder's config has. `registry.encoder_config` makes one by name."""
+
+    name: str = "detr-dinov2"
+    detector: str = flag(
+        "facebook/detr-resnet-50",
+        "FILE|NAME",
+        "The detector's weights: for DETR a folder or a Hugging Face NAME[@COMMIT], and for "
+        "Faster R-CNN a state dict.",
+    )
+    scene: str = flag(
+        "facebook/dinov2-small",
+        "FILE|NAME",
+        "The scene network's weights: for DINOv2 and SigLIP a folder or a Hugging Face "
+        "NAME[@COMMIT], and for VGG16 a state dict.",
+    )
+    image_size: int = flag(320, "S", "Photos are resized to S x S pixels.")
+    scene_size: int = flag(224, "S", "The scene network sees photos at S x S pixels.")
+    objects: int = flag(10, "N", "The most objects that are kept from a photo.")
+    score_threshold: float = flag(0.5, "P", "The decoder ignores objects that score below this.")
+
+
+@dataclass(frozen=True)
+class PreprocessingConfig(EncoderConfig):
+    """The networks see (pixel / 255 * pixel_range - mean) / std, all in `channel_order`."""
+
+    mean: tuple[float, ...] = flag(IMAGENET_MEAN, "A,B,C", "Subtracted from each colour channel.")
+    std: tuple[float, ...] = flag(IMAGENET_STD, "A,B,C", "Divides each channel, after --mean.")
+    channel_order: str = flag(
+        "rgb", "rgb|bgr", "The order of channels that the weights, --mean and --std expect."
+    )
+    pixel_range: float = flag(1.0, "1|255", "The value of white before --mean; 255 for Caffe.")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.score_threshold <= 1:
+            raise ValueError(f"score_threshold must be from 0 to 1, not {self.score_threshold}")
+        _check_choice(self, "channel_order", CHANNEL_ORDERS)
+        _check_choice(self, "pixel_range", (1, 255))
+        for name in ("mean", "std"):
+            values = getattr(self, name)
+            if len(values) != 3 or not all(map(math.isfinite, values)):
+                raise ValueError(f"{name} must be three numbers, not {values}")
+            if max(values) > self.pixel_range:
+                raise ValueError(
+                    f"{name} {values} is past the pixel range of {self.pixel_range:g}; "
+                    "for values in grey levels, make the pixel range 255"
+                )
+        if min(self.std) <= 0:
+            raise ValueError(f"std must be above 0, not {self.std}")
+
+
+@dataclass(frozen=True)
+class DetrSiglipConfig(PreprocessingConfig):
+    """The preprocessing is the detector's; SigLIP's own is fixed."""
+
+    name: str = "detr-siglip"
+    scene: str = "google/siglip-base-patch16-224"
+    noun_rows: int = flag(5, "N", "How many of the nouns that match a photo detr-siglip keeps.")
+    word_model: str = flag(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "FOLDER|NAME",
+        "The text model that gives detr-siglip its word vectors. Only training runs it.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_count(self, "noun_rows", 1, MOST_OBJECTS)
+
+
+@dataclass(frozen=True)
+class FasterRcnnConfig(PreprocessingConfig):
+    """Widths and the number of classes come from the weights."""
+
+    name: str = "vgg16-frcnn"
+    detector: str = DOWNLOADED  # a state dict's file, DOWNLOADED or SEEDED
+    scene: str = DOWNLOADED
+    image_size: int = 448  # twice scene_size, at which plain bilinear resizing reads every pixel
+    score_threshold: float = 0.05
+    # "auto" is a file's own kind; resnet50-fpn if DOWNLOADED; vgg16 if SEEDED.
+    detector_kind: str = flag(
+        "auto", "KIND", "Faster R-CNN's backbone and head: vgg16, vgg16-pool5 or resnet50-fpn."
+    )
+    proposals: int = flag(
+        100, "N", "Region proposals that Faster R-CNN keeps after NMS (rpn_post_nms_top_n_test)."
+    )
+    candidates: int = flag(
+        300,
+        "N",
+        "Region proposals that Faster R-CNN keeps from each feature map before NMS "
+        "(rpn_pre_nms_top_n_test).",
+    )
+    anchor_sizes: tuple[float, ...] = flag(
+        (), "A,B,...", "Faster R-CNN's anchor sizes in pixels, if not the usual ones of its kind."
+    )
+    anchor_ratios: tuple[float, ...] = flag(
+        (0.5, 1.0, 2.0), "A,B,...", "The aspect ratios of Faster R-CNN's anchors."
+    )
+    labels: tuple[str, ...] = ()  # the background first; none means COCO's, or numbers
+    norm_epsilon: float | None = flag(
+        None, "E", "The epsilon of batch norms in a ResNet-50 Faster R-CNN, if not its weights'."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_choice(self, "detector_kind", DETECTOR_KINDS)
+        _check_count(self, "image_size", 2 * COARSEST_STRIDE, 2048)
+        _check_choice(self, "scene_size", (224,))  # the one size that fits VGG16's fc6
+        _check_count(self, "proposals", 1, MOST_PROPOSALS)
+        _check_count(self, "candidates", 1, MOST_CANDIDATES)
+        _check_count(self, "objects", 1, MOST_OBJECTS)
+        if self.image_size % COARSEST_STRIDE:
+            raise ValueError(
+                f"image_size must be a multiple of {COARSEST_STRIDE}, not {self.image_size}"
+            )
+        if not 0 <= (self.norm_epsilon or 0) < 1:
+            raise ValueError(f"norm_epsilon must be from 0 to 1, not {self.norm_epsilon}")
+        if not self.anchor_ratios:
+            raise ValueError("anchor_ratios is empty")
+        if not all(0 < value < math.inf for value in (*self.anchor_sizes, *self.anchor_ratios)):
+            raise ValueError("anchor_sizes and anchor_ratios must be above 0")
+        if self.detector == DOWNLOADED and self.detector_kind.startswith("vgg16"):
+            raise ValueError(
+                "torchvision publishes no VGG16 Faster R-CNN; name your detector's weight file, "
+                "or take the resnet50-fpn kind"
+            )
+
+
+def with_preprocessing(config: EncoderConfig) -> PreprocessingConfig:
+    """A config that states no preprocessing means ImageNet's."""
+    return (
+        config if isinstance(config, PreprocessingConfig) else PreprocessingConfig(**asdict(config))
+    )
+
+
+def _check_choice(config: EncoderConfig, name: str, choices: tuple[object, ...]) -> None:
+    if (value := getattr(config, name)) not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def _check_count(config: EncoderConfig, name: str, least: int, most: int) -> None:
+    value = getattr(config, name)
+    if not isinstance(value, int) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")

@@ -1,0 +1,73 @@
+"""The encoder of the default model: SigLIP describes the scene in words, DETR finds the objects."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+from torch.nn import functional
+
+from gla.errors import CheckpointError
+from gla.model.encoders.base import Encoder, Encoding
+from gla.model.encoders.configs import DetrSiglipConfig, PreprocessingConfig
+from gla.model.encoders.detr import Detected, detect, label_names
+from gla.model.encoders.normalise import Normalise
+from gla.model.encoders.pretrained import load_pretrained
+from gla.model.encoders.word_rows import WordRows
+
+SIGLIP_PREPROCESSING = PreprocessingConfig(mean=(0.5,) * 3, std=(0.5,) * 3)
+
+
+class DetrSiglip(Encoder):
+    """Pixels to a scene row, the best objects' rows and the best nouns' rows; see `WordRows`."""
+
+    config: DetrSiglipConfig
+
+    def __init__(self, config: DetrSiglipConfig, tables: Mapping[str, Tensor] | None) -> None:
+        """With no tables it can only `embed` and `detect`, which is what fitting them takes."""
+        super().__init__()
+        self.config = config
+        self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
+        self.scene, scene_pin = load_pretrained("SiglipVisionModel", config.scene)
+        self.pins = detector_pin | scene_pin
+        if (size := self.scene.config.image_size) != config.scene_size:
+            raise CheckpointError(
+                f"{config.scene} takes a scene size of {size}, not {config.scene_size}"
+            )
+        self.label_names = label_names(self.detector)
+        self.normalise = Normalise(config)
+        self.normalise_scene = Normalise(SIGLIP_PREPROCESSING)
+        if tables:
+            self.take_tables(tables)
+        self.eval()
+
+    def take_tables(self, tables: Mapping[str, Tensor]) -> None:
+        # The ending of this name keeps its arithmetic in fp32 in every precision.
+        self.words_fp32 = WordRows(
+            tables, self.config, self.scene.config.hidden_size, len(self.label_names)
+        )
+        self.feature_width = self.words_fp32.feature_width
+
+    def tables(self) -> dict[str, Tensor]:
+        return dict(self.words_fp32.named_buffers())
+
+    @property
+    def rows(self) -> int:
+        return super().rows + self.config.noun_rows
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        """SigLIP's embedding [B, E] of uint8 pixels [B, S, S, 3], at its own length."""
+        image = self.normalise_scene(pixels)
+        small = functional.interpolate(image, size=self.config.scene_size, mode="bilinear")
+        embedding: Tensor = self.scene(pixel_values=small).pooler_output
+        return embedding
+
+    def detect(self, pixels: Tensor) -> Detected:
+        return detect(self.detector, self.normalise(pixels), self.config.objects)
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        """Encode uint8 pixels [B, S, S, 3]."""
+        embedding = self.embed(pixels)
+        probabilities, boxes, scores, _ = self.detect(pixels)
+        features = self.words_fp32(embedding, probabilities, boxes)
+        padded = functional.pad(scores, (1, self.config.noun_rows), value=1.0)
+        mask = padded >= self.config.score_threshold
+        return Encoding(features, mask, boxes, probabilities.argmax(-1), scores)

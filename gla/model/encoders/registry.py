@@ -1,0 +1,88 @@
+"""The built-in encoders by name. Only building one imports torch."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gla.errors import CheckpointError
+from gla.model.encoders.configs import (
+    DOWNLOADED,
+    SEEDED,
+    DetrSiglipConfig,
+    EncoderConfig,
+    FasterRcnnConfig,
+    PreprocessingConfig,
+    with_preprocessing,
+)
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gla.model.encoders.base import Encoder
+
+
+class EncoderKind(NamedTuple):
+    config: type[PreprocessingConfig]  # its fields give the encoder's flags
+    builder: str  # the Encoder class, below this package
+    reads_files: bool = False  # its weights are state dicts, and not folders or hub names
+    has_tables: bool = False  # its class also takes what `Encoder.tables` gives
+
+
+ENCODERS = {
+    kind.config.name: kind
+    for kind in (
+        EncoderKind(PreprocessingConfig, "detr_dinov2:DetrDinov2"),
+        EncoderKind(DetrSiglipConfig, "detr_siglip:DetrSiglip", has_tables=True),
+        EncoderKind(FasterRcnnConfig, "frcnn.encoder:Vgg16Frcnn", reads_files=True),
+    )
+}
+ENCODER_NAMES = tuple(ENCODERS)
+WEIGHT_SETTINGS = ("detector", "scene", "word_model")
+
+
+def encoder_config(name: str = EncoderConfig.name, **settings: Any) -> EncoderConfig:
+    """The encoder's default config, changed by those of `settings` that are not None."""
+    kind = _kind(name)
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if unknown := sorted(settings.keys() - {field.name for field in fields(kind.config)}):
+        raise CheckpointError(f"the {name} encoder has no setting {', '.join(unknown)}")
+    for key in settings.keys() & WEIGHT_SETTINGS:
+        source = str(settings[key])
+        is_file = kind.reads_files and source not in (DOWNLOADED, SEEDED)
+        # A checkpoint names its encoder's weights, and may be exported from another folder.
+        settings[key] = str(Path(source).absolute()) if is_file or Path(source).is_dir() else source
+    try:
+        return config_from_json({"name": name, **settings})
+    except (TypeError, ValueError) as cause:
+        raise CheckpointError(f"the {name} encoder: {cause}") from cause
+
+
+def config_from_json(saved: dict[str, Any]) -> EncoderConfig:
+    """Raises TypeError or ValueError. Preprocessing is kept only if it is not ImageNet's."""
+    values: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in dict(saved).items()
+    }
+    full = ENCODERS.get(values.get("name", ""), ENCODERS[EncoderConfig.name]).config(**values)
+    plain = EncoderConfig(*(getattr(full, field.name) for field in fields(EncoderConfig)))
+    return plain if full == with_preprocessing(plain) else full
+
+
+def load_encoder(config: EncoderConfig, tables: "Mapping[str, Tensor] | None" = None) -> "Encoder":
+    kind = _kind(config.name)
+    build = pkgutil.resolve_name(f"{__package__}.{kind.builder}")
+    if kind.has_tables and not tables:
+        raise CheckpointError(
+            f"the {config.name} encoder has tables that are fitted with its decoder, so it comes "
+            "only from a checkpoint that gla-train wrote"
+        )
+    encoder: Encoder = build(config, tables) if kind.has_tables else build(config)
+    return encoder
+
+
+def _kind(name: str) -> EncoderKind:
+    if name not in ENCODERS:
+        raise CheckpointError(f"unknown encoder {name!r}; there are {', '.join(ENCODERS)}")
+    return ENCODERS[name]

@@ -1,0 +1,109 @@
+"""SigLIP's embedding and DETR's objects, as rows in a space of word vectors.
+
+Captions can be placed in that space too, which lets text without photos train the decoder.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gla.errors import CheckpointError
+from gla.model.encoders.configs import DetrSiglipConfig
+from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
+
+VECTOR_LENGTH = 4.0  # of a scene or word vector in a row
+# Nouns whose scores are about this close share their ranks, so that a row is continuous in them.
+RANK_SOFTNESS = 0.002
+# The axes are: E, SigLIP's embedding; W, a word vector; M, remembered captions; N, nouns;
+# K, the detector's classes; and T, the word model's embedding.
+TABLE_AXES = {
+    "scene_map": "EW",
+    "scene_bias": "W",
+    "memory_keys": "ME",
+    "memory_bias": "M",
+    "memory_values": "MW",
+    "noun_keys": "NE",
+    "noun_bias": "N",
+    "noun_vectors": "NW",
+    "label_vectors": "KW",
+    # Only training reads these.
+    "noun_tokens": "N",
+    "photo_centre": "E",
+    "caption_centre": "W",
+    "word_centre": "T",
+    "word_map": "TW",
+}
+
+
+class WordRows(nn.Module):
+    """A row is [scene vector | word vector | is a noun, rank | an object's score, geometry].
+
+    Every row repeats the scene, so that attending to an object or a noun never hides it.
+    """
+
+    scene_map: Tensor
+    scene_bias: Tensor
+    memory_keys: Tensor
+    memory_bias: Tensor
+    memory_values: Tensor
+    noun_keys: Tensor
+    noun_bias: Tensor
+    noun_vectors: Tensor
+    label_vectors: Tensor
+    noun_tokens: Tensor
+    photo_centre: Tensor
+    caption_centre: Tensor
+    word_centre: Tensor
+    word_map: Tensor
+
+    def __init__(
+        self, tables: Mapping[str, Tensor], config: DetrSiglipConfig, embedding: int, classes: int
+    ) -> None:
+        super().__init__()
+        sizes = {"E": embedding, "K": classes}
+        for name, axes in TABLE_AXES.items():
+            shape = tuple(tables[name].shape) if name in tables else ()
+            if len(shape) != len(axes) or shape != tuple(map(sizes.setdefault, axes, shape)):
+                raise CheckpointError(
+                    f"the encoder's table {name} does not fit {config.scene} and {config.detector}"
+                )
+            self.register_buffer(name, tables[name])
+        if sizes["N"] < config.noun_rows:
+            raise CheckpointError(f"{sizes['N']} nouns cannot fill {config.noun_rows} noun rows")
+        self.noun_rows = config.noun_rows
+        self.feature_width = 2 * sizes["W"] + 3 + GEOMETRY_WIDTH
+
+    def forward(self, embedding: Tensor, probabilities: Tensor, boxes: Tensor) -> Tensor:
+        """SigLIP's [B, E], and DETR's [B, n, K] and [B, n, 4], to rows [B, 1+n+k, D]."""
+        return self.rows(*self.describe(embedding), probabilities, boxes)
+
+    def describe(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """The scene vector [B, W] and each noun's score [B, N]."""
+        photo = unit(embedding)
+        recalled = functional.linear(photo, self.memory_keys, self.memory_bias).softmax(-1)
+        scene = photo @ self.scene_map + self.scene_bias + recalled @ self.memory_values
+        return unit(scene), functional.linear(photo, self.noun_keys, self.noun_bias)
+
+    def rows(
+        self, scene: Tensor, noun_scores: Tensor, probabilities: Tensor, boxes: Tensor
+    ) -> Tensor:
+        best, nouns = noun_scores.topk(self.noun_rows)  # [B, k]
+        beaten = torch.sigmoid((best[:, None] - best[..., None]) / RANK_SOFTNESS)
+        ranks = beaten.sum(-1, keepdim=True) / self.noun_rows  # [B, k, 1]
+        noun_facts = functional.pad(2 * ranks - 1, (1, 0), value=1.0)
+        noun_rows = torch.cat([VECTOR_LENGTH * self.noun_vectors[nouns], noun_facts], dim=-1)
+        noun_rows = functional.pad(noun_rows, (0, 1 + GEOMETRY_WIDTH))
+
+        object_facts = torch.cat([probabilities.amax(-1, keepdim=True), box_geometry(boxes)], -1)
+        named = VECTOR_LENGTH * (probabilities @ self.label_vectors)
+        object_rows = torch.cat([named, functional.pad(object_facts, (2, 0))], dim=-1)
+
+        local = functional.pad(torch.cat([object_rows, noun_rows], dim=1), (0, 0, 1, 0))
+        scenes = (VECTOR_LENGTH * scene)[:, None].expand(-1, local.shape[1], -1)
+        return torch.cat([scenes, local], dim=-1)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return vectors / (vectors.square().sum(-1, keepdim=True) + 1e-12).sqrt()
