@@ -1,10 +1,12 @@
 """Opening a bundle, which is refused unless every file is as it was exported."""
 
+import contextlib
 import hashlib
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from safetensors import SafetensorError
 from safetensors.numpy import load
@@ -17,6 +19,7 @@ from gla.core.vocabulary import Vocabulary
 from gla.errors import BundleError
 
 _REMEDY = "copy or export the bundle again"
+Stamp: TypeAlias = list[tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,13 @@ class Bundle:
     manifest: Manifest
     vocabulary: Vocabulary
     checks: tuple[Future[None], ...] = ()
+    stamp: Stamp | None = None  # from before any file was read
 
     def wait_until_verified(self) -> None:
+        """Call it after loading files by their paths: it proves that those were the ones hashed."""
+        wait(self.checks)
+        if self.stamp is not None and _stamp(self.folder) != self.stamp:
+            raise BundleError(f"{self.folder} changed while it was being opened; open it again")
         for check in self.checks:
             check.result()
 
@@ -59,7 +67,7 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
 def start_opening(path: str | os.PathLike[str]) -> Bundle:
     """The encoder's graphs are still being hashed, which takes about as long as loading them."""
     folder = Path(path).absolute()
-    manifest = _read_manifest(folder)
+    stamp, manifest = _stamp(folder), read_manifest(folder)
     pool = ThreadPoolExecutor(1, "gla-checksums")
     graphs = [name for name in manifest.files if name in (names.ENCODER, *names.OPTIONAL_CONTENTS)]
     checks = tuple(
@@ -75,10 +83,21 @@ def start_opening(path: str | os.PathLike[str]) -> Bundle:
             f"{folder / names.VOCABULARY}: {len(vocabulary)} words, but the manifest says "
             f"{manifest.decoder.words}; {_REMEDY}"
         )
-    return Bundle(folder, manifest, vocabulary, checks)
+    return Bundle(folder, manifest, vocabulary, checks, stamp)
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _stamp(folder: Path) -> Stamp:
+    """Differs once the folder, a link to it or a file is written or replaced, even if put back."""
+    paths = [folder, *(folder / name for name in (*names.CONTENTS, *names.OPTIONAL_CONTENTS))]
+    stamp = []
+    for path, follows in [(folder, False), *((path, True) for path in paths)]:
+        with contextlib.suppress(OSError, ValueError):  # a missing file is reported when it is read
+            status = path.stat(follow_symlinks=follows)
+            stamp.append((status.st_ino, status.st_size, status.st_ctime_ns))
+    return stamp
+
+
+def read_manifest(folder: Path) -> Manifest:
     path = folder / names.MANIFEST
     if not os.path.isdir(folder):
         raise BundleError(

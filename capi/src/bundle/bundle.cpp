@@ -135,10 +135,29 @@ Manifest read_manifest(const Bundle& bundle) {
   });
 }
 
+// Differs once the folder, a link to it or a file is written or replaced, even if put back.
+std::vector<int64_t> stamp_of(const Bundle& bundle) {
+  std::vector<int64_t> stamp;
+  const auto add = [&](auto examine, const std::string& path) {
+    struct stat facts;
+    if (examine(path.c_str(), &facts)) return;  // a missing file is reported when it is read
+    stamp.insert(stamp.end(), {static_cast<int64_t>(facts.st_ino), facts.st_size,
+                               facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec});
+  };
+  add(lstat, bundle.folder);
+  add(stat, bundle.folder);
+  for (const char* name : {kEncoderFile, kGpuEncoderFile, kFusedBeforeFile, kFusedLayersFile,
+                           kFusedAfterFile, kWeightsFile, kVocabularyFile}) {
+    add(stat, bundle.path(name));
+  }
+  return stamp;
+}
+
 }  // namespace
 
 Bundle open_bundle(const std::string& folder) {
-  Bundle bundle{folder, {}, {}};
+  Bundle bundle{folder, {}, {}, {}};
+  bundle.stamp = stamp_of(bundle);
   check_is_bundle(bundle);
   bundle.manifest = read_manifest(bundle);
   for (const auto& file : bundle.manifest.files) {
@@ -149,6 +168,13 @@ Bundle open_bundle(const std::string& folder) {
     return parse_vocabulary(Json::parse(read_whole(path)), bundle.manifest);
   });
   return bundle;
+}
+
+void check_unchanged(const Bundle& bundle) {
+  if (stamp_of(bundle) != bundle.stamp) {
+    throw Failure(GLA_BAD_BUNDLE,
+                  bundle.folder + " changed while it was being opened; open it again");
+  }
 }
 
 Weights read_weights(const Bundle& bundle) {
