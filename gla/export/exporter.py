@@ -3,8 +3,8 @@
 import contextlib
 import importlib.metadata
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,10 @@ from gla.errors import CheckpointError, GlaError
 from gla.export.fold import fold, shape_of
 from gla.export.graphs import decoder_graphs, encoder_graph
 from gla.export.own_graph import own_encoder_graph
-from gla.export.precision import in_precision, spread
+from gla.export.precision import CALIBRATION_PHOTOS, calibrate_encoder, spread, write_graphs
 from gla.export.ranges import ModelRanges
 from gla.importing.own_encoder import OwnEncoder
-from gla.model.checkpoint import Checkpoint, load_checkpoint, load_encoder
+from gla.model.checkpoint import Checkpoint, load_checkpoint
 from gla.model.decoder import AttentionDecoder
 from gla.model.encoders.base import Encoder
 from gla.parity.decoder import ReferenceDecoder
@@ -51,6 +51,7 @@ class LoadedModel:
     decoder: AttentionDecoder
     vocabulary: Vocabulary
     untrained: bool = False
+    search_defaults: Mapping[str, Any] = field(default_factory=dict)  # fields of SearchOptions
 
     def __post_init__(self) -> None:
         given, taken = self.encoder.feature_width, self.decoder.config.feature_width
@@ -62,8 +63,13 @@ class LoadedModel:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "LoadedModel":
-        encoder = load_encoder(checkpoint.encoder_config)
-        return cls(encoder, checkpoint.decoder, checkpoint.vocabulary, checkpoint.untrained)
+        return cls(
+            checkpoint.load_encoder(),
+            checkpoint.decoder,
+            checkpoint.vocabulary,
+            checkpoint.untrained,
+            checkpoint.search_defaults,
+        )
 
 
 def export_checkpoint(
@@ -95,6 +101,8 @@ def export_model(
     force: bool = False,
     settings: Settings = Settings(),  # noqa: B008 (it is frozen)
     expectation: Expectation | None = None,
+    cpu_only: bool = False,
+    libgla: Path | None = None,
 ) -> Manifest:
     """Raises ParityError, and leaves `target` as it was, unless the bundle matches the model.
 
@@ -123,14 +131,18 @@ def export_model(
     with staged_folder(target, contents=names.ALL_FILES, force=force) as staging:
         log.info("tracing the model to ONNX")
         encoder = _traced(model.encoder)  # first, since a user's own may fail
-        prepare, step = decoder_graphs(model.decoder, 1 + model.encoder.config.objects)
+        prepare, step = decoder_graphs(model.decoder, model.encoder.rows)
         graphs = {
             names.ENCODER: encoder,
             names.DECODER_PREPARE: prepare,
             names.DECODER_STEP: step,
         }
-        stored = in_precision(graphs, precision, gate_photos, model.encoder.config.image_size)
-        bundle = _write(staging, model, stored, precision)
+        calibration = None
+        if precision == "int8":
+            chosen = spread(gate_photos, CALIBRATION_PHOTOS)
+            calibration = calibrate_encoder(encoder, chosen, model.encoder.config.image_size)
+        write_graphs(staging, graphs, precision, calibration, for_gpu=not cpu_only)
+        bundle = _write(staging, model, precision)
         ranges = None if precision == "fp32" else ModelRanges(graphs)
         del graphs, encoder, prepare, step
         parity = _check_parity(model, bundle, gate_photos, ranges, settings)
@@ -144,31 +156,34 @@ def _traced(encoder: Encoder) -> onnx.ModelProto:
     return own_encoder_graph(encoder) if isinstance(encoder, OwnEncoder) else encoder_graph(encoder)
 
 
-def _write(
-    folder: Path, model: LoadedModel, graphs: Iterable[tuple[str, onnx.ModelProto]], precision: str
-) -> Bundle:
-    encoder = model.encoder
+def _write(folder: Path, model: LoadedModel, precision: str) -> Bundle:
+    """All but the graphs, which are there already."""
     (folder / names.DECODER_WEIGHTS).write_bytes(save(fold(model.decoder, precision)))
     model.vocabulary.write(folder / names.VOCABULARY)
-    for name, graph in graphs:
-        onnx.save(graph, folder / name)
+    seal(folder, manifest_of(model, precision))
+    return open_bundle(folder)
+
+
+def manifest_of(model: LoadedModel, precision: str) -> Manifest:
+    """Without files, which sealing adds, and without the gate's result."""
+    encoder = model.encoder
     tools = {tool: importlib.metadata.version(tool) for tool in ("torch", "transformers", "onnx")}
-    manifest = Manifest(
+    return Manifest(
         format_version=names.FORMAT_VERSION,
         weight_layout=names.WEIGHT_LAYOUT,
         encoder=encoder.config.name,
         image_size=encoder.config.image_size,
         preprocessing=PREPROCESSING,
         precision=precision,
-        decoder=shape_of(model.decoder.config, 1 + encoder.config.objects),
+        decoder=shape_of(model.decoder.config, encoder.rows),
         labels=list(encoder.label_names),
         tools={"gla": VERSION, **tools, "onnxruntime": import_onnxruntime().__version__},
         parity=[],
         files={},
         untrained=model.untrained,
+        search_defaults=dict(model.search_defaults),
+        pins={name: pin._asdict() for name, pin in encoder.pins.items()},
     )
-    seal(folder, manifest)
-    return open_bundle(folder)
 
 
 def _check_parity(

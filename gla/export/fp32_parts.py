@@ -4,17 +4,15 @@ fp16 places a box only to about a quarter of a pixel, which is enough to change 
 from a small one.
 """
 
-import re
-
 import onnx
 from onnx import TensorProto, helper
 
-_IN_FP32_MODULE = re.compile(r"[^/]*_fp32[./]")  # a node's name starts with its module's path
+from gla.export.graph_index import is_in_fp32_module
 
 
 def restore_fp32_parts(half: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """Undo the narrowing of those modules' nodes in `half`, with casts where the types meet."""
-    originals = {n.name: n for n in original.graph.node if _IN_FP32_MODULE.match(n.name)}
+    originals = {n.name: n for n in original.graph.node if is_in_fp32_module(n)}
     if not originals:
         return
     graph = half.graph

@@ -1,5 +1,0 @@
-"""The former home of `gla.parity.probe`."""
-
-from gla.parity.probe import Probe
-
-__all__ = ["Probe"]
