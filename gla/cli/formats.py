@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO, TypeAlias, TypeVar
 
+from gla.core.scratch import scratch_database
 from gla.errors import GlaError
 from gla.jobs import parquet
-from gla.jobs.ledger import scratch_database
 from gla.jobs.rows import Format, Outcome, Packing, Row, record_of, row_of
 
 Results: TypeAlias = Iterable[Row]

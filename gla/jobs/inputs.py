@@ -39,7 +39,7 @@ class Inputs:
     def _find(self) -> Iterator[str]:
         for argument in self._arguments:
             if is_url(argument):
-                yield from find_objects(argument, self.skipped)
+                yield from find_objects(argument, self.skipped, ())
             else:
                 yield from map(str, find_photos([Path(argument)], self.skipped))
         if self._list:

@@ -1,6 +1,5 @@
 """Which photos a resumed job has done. It is on disk, so memory does not grow with the job."""
 
-import contextlib
 import json
 import os
 import sqlite3
@@ -8,21 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gla.errors import GlaError
 from gla.jobs.rows import Row, record_of, row_of
-
-
-@contextlib.contextmanager
-def scratch_database(schema: str) -> Iterator[sqlite3.Connection]:
-    """SQLite unlinks a nameless database as it opens it, so even a kill leaves nothing."""
-    try:
-        with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as database:
-            database.executescript(f"PRAGMA journal_mode = OFF; {schema}")
-            yield database
-    except sqlite3.OperationalError as error:
-        raise GlaError(
-            f"cannot keep an index of the photos: {error}; set TMPDIR to a folder with room"
-        ) from error
 
 
 class Ledger:

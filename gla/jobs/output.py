@@ -7,9 +7,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from gla.core.scratch import scratch_database
 from gla.errors import GlaError, OptionError
 from gla.jobs.job_file import Job, JobFile
-from gla.jobs.ledger import Ledger, scratch_database
+from gla.jobs.ledger import Ledger
 from gla.jobs.rows import Format, Row
 from gla.jobs.sink import file_sink, stdout_sink, writing
 from gla.jobs.stores import is_url

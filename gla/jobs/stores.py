@@ -1,13 +1,13 @@
 """Photos in object stores, through pyarrow's file systems."""
 
 import functools
-import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from gla.errors import GlaError, needing_extra, one_line
-from gla.photos.finding import PHOTO_SUFFIX, Skipped
+from gla.photos.finding import Skipped, why_left_out, why_no_photo
 from gla.photos.pixels import UnreadablePhoto
 
 # Not urlsplit: a key may hold "?", "#" and "%" as themselves.
@@ -19,12 +19,12 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
-def find_objects(url: str, skipped: Skipped) -> Iterator[str]:
+def find_objects(url: str, skipped: Skipped, exclude: Sequence[str]) -> Iterator[str]:
     """Like a folder walk, but by name alone, since a look inside would cost a request."""
     try:
         store, key = _locate(url)
         if store.get_file_info(key).type == _pyarrow_fs().FileType.Directory:
-            yield from _walk(store, key.rstrip("/"), url.rstrip("/"), skipped)
+            yield from _walk(store, key.rstrip("/"), url.rstrip("/"), skipped, exclude)
         else:
             yield url
     except _STORE_ERRORS as error:
@@ -34,26 +34,28 @@ def find_objects(url: str, skipped: Skipped) -> Iterator[str]:
 def fetch(url: str) -> bytes | UnreadablePhoto:
     try:
         store, key = _locate(url)
-        with store.open_input_stream(key, compression=None) as stream:
-            return bytes(stream.read())
+        with store.open_input_file(key) as file:  # a stream would take a request for each 256 KiB
+            return bytes(file.read())
     except FileNotFoundError:
         return UnreadablePhoto("No such object")
     except _STORE_ERRORS as error:
         return UnreadablePhoto(one_line(error))
 
 
-def _walk(store: Any, key: str, url: str, skipped: Skipped) -> Iterator[str]:
+def _walk(
+    store: Any, key: str, url: str, skipped: Skipped, exclude: Sequence[str]
+) -> Iterator[str]:
     fs = _pyarrow_fs()
     for entry in sorted(store.get_file_info(fs.FileSelector(key)), key=lambda e: e.base_name):
-        name = entry.base_name
-        if name.startswith("."):
-            skipped.hidden += 1
+        path = f"{url}/{entry.base_name}"
+        if reason := why_left_out(PurePath(path), exclude):
+            skipped[reason] += 1
         elif entry.type == fs.FileType.Directory:
-            yield from _walk(store, entry.path, f"{url}/{name}", skipped)
-        elif PHOTO_SUFFIX.fullmatch(posixpath.splitext(name)[1]):
-            yield f"{url}/{name}"
+            yield from _walk(store, entry.path, path, skipped, exclude)
+        elif reason := why_no_photo(PurePath(path).suffix):
+            skipped[reason] += 1
         else:
-            skipped.not_photos += 1
+            yield path
 
 
 def _locate(url: str) -> tuple[Any, str]:

@@ -1,24 +1,46 @@
 """Finding photos: in folders, and among the samples that scikit-image ships."""
 
-import heapq
 import importlib.util
+import itertools
 import logging
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
 
-from gla.photos.formats import SIGNATURE_BYTES, format_of
+from gla.core.scratch import scratch_database
+from gla.photos.formats import RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
 
 log = logging.getLogger("gla")
-PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|avif|hei[cf]|hif)", re.I)
-# Camera raw files start like a TIFF, but what a TIFF reader finds in them is a thumbnail at best.
-_RAW_SUFFIX = re.compile(
-    r"\.(3fr|arw|cr2|dcr|dng|erf|fff|gpr|iiq|k25|kdc|mef|mos|nef|nrw|pef|raw|sr[2fw])", re.I
+HIDDEN, SYSTEM, EXCLUDED, NOT_AN_IMAGE = "hidden", "system", "excluded", "non-image"
+REPEATED = "linked in a loop or twice"
+_PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|avif|hei[cf]|hif)", re.I)
+_UNSUPPORTED_SUFFIXES = {
+    RAW: "3fr|arw|cr[23w]|dcr|dng|erf|fff|gpr|iiq|k25|kdc|mef|mos|mrw|nef|nrw|orf|pef|ra[fw]|rw[2l]"
+    "|sr[2fw]|x3f",
+    "JPEG XL": "jxl",
+    "JPEG 2000": "jp[2fx]|j2[ck]",
+    "JPEG XR": "jxr|wdp",
+    "Photoshop": "ps[bd]",
+    "GIMP": "xcf",
+    "OpenEXR": "exr",
+    "Radiance HDR": "hdr",
+    "Netpbm": "p[abgnp]m",
+    "TGA": "tga",
+    "QOI": "qoi",
+    "ICO": "ico",
+    "SVG": "svgz?",
+}
+# Where NAS boxes, Windows, macOS's zip files and Lightroom keep thumbnails and deleted photos.
+_SYSTEM_FOLDER = re.compile(
+    r"@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|@__thumb|\$RECYCLE\.BIN|RECYCLER"
+    r"|System Volume Information|__MACOSX|lost\+found|.*\.lrdata",
+    re.I,
 )
-NAMES_AT_ONCE = 100_000
+NAMES_IN_MEMORY = 2_000
 SAMPLES = (
     "astronaut.png",
     "camera.png",
@@ -34,23 +56,19 @@ SAMPLES = (
 )
 
 
-@dataclass
-class Skipped:
-    """What folder walks have passed over so far. False while that is nothing."""
-
-    hidden: int = 0  # a hidden folder counts once
-    not_photos: int = 0
-    repeated_folders: int = 0  # link loops, and second ways into one folder
-
-    def __bool__(self) -> bool:
-        return any(astuple(self))
+class Skipped(Counter[str]):
+    """How many entries folder walks have passed over, by reason. A folder counts once."""
 
     def __str__(self) -> str:
-        kinds = ("hidden", "non-image", "linked in a loop or twice")
-        return ", ".join(f"{n:,} {kind}" for n, kind in zip(astuple(self), kinds, strict=True) if n)
+        usual = (HIDDEN, SYSTEM, EXCLUDED, NOT_AN_IMAGE, REPEATED)
+        formats = [name for name in _UNSUPPORTED_SUFFIXES if self[name]]
+        counts = ", ".join(f"{self[why]:,} {why}" for why in (*usual, *formats) if self[why])
+        return counts + f" (gla does not read {' or '.join(formats)} files)" * bool(formats)
 
 
-def find_photos(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterator[Path]:
+def find_photos(
+    paths: Iterable[Path], skipped: Skipped | None = None, exclude: Sequence[str] = ()
+) -> Iterator[Path]:
     """Each path that is not a folder, as it is; and each folder's photos, at any depth, by name.
 
     What a walk passes over is added to `skipped` as it goes or, without one, logged at its end.
@@ -60,12 +78,43 @@ def find_photos(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterat
             yield path
             continue
         counts = Skipped() if skipped is None else skipped
-        yield from _walk(path, counts)
+        yield from _walk(path, counts, exclude)
         if skipped is None and counts:
             log.info("%s: skipped %s", path, counts)
 
 
-def _walk(top: Path, skipped: Skipped) -> Iterator[Path]:
+def why_left_out(path: PurePath, exclude: Sequence[str]) -> str | None:
+    """Why a walk neither takes nor enters this file or folder, if its name is the reason."""
+    if path.name.startswith("."):
+        return HIDDEN
+    if _SYSTEM_FOLDER.fullmatch(path.name):
+        return SYSTEM
+    for pattern in map(PurePath, exclude):
+        whole = PurePath(os.path.abspath(path)) if pattern.is_absolute() else path
+        if pattern.parts and _ends_with((".", *whole.parts), pattern.parts):
+            return EXCLUDED
+    return None
+
+
+def why_no_photo(suffix: str) -> str | None:
+    """What a file with this extension counts as, unless that is a photo's."""
+    if _PHOTO_SUFFIX.fullmatch(suffix):
+        return None
+    formats = _UNSUPPORTED_SUFFIXES.items()
+    return next((n for n, ends in formats if re.fullmatch(ends, suffix[1:], re.I)), NOT_AN_IMAGE)
+
+
+def _ends_with(names: tuple[str, ...], globs: tuple[str, ...]) -> bool:
+    if not globs:
+        return True
+    if globs[-1] == "**":
+        return any(_ends_with(names[:end], globs[:-1]) for end in range(len(names) + 1))
+    # Equality too, for a folder with a name such as "Rome [2019]".
+    matches = bool(names) and (names[-1] == globs[-1] or fnmatchcase(names[-1], globs[-1]))
+    return matches and _ends_with(names[:-1], globs[:-1])
+
+
+def _walk(top: Path, skipped: Skipped, exclude: Sequence[str]) -> Iterator[Path]:
     trees = {top.resolve()}  # the top, and the target of each link that was followed
     open_folders = [(top, top.resolve(), _sorted_names(top))]
     while open_folders:
@@ -77,35 +126,41 @@ def _walk(top: Path, skipped: Skipped) -> Iterator[Path]:
             yield folder  # fails by name, like any unreadable photo
         if name is None:
             open_folders.pop()
-        elif name.startswith("."):
-            skipped.hidden += 1
-        elif os.path.isdir(entry := folder / name):
+        elif reason := why_left_out(entry := folder / name, exclude):
+            skipped[reason] += 1
+        elif os.path.isdir(entry):
             is_link = entry.is_symlink()
             real = entry.resolve() if is_link else real_folder / name
             leads_up = is_link and any(above.is_relative_to(real) for _, above, _ in open_folders)
             if real in trees or leads_up or (is_link and _is_reached_from(trees, real)):
-                skipped.repeated_folders += 1
+                skipped[REPEATED] += 1
                 continue
             if is_link:
                 trees.add(real)
             open_folders.append((entry, real, _sorted_names(entry)))
-        elif _is_photo(entry):
-            yield entry
+        elif reason := _why_no_photo_file(entry):
+            skipped[reason] += 1
         else:
-            skipped.not_photos += 1
+            yield entry
 
 
 def _sorted_names(folder: Path) -> Iterator[str]:
-    """A huge folder is listed again for each NAMES_AT_ONCE, which bounds the memory."""
-    last = ""
-    while True:
-        with os.scandir(folder) as entries:
-            names = heapq.nsmallest(NAMES_AT_ONCE, (e.name for e in entries if e.name > last))
-        yield from names
-        if len(names) < NAMES_AT_ONCE:
+    """A large folder's names are sorted on disk."""
+    with os.scandir(folder) as entries:
+        names = (entry.name for entry in entries)
+        first = sorted(itertools.islice(names, NAMES_IN_MEMORY))
+        if len(first) == NAMES_IN_MEMORY:
+            yield from _sorted_on_disk(itertools.chain(first, names))
             return
-        last = names[-1]
-        names.clear()
+    yield from first
+
+
+def _sorted_on_disk(names: Iterable[str]) -> Iterator[str]:
+    with scratch_database("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID") as database:
+        rows = ((name.encode("utf-8", "surrogatepass"),) for name in names)  # keeps Python's order
+        database.executemany("INSERT OR IGNORE INTO names VALUES (?)", rows)
+        for (name,) in database.execute("SELECT name FROM names ORDER BY name"):
+            yield name.decode("utf-8", "surrogatepass")
 
 
 def _is_reached_from(trees: set[Path], folder: Path) -> bool:
@@ -116,19 +171,20 @@ def _is_reached_from(trees: set[Path], folder: Path) -> bool:
     return True
 
 
-def _is_photo(path: Path) -> bool:
+def _why_no_photo_file(path: Path) -> str | None:
     """By name, so that a damaged photo fails and is not passed over; or else by content."""
-    named_as_photo = bool(PHOTO_SUFFIX.fullmatch(path.suffix))
+    by_name = why_no_photo(path.suffix)
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            return False  # opening a pipe would wait for ever
-        if named_as_photo or _RAW_SUFFIX.fullmatch(path.suffix):
-            return named_as_photo
+            return NOT_AN_IMAGE  # opening a pipe would wait for ever
+        if by_name != NOT_AN_IMAGE:
+            return by_name
         with path.open("rb", buffering=0) as file:
-            return format_of(file.read(SIGNATURE_BYTES)) is not None
+            start = file.read(SIGNATURE_BYTES)
+        return None if format_of(start) else unsupported_format_of(start) or NOT_AN_IMAGE
     except OSError as error:
         # A folder that may be listed but not entered hides what its entries are.
-        return named_as_photo or (isinstance(error, PermissionError) and not os.path.lexists(path))
+        return None if isinstance(error, PermissionError) and not os.path.lexists(path) else by_name
 
 
 def sample_photos() -> list[Path]:

@@ -1,21 +1,13 @@
-"""Which format a photo file has, by its content, and decoding each one.
+"""Which format a photo file has, by its content, and how large it may be."""
 
-Pillow's readers are called directly. Image.open would apply Pillow's own pixel limit, which is
-under a phone photo's size, and which can be changed only for the whole process.
-"""
-
-import contextlib
-import importlib
-import io
 import re
-import struct
-import zlib
 from typing import IO
 
-import numpy as np
-from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags
 
-# capi/src/photo.h has the same limits.
+from gla.photos.tiff_tags import tiff_entries
+
+# capi/src/photos/photo.h has the same limits.
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 1_000_000
 
@@ -33,6 +25,14 @@ _SIGNATURES = {
 }
 FORMATS = tuple(_SIGNATURES)
 
+RAW = "camera raw"
+# Known only so that a user is told what they are.
+_UNSUPPORTED_SIGNATURES = {
+    RAW: rb"II\*\0....CR\x02|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |II....HEAPCCDR|FOVb|\0MRM",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+}
+_SENSOR_DATA = ((32803,), (34892,))  # as photometric interpretations: a mosaic, and linear raw
+
 
 class UnreadablePhoto(Exception):
     """The cause, without the photo's name."""
@@ -40,7 +40,24 @@ class UnreadablePhoto(Exception):
 
 def format_of(start: bytes) -> str | None:
     """The format of a file that starts with these SIGNATURE_BYTES, if gla reads it."""
-    return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start, re.S)), None)
+    return None if unsupported_format_of(start) else _first_match(_SIGNATURES, start)
+
+
+def unsupported_format_of(start: bytes) -> str | None:
+    return _first_match(_UNSUPPORTED_SIGNATURES, start)
+
+
+def checked_format(file: IO[bytes]) -> str:
+    file.seek(0)
+    start = file.read(SIGNATURE_BYTES)
+    if not start:
+        raise UnreadablePhoto("the file is empty")
+    format = format_of(start)
+    if other := RAW if format == "TIFF" and _is_raw(file) else unsupported_format_of(start):
+        raise UnreadablePhoto(f"it is a {other} file, which gla does not read; export it as JPEG")
+    if format is None:
+        raise UnreadablePhoto(f"not one of {', '.join(FORMATS)}")
+    return format
 
 
 def check_size(width: int, height: int) -> None:
@@ -53,159 +70,19 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def decode(file: IO[bytes], least_side: int) -> tuple[Image.Image, tuple[int, int]]:
-    """The first or primary picture, and its full size: a JPEG may be shrunk to `least_side`."""
-    start = file.read(SIGNATURE_BYTES)
-    if not start:
-        raise UnreadablePhoto("the file is empty")
-    if (format := format_of(start)) is None:
-        raise UnreadablePhoto(f"not one of {', '.join(FORMATS)}")
-    if not file.seekable():
-        file = io.BytesIO(start + file.read())
-    file.seek(0)
-    try:
-        if format == "HEIC":
-            return _decode_heic(file)
-        try:
-            return _decode(file, format, least_side)
-        except (SyntaxError, ValueError):
-            if format != "PNG":
-                raise
-            return _decode(_without_bad_metadata(file), format, least_side)
-    except (UnreadablePhoto, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:  # the WebP and GIF readers check for themselves
-        raise UnreadablePhoto(
-            f"past Pillow's limit for {format}, twice Image.MAX_IMAGE_PIXELS; shrink it first"
-        ) from error
-    except Exception as error:  # the readers report damage with almost any type
-        detail = " ".join(str(error).split()) or repr(error)
-        raise UnreadablePhoto(
-            f"the {format} file is truncated, damaged or of a rare kind ({detail})"
-        ) from error
+def _first_match(signatures: dict[str, bytes], start: bytes) -> str | None:
+    return next((name for name, sign in signatures.items() if re.match(sign, start, re.S)), None)
 
 
-def _decode(file: IO[bytes], format: str, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
-    name = "WebP" if format == "WEBP" else format.title()
-    image = getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(file)
-    size = image.size
-    check_size(*size)
-    if format == "JPEG":
-        image.draft(None, (least_side, least_side))
-        _load_whole(image)
-        return image, size
-    if format == "PNG":
-        return _decode_png(image, file), size
-    if format == "TIFF":
-        image = _decode_tiff(image)
-    else:
-        _load_whole(image)
-    return image, image.size
+def _is_raw(tiff: IO[bytes]) -> bool:
+    """Most raw files are TIFFs whose first picture is only a small preview."""
 
+    def tags_at(directory: int | None) -> dict[int, tuple[int, ...]]:
+        return {entry.tag: entry.values for entry in tiff_entries(tiff, directory)}
 
-def _load_whole(image: ImageFile.ImageFile) -> None:
-    """Load, and fail on a truncated file even if the host has set LOAD_TRUNCATED_IMAGES."""
-
-    def read_or_fail(count: int) -> bytes:
-        assert image.fp is not None
-        with contextlib.suppress(IndexError, struct.error):
-            if isinstance(image, PngImagePlugin.PngImageFile):
-                data = type(image).load_read(image, count)
-            else:
-                data = image.fp.read(count)
-            if data:
-                return data
-        raise EOFError("it ends before its last pixel")
-
-    vars(image)["load_read"] = read_or_fail
-    try:
-        image.load()
-    finally:
-        del vars(image)["load_read"]  # a cycle would keep the pixels until the next collection
-
-
-def _decode_png(image: PngImagePlugin.PngImageFile, file: IO[bytes]) -> Image.Image:
-    """Pillow brings most depths to 8 bits, and leaves the transparent colour at the file's."""
-    layout = image.tile[0].args if image.tile else None
-    _load_whole(image)
-    if layout == "LA;16B":
-        return image.convert("LA")  # it is read as RGBA, which a grey profile would not fit
-    if (key := image.info.get("transparency")) is None:
-        return image
-    if layout in ("L;2", "L;4"):
-        top = 3 if layout == "L;2" else 15
-        image.info["transparency"] = (key & top) * (255 // top)
-    elif layout == "RGB;16B":
-        file.seek(0)
-        low_bytes = PngImagePlugin.PngImageFile(file)
-        low_bytes.tile = [tile._replace(args="RGB;16L") for tile in low_bytes.tile]
-        high, low = np.divmod(key, 256)
-        opaque = ((np.asarray(image) != high) | (np.asarray(low_bytes) != low)).any(axis=2)
-        del image.info["transparency"]
-        image.putalpha(Image.fromarray(opaque))
-    return image
-
-
-def _without_bad_metadata(png: IO[bytes]) -> IO[bytes]:
-    """Pillow refuses a whole PNG over one optional chunk that is damaged or unpacks past 1 MB."""
-    png.seek(0)
-    data = png.read()
-    kept, start = io.BytesIO(), 8
-    kept.write(data[:start])
-    while start + 8 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, start)
-        chunk = data[start : start + length + 12]
-        start += len(chunk)
-        if kind[:1].isupper() or _is_good_metadata(kind, chunk):
-            kept.write(chunk)
-    kept.seek(0)
-    return kept
-
-
-def _is_good_metadata(kind: bytes, chunk: bytes) -> bool:
-    if zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:]):
-        return False
-    if kind in (b"zTXt", b"iTXt", b"iCCP"):
-        try:
-            PngImagePlugin.PngStream(io.BytesIO(chunk[8:])).call(kind, 0, len(chunk) - 12)
-        except (SyntaxError, ValueError):
-            return False
-    return True
-
-
-def _decode_tiff(image: TiffImagePlugin.TiffImageFile) -> Image.Image:
-    tags = image.tag_v2
-    stored_size = tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]
-    image.im = Image.new(image.mode, stored_size, None).im  # or the reader applies Pillow's limit
-    for i, tile in enumerate(image.tile):
-        # Pillow would take uncompressed planes of 16 bits for planes of 8.
-        if tile.codec_name == "raw" and isinstance(tile.args, tuple) and len(image.getbands()) > 1:
-            plane, *rest = tile.args
-            if len(plane) == 1 and tags[TiffImagePlugin.BITSPERSAMPLE][0] == 16:
-                plane += ";16B" if tags.prefix == b"MM" else ";16L"
-                image.tile[i] = tile._replace(args=(plane, *rest))
-    _load_whole(image)  # which also turns it upright
-    if not image.mode.startswith("I;16"):
-        return image
-    # Pillow hands these over as they are stored.
-    levels = np.asarray(image)
-    if tags[TiffImagePlugin.BITSPERSAMPLE][0] == 12:
-        levels = levels << 4 | levels >> 8
-    if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:  # white is zero
-        levels = ~levels
-    grey = Image.fromarray(levels)
-    grey.info["icc_profile"] = image.info.get("icc_profile")
-    return grey
-
-
-def _decode_heic(file: IO[bytes]) -> tuple[Image.Image, tuple[int, int]]:
-    try:
-        import pillow_heif
-    except ModuleNotFoundError:
-        raise UnreadablePhoto(
-            "HEIC needs pillow-heif, which is not installed; install gla with its [heic] extra"
-        ) from None
-    pictures = pillow_heif.open_heif(file)
-    check_size(*pictures.size)
-    image = pictures[pictures.primary_index].to_pillow()  # upright, with its EXIF saying so
-    return image, image.size
+    first = tags_at(None)
+    return ExifTags.Base.DNGVersion in first or any(
+        tags.get(ExifTags.Base.PhotometricInterpretation) in _SENSOR_DATA
+        or tags.get(ExifTags.Base.ImageWidth, ()) > first.get(ExifTags.Base.ImageWidth, ())
+        for tags in (first, *map(tags_at, first.get(ExifTags.Base.SubIFDs, ())))
+    )

@@ -8,20 +8,24 @@ import contextlib
 import io
 import os
 import threading
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
-from gla.photos.formats import FORMATS, UnreadablePhoto, check_size, decode
+from gla.photos import memory
+from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
+from gla.photos.formats import FORMATS, SIGNATURE_BYTES, UnreadablePhoto, check_size, format_of
 
 __all__ = ["FORMATS", "Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
 
 Photo: TypeAlias = (
-    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
+    str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray
 )
+_Source: TypeAlias = IO[bytes] | Image.Image | np.ndarray
+_Result = TypeVar("_Result")
 
 _TURN_OF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -34,6 +38,7 @@ _TURN_OF_ORIENTATION = {
 }
 _MODE_OF_COLOUR_SPACE = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 _EIGHT_BITS_OF = ((np.arange(65536) + 128) // 257).astype(np.uint8)
+_PIXELS_A_STRIP = 2**21
 _loading: dict[int, threading.Lock] = {}  # by the id of a caller's PIL image
 
 
@@ -46,27 +51,51 @@ class Pixels(NamedTuple):
 def load_pixels(photo: Photo, size: int) -> Pixels:
     """Decode `photo`, turn it upright, bring it to sRGB over white and resize it to a square.
 
-    Any number of threads may call this at once.
+    Any number of threads may call this at once. They share one budget of memory.
     """
-    with _naming_the_cause():
-        image, (width, height) = _upright_rgb(photo, 2 * size)
+
+    def to_square(image: Image.Image, full_size: tuple[int, int]) -> Pixels:
         # Each pass rounds to 8 bits, and Pillow's own choice of their order varies by version.
         height_first = image.height > size and image.height - size > 2 * (image.width - size)
         for shape in (image.width, size) if height_first else (size, image.height), (size, size):
             if image.size != shape:
                 image = image.resize(shape, Image.Resampling.LANCZOS)
-        return Pixels(np.asarray(image), width, height)
+        return Pixels(np.asarray(image), *full_size)
+
+    return _load(photo, 2 * size, to_square)
 
 
 def load_preview(photo: Photo, longest_side: int) -> Image.Image:
     """The photo as the model gets it, but in its own proportions and with no metadata."""
-    with _naming_the_cause():
-        image, size = _upright_rgb(photo, longest_side)
-        scale = min(1, longest_side / max(size))
-        width, height = (max(1, round(side * scale)) for side in size)
+
+    def to_preview(image: Image.Image, full_size: tuple[int, int]) -> Image.Image:
+        scale = min(1, longest_side / max(full_size))
+        width, height = (max(1, round(side * scale)) for side in full_size)
         preview = image.resize((width, height), Image.Resampling.LANCZOS)
         preview.info = {}
         return preview
+
+    return _load(photo, longest_side, to_preview)
+
+
+def is_file_object(photo: object) -> TypeGuard[IO[bytes]]:
+    return hasattr(photo, "read") and not isinstance(photo, os.PathLike)
+
+
+def _load(
+    photo: Photo, least_side: int, shrink: Callable[[Image.Image, tuple[int, int]], _Result]
+) -> _Result:
+    with _naming_the_cause(), _opened(photo) as source:
+        with contextlib.suppress(MemoryError, DecoderFailure), memory.Share() as share:
+            return shrink(*_upright_rgb(source, least_side, share.reserve))
+        # Other photos may have had the memory that this one lacked.
+        with memory.Share(alone=True) as share:
+            try:
+                return shrink(*_upright_rgb(source, least_side, share.reserve))
+            except DecoderFailure as failure:
+                cause = str(failure)
+            np.empty(share.needed, np.uint8)  # raises MemoryError if that was the real cause
+            raise UnreadablePhoto(cause)
 
 
 @contextlib.contextmanager
@@ -75,43 +104,72 @@ def _naming_the_cause() -> Iterator[None]:
         yield
     except UnreadablePhoto:
         raise
+    except MemoryError:
+        raise UnreadablePhoto(
+            "there is not enough memory to decode it; shrink it, or allow the process more"
+        ) from None
     except OSError as error:
         raise UnreadablePhoto(error.strerror or str(error)) from error
     except Exception as error:  # Pillow reports damage with almost any type
         raise UnreadablePhoto(str(error) or repr(error)) from error
 
 
-def _upright_rgb(photo: Photo, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
+@contextlib.contextmanager
+def _opened(photo: Photo) -> Iterator[_Source]:
+    if isinstance(photo, bytes | bytearray | memoryview):
+        yield io.BytesIO(photo)
+    elif isinstance(photo, str | os.PathLike):
+        with open(photo, "rb") as file:
+            yield file if file.seekable() else _in_memory(file)
+    elif isinstance(photo, np.ndarray | Image.Image):
+        yield photo
+    elif is_file_object(photo):
+        yield _in_memory(photo)  # libtiff would read the descriptor under, say, a gzip stream
+    else:
+        raise UnreadablePhoto(
+            f"a {type(photo).__name__} is no photo; "
+            "pass a path, bytes, a binary file, a PIL image or a uint8 array"
+        )
+
+
+def _in_memory(file: IO[bytes]) -> IO[bytes]:
+    """From its start if it can seek, as Pillow reads one: it may only just have been written."""
+    if isinstance(file.read(0), str):
+        raise UnreadablePhoto('the file is open as text; open it with mode "rb"')
+    with contextlib.suppress(AttributeError, OSError):
+        file.seek(0)
+    start = b""
+    while len(start) < SIGNATURE_BYTES and (more := file.read(SIGNATURE_BYTES)):
+        start += more
+    return io.BytesIO(start + file.read() if format_of(start) else start)
+
+
+def _upright_rgb(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
     """With its full upright size, since a JPEG may come smaller, down to `least_side`."""
-    image, (width, height) = _image_of(photo, least_side)
+    image, (width, height) = _image_of(source, least_side, reserve)
     orientation = _orientation_of(image)
-    image = _to_srgb_over_white(image)
+    image = _in_strips(_to_srgb_over_white, image)
     if orientation in _TURN_OF_ORIENTATION:
         image = image.transpose(_TURN_OF_ORIENTATION[orientation])
     return image, (height, width) if orientation >= 5 else (width, height)
 
 
-def _image_of(photo: Photo, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
-    if isinstance(photo, bytes | bytearray | memoryview):
-        return decode(io.BytesIO(photo), least_side)
-    if isinstance(photo, str | os.PathLike):
-        with open(photo, "rb") as file:
-            return decode(file, least_side)
-    if isinstance(photo, np.ndarray):
-        image = _image_from_array(photo)
-    elif isinstance(photo, Image.Image):
-        image = _loaded(photo)
+def _image_of(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
+    if isinstance(source, np.ndarray):
+        array = _checked_array(source)
+        reserve(array.shape[0] * array.shape[1] * BYTES_A_PIXEL)
+        image = Image.fromarray(np.ascontiguousarray(array))
+    elif isinstance(source, Image.Image):
+        check_size(*source.size)
+        reserve(source.width * source.height * BYTES_A_PIXEL)
+        image = _loaded(source)
     else:
-        raise UnreadablePhoto(
-            f"a {type(photo).__name__} is no photo; "
-            "pass a path, bytes, a PIL image or a uint8 array"
-        )
+        return decode(source, least_side, reserve)
     return image, image.size
 
 
 def _loaded(image: Image.Image) -> Image.Image:
     """Pillow reads pixels and EXIF on first use, which two threads must not do to one image."""
-    check_size(*image.size)
     with _loading.setdefault(id(image), threading.Lock()):
         try:
             image.load()
@@ -123,13 +181,18 @@ def _loaded(image: Image.Image) -> Image.Image:
 
 def _orientation_of(image: Image.Image) -> int:
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        if image.format == "AVIF":  # only its container turns it, which Pillow reports as EXIF
+            exif = Image.Exif()
+            exif.load(image.info.get("exif", b""))
+        else:
+            exif = image.getexif()
+        orientation = exif.get(ExifTags.Base.Orientation)
         return int(orientation or 1) if orientation in _TURN_OF_ORIENTATION else 1
     except Exception:  # as in browsers, damaged EXIF counts as absent
         return 1
 
 
-def _image_from_array(array: np.ndarray) -> Image.Image:
+def _checked_array(array: np.ndarray) -> np.ndarray:
     if array.dtype != np.uint8:
         raise UnreadablePhoto(
             f"the range of a {array.dtype} array is unknown; convert it to uint8, 0 to 255"
@@ -141,7 +204,20 @@ def _image_from_array(array: np.ndarray) -> Image.Image:
             f"an array must be [height, width] or [height, width, 1, 3 or 4], not {array.shape}"
         )
     check_size(array.shape[1], array.shape[0])
-    return Image.fromarray(np.ascontiguousarray(array))
+    return array
+
+
+def _in_strips(to_rgb: Callable[[Image.Image], Image.Image], image: Image.Image) -> Image.Image:
+    """Each step of a conversion makes a copy, which for a large photo must not be of all of it."""
+    rows = _PIXELS_A_STRIP // image.width
+    is_plain = image.mode == "RGB" and not image.info.keys() & {"icc_profile", "transparency"}
+    if is_plain or image.height <= rows:
+        return to_rgb(image)
+    result = Image.new("RGB", image.size, None)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        result.paste(to_rgb(strip), (0, top))
+    return result
 
 
 def _to_srgb_over_white(image: Image.Image) -> Image.Image:
@@ -187,5 +263,7 @@ def _apply_profile(image: Image.Image, embedded: bytes) -> Image.Image:
             return image
         srgb = ImageCms.createProfile("sRGB")  # not shared: using a profile writes to it
         return ImageCms.buildTransform(profile, srgb, image.mode, "RGB").apply(image)
-    except (OSError, ImageCms.PyCMSError):
+    except MemoryError:
+        raise
+    except Exception:  # which type depends on the field that is damaged
         return image

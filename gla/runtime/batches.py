@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import itertools
 import os
 import stat
@@ -11,10 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from gla.photos.memory import Budget
 from gla.photos.pixels import Photo, Pixels, UnreadablePhoto, load_pixels
 
-# These bound the memory of files that wait, and of full-size photos in the making.
-_LARGEST_WAITING_FILE, _MOST_THREADS = 16 << 20, 8
+_MOST_THREADS = 8
+# Bytes of files that wait in memory for a thread. A larger file is decoded where it is.
+_LARGEST_WAITING_FILE, _ALL_WAITING_FILES = 16 << 20, 128_000_000
 
 Loaded = Pixels | str  # or why there are none
 
@@ -44,11 +47,18 @@ def load_batches(
 ) -> Iterator[tuple[Batch, Batch | None]]:
     """Each batch, with the one after it if that is ready, which a GPU can upload while it works."""
     pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), "gla-photos")
+    waiting = Budget(_ALL_WAITING_FILES)
 
     def start(photo: Photo) -> Future[Loaded] | Loaded:
         if threads > 1 and (encoded := _own_copy(photo)):
-            with contextlib.suppress(RuntimeError):  # no thread can start once Python is exiting
-                return pool.submit(_load, encoded, image_size)
+            waiting.take(length := len(encoded))
+            try:
+                loading = pool.submit(_load, encoded, image_size)
+            except RuntimeError:  # no thread can start once Python is exiting
+                waiting.give_back(length)
+            else:
+                loading.add_done_callback(lambda _: waiting.give_back(length))
+                return loading
         return _load(photo, image_size)
 
     started = ((_name_of(photo, i), start(photo)) for i, photo in enumerate(photos))
@@ -66,10 +76,12 @@ def load_batches(
 def _own_copy(photo: Photo) -> bytes | None:
     """A caller may reuse a buffer, or delete a file, once it is asked for its next photo."""
     if isinstance(photo, str | os.PathLike):
-        with contextlib.suppress(OSError, ValueError):  # loading it in place names the cause
+        with contextlib.suppress(OSError, ValueError, MemoryError):  # loading in place names it
             status = os.stat(photo)
             if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_WAITING_FILE:
                 return Path(photo).read_bytes()
+    if isinstance(photo, io.BytesIO) and not photo.closed:
+        photo = photo.getvalue()
     return photo if isinstance(photo, bytes) and len(photo) <= _LARGEST_WAITING_FILE else None
 
 

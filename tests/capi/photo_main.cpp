@@ -1,9 +1,12 @@
 // photo_main SIZE THREADS FILE...: for each file, a line "status width height message" and then,
 // if the status is 0, the square. A *.raw file is a line "width height stride format offset" and
-// then pixels. With HOST set, it first plays a host that uses libvips itself.
+// then pixels. With HOST set, it first plays a host that uses libvips itself. Its peak memory,
+// in KiB, goes to the file "peak".
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <new>
 #include <string>
 #include <thread>
 #include <vector>
@@ -52,10 +55,20 @@ int main(int argc, char** argv) {
   std::atomic<int> next = 0;
   for (std::thread& thread : threads) {
     thread = std::thread([&] {
-      for (int i; (i = next++) < count;) photos[i] = load(argv[3 + i], size);
+      for (int i; (i = next++) < count;) {
+        try {
+          photos[i] = load(argv[3 + i], size);
+        } catch (const std::bad_alloc&) {
+          photos[i].status = static_cast<gla::PhotoStatus>(5);
+        }
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> word) std::ofstream("peak") << word;
+  }
   for (const gla::Photo& photo : photos) {
     std::printf("%d %d %d %s\n", static_cast<int>(photo.status), photo.width, photo.height,
                 photo.message.c_str());

@@ -12,12 +12,22 @@ import pytest
 
 from gla.photos.formats import MAX_PIXELS, MAX_SIDE
 from gla.photos.pixels import load_pixels
-from tests.support.photo_files import STORE, UPRIGHT, claiming, oriented, samples, whole_files
+from tests.support.photo_files import (
+    JPEG_XL,
+    STORE,
+    UPRIGHT,
+    claiming,
+    jpegs_that_lack_pixels,
+    oriented,
+    raw_files,
+    samples,
+    whole_files,
+)
 from tests.support.pictures import encoded, picture
 from tests.support.stored import ROOT
 
 SOURCES = ROOT / "capi" / "src"
-OK, INVALID, UNREADABLE, TOO_LARGE, UNSUPPORTED = range(5)
+OK, INVALID, UNREADABLE, TOO_LARGE, UNSUPPORTED, OUT_OF_MEMORY = range(6)
 RGB, BGR, RGBA, BGRA, GREY = range(5)
 PYTHON_ONLY = {
     "BMP": UNSUPPORTED,
@@ -51,12 +61,12 @@ class Program:
         command = ["g++", *strict, f"-I{SOURCES}", "all.cpp", *flags, "-o", "photos"]
         subprocess.run(command, cwd=folder, check=True)
 
-    def __call__(self, files, size=32, *, suffix="", threads=1, host=False):
+    def __call__(self, files, size=32, *, suffix="", threads=1, host=False, limit=()):
         names = [f"{i:04}{suffix}" for i in range(len(files))]
         for name, file in zip(names, files, strict=True):
             (self.folder / name).write_bytes(file)
         run = subprocess.run(
-            ["./photos", str(size), str(threads), *names],
+            [*limit, "./photos", str(size), str(threads), *names],
             cwd=self.folder,
             capture_output=True,
             env=os.environ | ({"HOST": "1"} if host else {}),
@@ -114,7 +124,8 @@ def raw_cases():
 
 def cut_files():
     files = [file for name, file in whole_files().items() if name != "BMP"]
-    return [file[: int(len(file) * share)] for file in files for share in (0.01, 0.5, 0.98)]
+    cut = [file[: int(len(file) * share)] for file in files for share in (0.01, 0.5, 0.98)]
+    return cut + jpegs_that_lack_pixels()
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +169,8 @@ def test_failures_are_told_apart_and_nothing_is_printed(program):
         (encoded(UPRIGHT, "PPM"), UNREADABLE, "not one of JPEG"),
         (floats, UNREADABLE, "floating-point pixels is unknown"),
         (encoded(UPRIGHT, "BMP"), UNSUPPORTED, "BMP"),
+        *((file, UNSUPPORTED, "a camera raw file") for file in raw_files().values()),
+        *((file, UNSUPPORTED, "a JPEG XL file") for file in JPEG_XL),
         (claiming("PNG", 1, MAX_SIDE + 1), TOO_LARGE, f"{MAX_SIDE} a side"),
         *(
             (claiming(format, 20000, 12501), TOO_LARGE, f"{MAX_PIXELS // 10**6} megapixels")
@@ -169,6 +182,19 @@ def test_failures_are_told_apart_and_nothing_is_printed(program):
     results = program([file for file, _, _ in cases])
     for result, (file, status, cause) in zip(results, cases, strict=True):
         assert (result.status, cause in result.message) == (status, True), (file[:16], result)
+
+
+def test_a_photo_that_does_not_fit_in_memory_fails_alone_and_not_as_damaged(program):
+    files = [claiming("JPEG", 10_000, 8000, progressive=True, subsampling=0), encoded(UPRIGHT)]
+    results = program(files, threads=2, limit=["prlimit", "--data=300000000"])
+    assert [result.status for result in results] == [OUT_OF_MEMORY, OK]
+
+
+@pytest.mark.slow
+def test_eight_threads_hold_two_large_photos_at_most(program):
+    files = [claiming("JPEG", 10_000, 7000, progressive=True, subsampling=0)] * 3  # 420 MB each
+    assert {result.status for result in program(files, threads=8)} == {OK}
+    assert 420e6 < int((program.folder / "peak").read_text()) * 1024 < 1000e6
 
 
 def test_threads_get_the_serial_pixels(program, decoded):
@@ -236,4 +262,6 @@ def test_no_memory_fault_or_leak_under_sanitizers(tmp_path):
     files += [late[:-cut] for cut in range(1, 120)] + [late[:length] for length in range(40)]
     tiff = samples()["BigTIFF with a spare channel"].file
     files += [tiff[:length] for length in range(200)]
+    files += [raw_files()["nef"][:length] for length in range(0, 900, 3)]
+    files += [samples()["JPEG progressive"].file[:length] for length in range(400)]
     assert {r.status for r in program(files, 8, threads=4)} == {OK, UNREADABLE, UNSUPPORTED}

@@ -7,7 +7,7 @@ import pytest
 
 from gla.photos import finding as photo_search
 from gla.photos.finding import Skipped, find_photos, sample_photos
-from tests.support.photo_files import whole_files
+from tests.support.photo_files import JPEG_XL, raw_files, whole_files
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +21,9 @@ def make(*names, content=b""):
         path.write_bytes(content)
 
 
-def walk(top="."):
+def walk(top=".", exclude=()):
     skipped = Skipped()
-    return [str(path) for path in find_photos([Path(top)], skipped)], skipped
+    return [str(path) for path in find_photos([Path(top)], skipped, exclude)], skipped
 
 
 def test_folders_are_walked_in_order_and_what_is_skipped_is_counted():
@@ -56,7 +56,42 @@ def test_a_photo_is_found_by_content_whatever_its_name():
     make("cars.txt", content=b"BMW, Volvo and a list of some others")
     found, skipped = walk()
     assert found == sorted([*files, *(f"{name}.dat" for name in files)])
-    assert skipped == Skipped(not_photos=4)
+    assert skipped == {"non-image": 2, "camera raw": 2}
+
+
+def test_images_that_gla_does_not_read_are_counted_by_their_format():
+    make("a.jpg", "b.JXL", "c.psd", *(f"shot.{suffix}" for suffix in raw_files()))
+    make("no suffix", content=JPEG_XL[0])
+    make("raw.bin", content=raw_files()["cr2"])
+    found, skipped = walk()
+    assert found == ["a.jpg"]
+    assert str(skipped) == (
+        "11 camera raw, 2 JPEG XL, 1 Photoshop "
+        "(gla does not read camera raw or JPEG XL or Photoshop files)"
+    )
+
+
+def test_thumbnail_and_recycle_folders_are_skipped_unless_named():
+    folders = ["@eaDir/cat.jpg", "#recycle", "$RECYCLE.BIN/S-1", "a/$Recycle.Bin", "a/__MACOSX"]
+    make("cat.jpg", "@home/cat.jpg", *(f"{folder}/cat.jpg" for folder in folders))
+    assert walk() == (["@home/cat.jpg", "cat.jpg"], {"system": 5})
+    assert walk("#recycle")[0] == ["#recycle/cat.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("globs", "left"),
+    [
+        *(([glob], "ad") for glob in ("raw", "raw/", "r?w", "**/raw/**", "*/raw/*", "raw/*.png")),
+        *(([glob], "abd") for glob in ("x/raw", "./top/x/raw", "top/**/c.png", "{}/top/x/raw")),
+        (["*.png", "Rome [2019]"], "a"),
+        (["r*.png", "top", "", "aw"], "abcd"),
+    ],
+)
+def test_a_glob_excludes_the_files_and_folders_whose_paths_end_with_it(globs, left):
+    make("top/a.jpg", "top/raw/b.png", "top/x/raw/c.png", "top/x/Rome [2019]/d.jpg")
+    found, skipped = walk("top", [glob.format(os.getcwd()) for glob in globs])
+    assert "".join(sorted(Path(path).stem for path in found)) == left
+    assert skipped["excluded"] == 4 - len(left)
 
 
 def test_a_pipe_is_skipped_and_a_broken_link_is_left_to_fail_by_name():
@@ -64,7 +99,7 @@ def test_a_pipe_is_skipped_and_a_broken_link_is_left_to_fail_by_name():
     os.mkfifo("pipe")
     Path("gone.jpg").symlink_to("nowhere")
     Path("itself").symlink_to("itself")
-    assert walk() == (["gone.jpg"], Skipped(not_photos=3))
+    assert walk() == (["gone.jpg"], {"non-image": 3})
 
 
 def test_folders_that_all_link_to_each_other_are_each_walked_once():
@@ -95,9 +130,9 @@ def test_a_folder_that_cannot_be_listed_is_left_to_fail_by_name(monkeypatch):
 
 
 def test_a_large_folder_comes_in_order_without_being_held_in_memory(monkeypatch):
-    names = [f"{i:04}{'x' * 200}.jpg" for i in range(1000)]
+    names = [f"{i:04}{'x' * 200}.jpg" for i in range(1000)] + ["é.jpg", "\udce9.jpg", "\uff21.jpg"]
     make(*names)
-    monkeypatch.setattr(photo_search, "NAMES_AT_ONCE", 100)
+    monkeypatch.setattr(photo_search, "NAMES_IN_MEMORY", 100)
     assert walk()[0] == names
     tracemalloc.start()
     try:

@@ -1,4 +1,5 @@
 import gc
+import gzip
 import io
 import os
 import subprocess
@@ -10,14 +11,18 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
+from gla.photos import decoding, pixels
 from gla.photos import formats as photo_formats
 from gla.photos.pixels import UnreadablePhoto, load_pixels, load_preview
 from tests.support.photo_files import (
+    JPEG_XL,
     STORE,
     UPRIGHT,
     claiming,
     heic,
+    jpegs_that_lack_pixels,
     oriented,
+    raw_files,
     samples,
     whole_files,
 )
@@ -90,6 +95,37 @@ def test_every_kind_of_input_gives_the_same_pixels(tmp_path):
         assert np.array_equal(square(photo), square(UPRIGHT))
 
 
+def test_a_binary_file_object_is_read_whole_and_left_open(tmp_path):
+    file = encoded(UPRIGHT[:8, :8], "TIFF", compression="tiff_lzw")
+    (tmp_path / "packed").write_bytes(gzip.compress(file))
+    just_written, (reader, writer) = io.BytesIO(), os.pipe()
+    just_written.write(file)
+    with open(writer, "wb") as pipe:
+        pipe.write(file)
+    with gzip.open(tmp_path / "packed") as packed, open(reader, "rb", buffering=0) as pipe:
+        for photo in (just_written, packed, pipe):
+            assert np.array_equal(square(photo), square(file))
+            assert not photo.closed
+
+
+def test_a_jpeg_without_its_end_marker_gives_the_whole_files_bits():
+    for name in ("JPEG", "JPEG progressive"):
+        for size in (4, 64):
+            assert np.array_equal(square(WHOLE[name][:-2], size), square(WHOLE[name], size))
+
+
+def test_xmp_does_not_turn_an_avif_that_the_caller_opened():
+    file = samples()["AVIF with XMP"].file
+    assert np.array_equal(square(Image.open(io.BytesIO(file))), square(file))
+
+
+def test_converting_in_strips_changes_no_pixel(monkeypatch):
+    files = [s.file for name, s in samples().items() if not ("4000" in name or "orient" in name)]
+    whole = list(map(square, files))
+    monkeypatch.setattr(pixels, "_PIXELS_A_STRIP", 64 * 17)
+    assert np.array_equal(list(map(square, files)), whole)
+
+
 @pytest.mark.parametrize("channels", [0, slice(1), slice(3), slice(2, None, -1), slice(4)])
 @pytest.mark.parametrize("orientation", STORE)
 def test_sliced_transposed_and_flipped_arrays_equal_their_copies(orientation, channels):
@@ -147,7 +183,12 @@ def test_a_truncated_file_is_an_error(name, host_accepts_them, monkeypatch):
         (UPRIGHT.transpose(2, 0, 1), r"not \(3, 40, 64\)"),
         (Image.new("RGB", (0, 5)), "0 x 5 pixels is no photo"),
         (np.broadcast_to(np.uint8(0), (10**6, 10**6)), "past the limit"),
-        (io.BytesIO(), "BytesIO is no photo"),
+        (io.BytesIO(), "the file is empty"),
+        (io.StringIO("cat.jpg"), 'open it with mode "rb"'),
+        (7, "int is no photo"),
+        *((file, "a camera raw file") for file in raw_files().values()),
+        *((file, "a JPEG XL file") for file in JPEG_XL),
+        *((file, "ends before its last pixel") for file in jpegs_that_lack_pixels()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -204,7 +245,7 @@ def test_pixels_are_freed_without_the_cycle_collector():
     gc.disable()
     try:
         for file in WHOLE.values():
-            image = weakref.ref(photo_formats.decode(io.BytesIO(file), 8)[0])
+            image = weakref.ref(decoding.decode(io.BytesIO(file), 8, lambda _: None)[0])
             assert image() is None
     finally:
         gc.enable()

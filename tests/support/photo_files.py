@@ -91,15 +91,16 @@ def tiff(levels, **options):
     return buffer.getvalue()
 
 
-def claiming(format, width, height):
+def claiming(format, width, height, **options):
     """A small file whose header claims this size."""
     if format == "PNG":
         return png(GREY, 8, claimed_size=(width, height))
     if format == "TIFF":
         return grey_tiff(bytes(100), (width, height), 8)
-    file = bytearray(encoded(UPRIGHT, format))
+    file = bytearray(encoded(UPRIGHT, format, **options))
     if format == "JPEG":
-        struct.pack_into(">HH", file, file.index(b"\xff\xc0") + 5, height, width)
+        frame = b"\xff\xc2" if options.get("progressive") else b"\xff\xc0"
+        struct.pack_into(">HH", file, file.index(frame) + 5, height, width)
     else:
         layout, offset = {"GIF": ("<HH", 6), "BMP": ("<ii", 18)}[format]
         struct.pack_into(layout, file, offset, width, height)
@@ -109,6 +110,49 @@ def claiming(format, width, height):
 def over_white(colours, alpha):
     colours, alpha = np.atleast_3d(colours), alpha[..., None] / 255
     return np.rint(colours * alpha + 255 * (1 - alpha)).astype(np.uint8).squeeze()
+
+
+def raw_files():
+    """Each laid out as its maker does, with a preview where there is one."""
+
+    def with_preview(photometric, **options):
+        buffer = io.BytesIO()
+        with tifffile.TiffWriter(buffer, **options) as writer:
+            writer.write(GREY[:12, :16], subifds=2, subfiletype=1)
+            writer.write(GREY[:6, :8], subfiletype=1)
+            writer.write(GREY.astype(np.uint16), photometric=photometric)
+        return buffer.getvalue()
+
+    cr2 = grey_tiff(GREY.tobytes(), (64, 40), 8)
+    return {
+        "dng": tiff(UPRIGHT, extratags=[(50706, "B", 4, (1, 4, 0, 0))]),
+        "nef": with_preview("cfa", byteorder=">"),
+        "arw": with_preview("minisblack"),
+        "iiq": with_preview("cfa", bigtiff=True),
+        "pef": grey_tiff(GREY.tobytes(), (64, 40), 8, photometric=32803),
+        "cr2": cr2[:8] + b"CR\2\0" + cr2[12:],
+        "cr3": b"\0\0\0\x18ftypcrx \0\0\0\1crx isom",
+        "orf": b"IIRO\x08\0\0\0",
+        "raf": b"FUJIFILMCCD-RAW 0201",
+        "rw2": b"IIU\0\x18\0\0\0",
+    }
+
+
+JPEG_XL = (b"\xff\x0a\xfa\x1f", b"\0\0\0\x0cJXL \r\n\x87\n")
+
+
+def jpegs_that_lack_pixels():
+    """Cut near the end, and where a decoder would take an end marker without complaint."""
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
+    plain, scans, restarts = (
+        encoded(noise, "JPEG", **options)
+        for options in ({}, {"progressive": True}, {"restart_marker_rows": 1})
+    )
+    return [
+        *(file[:-cut] for file in (plain, scans, restarts) for cut in (12, 40)),
+        scans[: scans.rindex(b"\xff\xc4")],
+        restarts[: restarts.rindex(b"\xff\xd1")],
+    ]
 
 
 def whole_files():
@@ -125,7 +169,7 @@ def whole_files():
 
 @functools.cache
 def samples():
-    return _jpegs() | _pngs() | _profiles() | _orientations() | _tiffs() | _others()
+    return _jpegs() | _pngs() | _profiles() | _orientations() | _tiffs() | _others() | _flawed()
 
 
 def _jpegs():
@@ -310,4 +354,62 @@ def _others():
         "PNG 1 x 1": Sample(encoded(UPRIGHT[:1, :1]), UPRIGHT[:1, :1]),
         "PNG 4000 x 8": Sample(encoded(picture(0, (4000, 8))), picture(0, (4000, 8))),
         "PNG 8 x 4000": Sample(encoded(picture(0, (8, 4000))), picture(0, (8, 4000))),
+    }
+
+
+def _flawed():
+    """Every pixel is there, but an end marker is missing or some metadata is damaged."""
+    best = {"quality": 95, "subsampling": 0}
+    jpeg, stored = encoded(UPRIGHT, "JPEG", **best), np.ascontiguousarray(STORE[6](UPRIGHT))
+    found = {
+        f"JPEG {name} less {cut}": Sample(
+            encoded(UPRIGHT, "JPEG", **best, **options)[:-cut], UPRIGHT, 1
+        )
+        for name, options in {
+            "baseline": {},
+            "progressive": {"progressive": True},
+            "with restarts": {"restart_marker_blocks": 4},
+            "with a thumbnail": {"exif": exif_of(1) + jpeg},
+        }.items()
+        for cut in (1, 2)
+    }
+
+    def with_segment(file, marker, data):
+        return file[:2] + struct.pack(">BBH", 0xFF, marker, 2 + len(data)) + data + file[2:]
+
+    # Orientation, then an XResolution that is an empty text, then a ResolutionUnit.
+    entries = struct.pack("<" + "HHII" * 3, 274, 3, 1, 6, 282, 2, 1, 0, 296, 3, 1, 2)
+    bad_exif = b"Exif\0\0II*\0\x08\0\0\0\3\0" + entries + bytes(4)
+    turned = with_segment(encoded(stored, "JPEG", **best), 0xE1, bad_exif)
+    found["JPEG with no resolution"] = Sample(turned, UPRIGHT, 1)
+    found["JPEG with no resolution or end"] = Sample(turned[:-2], UPRIGHT, 1)
+    for name, (marker, data) in {
+        "JFIF": (0xE0, b"JFIF\0"),
+        "ICC": (0xE2, b"ICC_PROFILE\0"),
+        "Photoshop": (0xED, b"Photoshop 3.0\08BIM\4\4"),
+        "Adobe": (0xEE, b"Adobe"),
+    }.items():
+        found[f"JPEG with a cut {name} segment"] = Sample(
+            with_segment(jpeg, marker, data), UPRIGHT, 1
+        )
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    profile[16] |= 0x80
+    for format, error in {"JPEG": 1, "PNG": 0, "TIFF": 0}.items():
+        file = encoded(UPRIGHT, format, icc_profile=bytes(profile), **best)
+        found[f"{format} with no colour space"] = Sample(file, UPRIGHT, error)
+    for kind in (b"pHYs", b"gAMA", b"sRGB"):
+        found[f"PNG with an empty {kind}"] = Sample(png(UPRIGHT, 8, chunk(kind, b"")), UPRIGHT)
+    centimetres = tiff(UPRIGHT, resolution=(9, 9), resolutionunit="centimeter")
+    as_text = centimetres.replace(struct.pack("<HHI", 282, 5, 1), struct.pack("<HHI", 282, 2, 8))
+    avif = encoded(UPRIGHT, "AVIF", quality=95, exif=bad_exif[:14] + bytes(6))
+    xmp = b'<x tiff:Orientation="6"/>'
+    return found | {
+        "PNG with no end": Sample(png(UPRIGHT, 8)[:-12], UPRIGHT),
+        "TIFF with text for a resolution": Sample(as_text, UPRIGHT),
+        "TIFF with numbers for XMP": Sample(tiff(UPRIGHT, extratags=[(700, "H", 1, 7)]), UPRIGHT),
+        "AVIF with damaged EXIF": Sample(avif.replace(b"II*\0", b"none"), UPRIGHT, 2),
+        "AVIF with XMP": Sample(encoded(UPRIGHT, "AVIF", quality=95, xmp=xmp), UPRIGHT, 2),
+        "AVIF turned, with XMP": Sample(
+            oriented(UPRIGHT, 8, "AVIF", quality=95, xmp=xmp), UPRIGHT, 2
+        ),
     }

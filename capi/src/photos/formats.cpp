@@ -38,23 +38,40 @@ uint64_t number_at(std::string_view file, uint64_t at, size_t bytes, bool big_en
   return number;
 }
 
-// The first value of a tag of the first picture.
-std::optional<uint64_t> tiff_tag(std::string_view tiff, uint64_t tag) {
+// The first picture's tags, unless `directory` gives the place of another's.
+std::optional<uint64_t> tiff_tag(std::string_view tiff, uint64_t tag, uint64_t index = 0,
+                                 uint64_t directory = 0) {
   const auto read = [&](uint64_t at, size_t bytes) {
     return number_at(tiff, at, bytes, tiff[0] == 'M');
   };
   const size_t word = read(2, 2) == 43 ? 8 : 4, count_bytes = word == 8 ? 8 : 2;  // 43 is BigTIFF
-  const uint64_t folder = read(word, word);
-  uint64_t left = read(folder, count_bytes);
+  if (!directory) directory = read(word, word);
+  uint64_t left = read(directory, count_bytes);
   // An entry is tag, type, count, and then the values or, if they do not fit, their place.
-  for (uint64_t at = folder + count_bytes; left > 0 && at < tiff.size();
+  for (uint64_t at = directory + count_bytes; left > 0 && at < tiff.size();
        --left, at += 4 + 2 * word) {
     if (read(at, 2) != tag) continue;
-    const size_t bytes = read(at + 2, 2) == 4 ? 4 : 2;  // 4 is LONG
-    const uint64_t values = at + 4 + word;
-    return read(read(at + 4, word) <= word / bytes ? values : read(values, word), bytes);
+    const uint64_t type = read(at + 2, 2), count = read(at + 4, word), values = at + 4 + word;
+    if (index >= count) break;
+    const size_t bytes = type >= 16 ? 8 : type == 4 || type == 13 ? 4 : 2;  // LONG and IFD types
+    return read((count <= word / bytes ? values : read(values, word)) + index * bytes, bytes);
   }
   return std::nullopt;
+}
+
+// Most raw files are TIFFs whose first picture is only a small preview.
+bool is_raw(std::string_view tiff) {
+  constexpr uint64_t kWidth = 256, kPhotometric = 262, kSubIfds = 330, kDngVersion = 50706;
+  constexpr uint64_t kMosaic = 32803, kLinearRaw = 34892, kMostSubPictures = 8;
+  const uint64_t width = tiff_tag(tiff, kWidth).value_or(0);
+  for (uint64_t i = 0; i <= kMostSubPictures; ++i) {
+    const uint64_t directory = tiff_tag(tiff, kSubIfds, i).value_or(0);  // past the last, the first
+    const auto photometric = tiff_tag(tiff, kPhotometric, 0, directory);
+    if (photometric == kMosaic || photometric == kLinearRaw) return true;
+    if (tiff_tag(tiff, kWidth, 0, directory) > width) return true;
+    if (!directory) break;
+  }
+  return tiff_tag(tiff, kDngVersion).has_value();
 }
 
 }  // namespace
@@ -67,6 +84,16 @@ FileFormat format_of(std::string_view file) {
   if (holds(file, 0, {"BM"}) && holds(file, 15, {"\0\0\0"sv})) return FileFormat::kBmp;
   if (holds(file, 0, {"GIF87a", "GIF89a"})) return FileFormat::kGif;
   return holds(file, 4, {"ftyp"}) ? format_of_brands(file) : FileFormat::kUnknown;
+}
+
+const char* unsupported_format_of(std::string_view file) {
+  if (holds(file, 0, {"\xff\x0a", "\0\0\0\x0cJXL "sv})) return "JPEG XL";
+  const bool raw =
+      format_of(file) == FileFormat::kTiff
+          ? holds(file, 8, {"CR\x02"}) || is_raw(file)
+          : holds(file, 0, {"IIRO", "IIRS", "MMOR", "IIU\0"sv, "FUJIFILMCCD", "FOVb", "\0MRM"sv}) ||
+                holds(file, 4, {"ftypcrx "}) || holds(file, 6, {"HEAPCCDR"});
+  return raw ? "camera raw" : nullptr;
 }
 
 std::string with_metadata_first(std::string_view png) {

@@ -11,6 +11,9 @@ enum class FileFormat { kUnknown, kJpeg, kPng, kWebp, kTiff, kBmp, kGif, kAvif, 
 // By the signatures in gla/photos/formats.py.
 FileFormat format_of(std::string_view file);
 
+// "camera raw" or "JPEG XL", which are known only so that a user is told what they are, or null.
+const char* unsupported_format_of(std::string_view file);
+
 // libvips stops reading metadata at a PNG's first pixels, and ImageMagick writes it after them.
 // Gives a copy with the chunks that can hold an orientation moved up, or "" if none is late.
 std::string with_metadata_first(std::string_view png);

@@ -11,7 +11,7 @@
 
 namespace gla {
 
-// The same limits as in gla/photos/pixels.py.
+// The same limits as in gla/photos/formats.py.
 constexpr int64_t kMaxPhotoPixels = 250'000'000;
 constexpr int64_t kMaxPhotoSide = 1'000'000;
 
@@ -20,7 +20,7 @@ enum class PhotoStatus {
   kInvalidArgument,  // a null pointer, a side under 1, a stride shorter than a row, no such format
   kUnreadable,       // empty, truncated, damaged, or no photo
   kTooLarge,         // past kMaxPhotoPixels or kMaxPhotoSide
-  kUnsupported,      // this build has no libvips, or its libvips lacks the format
+  kUnsupported,      // camera raw or JPEG XL, or a format that this build cannot read
 };
 
 // One byte a channel, in this order in memory. Alpha is not premultiplied.

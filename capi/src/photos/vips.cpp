@@ -6,11 +6,15 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <new>
+#include <optional>
 #include <string_view>
 
 #include "photos/colour.h"
 #include "photos/common.h"
 #include "photos/formats.h"
+#include "photos/jpeg.h"
+#include "photos/memory.h"
 #include "photos/photo.h"
 #include "photos/resize.h"
 
@@ -46,6 +50,8 @@ class Silence {
     const std::lock_guard lock(mutex_);
     if (--calls_ == 0) g_log_remove_handler("VIPS", handler_);
     ours_ = false;
+    // libvips has one error buffer for all threads, so its text may be another photo's.
+    if (!host_started_vips()) vips_error_clear();
   }
 
  private:
@@ -188,8 +194,8 @@ RowLayout layout_of(const VipsImage& image, bool spare_band) {
 
 // `width` and `height` may be one more than the image's: libvips drops the partial last column
 // and row of a shrunk JPEG, which Pillow keeps. Repeating their neighbours keeps the geometry.
-bool resize_rows(VipsImage* image, RowLayout layout, int width, int height,
-                 SquareResizer& resizer) {
+bool resize_rows(VipsImage* image, RowLayout layout, int width, int height, SquareResizer& resizer,
+                 size_t* checksum) {
   RowToSrgb to_srgb(layout, blob_of(image, VIPS_META_ICC_NAME));
   std::vector<uint8_t> rgb(size_t{3} * std::max(width, image->Xsize));
   const auto region = own(vips_region_new(image));
@@ -200,6 +206,10 @@ bool resize_rows(VipsImage* image, RowLayout layout, int width, int height,
     for (int y = top; y < top + strip.height; ++y) {
       to_srgb.convert(VIPS_REGION_ADDR(region.get(), 0, y), rgb.data());
       for (int i = 3 * image->Xsize; i < 3 * width; ++i) rgb[i] = rgb[i - 3];
+      if (checksum) {
+        const std::string_view row(reinterpret_cast<const char*>(rgb.data()), rgb.size());
+        *checksum = *checksum * 31 + std::hash<std::string_view>()(row);
+      }
       resizer.add_row(rgb.data());
     }
   }
@@ -207,32 +217,20 @@ bool resize_rows(VipsImage* image, RowLayout layout, int width, int height,
   return true;
 }
 
-Photo decode(FileFormat format, std::string_view file, int size) {
-  const auto damaged = [format] {
-    // libvips has one error buffer for all threads, so its text may be another photo's.
-    if (!host_started_vips()) vips_error_clear();
-    return failed_photo(
-        PhotoStatus::kUnreadable,
-        std::string("the ") + loader_for(format).format +
-            " file is truncated or damaged, or of a kind that libvips cannot read here");
-  };
-  const TiffTraits tiff = format == FileFormat::kTiff ? traits_of_tiff(file) : TiffTraits();
-  if (tiff.plain_ycbcr) {
-    return failed_photo(
-        PhotoStatus::kUnsupported,
-        "libvips cannot read a YCbCr TIFF without JPEG compression; save it as RGB");
-  }
+// Nothing if libvips fails, which it does alike for damage and for lack of memory.
+std::optional<Photo> try_decoding(FileFormat format, std::string_view file, int size,
+                                  bool spare_band, size_t* checksum = nullptr) {
   auto image = open(format, file, 1);
-  if (!image) return damaged();
+  if (!image) return std::nullopt;
   int width = image->Xsize, height = image->Ysize;
-  if (auto refusal = refuse_if_too_large(width, height)) return *refusal;
   const Orientation orientation(orientation_of(image.get(), format));
 
   const int shrink = format == FileFormat::kJpeg ? shrink_for(width, height, size) : 1;
-  if (shrink > 1 && !(image = open(format, file, shrink))) return damaged();
+  if (shrink > 1 && !(image = open(format, file, shrink))) return std::nullopt;
   if (image->Coding == VIPS_CODING_LABQ || image->Type == VIPS_INTERPRETATION_LABS) {
     VipsImage* srgb = nullptr;
-    if (vips_colourspace(image.get(), &srgb, VIPS_INTERPRETATION_sRGB, nullptr)) return damaged();
+    if (vips_colourspace(image.get(), &srgb, VIPS_INTERPRETATION_sRGB, nullptr))
+      return std::nullopt;
     image = own(srgb);
   }
   if (image->BandFmt != VIPS_FORMAT_UCHAR && image->BandFmt != VIPS_FORMAT_USHORT) {
@@ -243,10 +241,61 @@ Photo decode(FileFormat format, std::string_view file, int size) {
 
   const int columns = (width + shrink - 1) / shrink, rows = (height + shrink - 1) / shrink;
   SquareResizer resizer(columns, rows, orientation, size);
-  const RowLayout layout = layout_of(*image, tiff.spare_band);
-  if (!resize_rows(image.get(), layout, columns, rows, resizer)) return damaged();
+  const RowLayout layout = layout_of(*image, spare_band);
+  if (!resize_rows(image.get(), layout, columns, rows, resizer, checksum)) return std::nullopt;
   if (orientation.transpose) std::swap(width, height);
-  return {PhotoStatus::kOk, "", resizer.upright(), width, height};
+  return Photo{PhotoStatus::kOk, "", resizer.upright(), width, height};
+}
+
+std::optional<Photo> try_decoding_unended(std::string_view jpeg, int size) {
+  const auto [plain, noisy] = with_two_endings(jpeg);
+  size_t first = 0, second = 0;
+  const auto photo = try_decoding(FileFormat::kJpeg, plain, size, false, &first);
+  const bool whole =
+      photo && try_decoding(FileFormat::kJpeg, noisy, size, false, &second) && first == second;
+  return whole ? photo : std::nullopt;
+}
+
+// About the most that the decoder holds. Formats that stream hold only some rows.
+int64_t bytes_to_decode(FileFormat format, std::string_view file, const VipsImage& image) {
+  constexpr size_t kPngInterlacing = 28;
+  constexpr int64_t kRowsHeld = 256;
+  const bool streams =
+      format == FileFormat::kJpeg || (format == FileFormat::kPng && !file.at(kPngInterlacing));
+  const int64_t rows = streams ? std::min<int64_t>(image.Ysize, kRowsHeld) : image.Ysize;
+  return rows * image.Xsize * (format == FileFormat::kPng || format == FileFormat::kTiff ? 8 : 16);
+}
+
+Photo decode(FileFormat format, std::string_view file, int size) {
+  const auto damaged = [format] {
+    return failed_photo(
+        PhotoStatus::kUnreadable,
+        std::string("the ") + loader_for(format).format +
+            " file is truncated or damaged, or of a kind that libvips cannot read here");
+  };
+  const TiffTraits tiff = format == FileFormat::kTiff ? traits_of_tiff(file) : TiffTraits();
+  const JpegTraits jpeg = format == FileFormat::kJpeg ? traits_of_jpeg(file) : JpegTraits();
+  if (tiff.plain_ycbcr) {
+    return failed_photo(
+        PhotoStatus::kUnsupported,
+        "libvips cannot read a YCbCr TIFF without JPEG compression; save it as RGB");
+  }
+  auto header = open(format, file, 1);
+  if (!header) return damaged();
+  if (auto refusal = refuse_if_too_large(header->Xsize, header->Ysize)) return *refusal;
+  const int64_t needed = jpeg.coefficient_bytes + bytes_to_decode(format, file, *header);
+  header.reset();
+
+  const auto attempt = [&] {
+    return jpeg.lacks_end ? try_decoding_unended(file, size)
+                          : try_decoding(format, file, size, tiff.spare_band);
+  };
+  if (const MemoryShare share(needed); auto photo = attempt()) return *photo;
+  // Other photos may have had the memory that this one lacked.
+  const MemoryShare alone(std::max(needed, kDecodingBytes));
+  if (auto photo = attempt()) return *photo;
+  if (!can_allocate(needed)) throw std::bad_alloc();
+  return damaged();
 }
 
 }  // namespace
@@ -260,6 +309,11 @@ Photo photo_from_bytes(const void* bytes, size_t length, int size) {
     return failed_photo(PhotoStatus::kInvalidArgument, "the square's side must be at least 1");
   }
   const std::string_view file(static_cast<const char*>(bytes), length);
+  if (const char* other = unsupported_format_of(file)) {
+    return failed_photo(
+        PhotoStatus::kUnsupported,
+        std::string("it is a ") + other + " file, which gla does not read; export it as JPEG");
+  }
   const FileFormat format = format_of(file);
   if (format == FileFormat::kUnknown) {
     return failed_photo(PhotoStatus::kUnreadable,
