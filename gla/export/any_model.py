@@ -34,6 +34,8 @@ def export(
     force: bool = False,
     device: str = "auto",
     tensorrt: bool = False,
+    cpu_only: bool = False,
+    libgla: PathLike | None = None,
     vocabulary: Words | None = None,
     start_token: Token | None = None,
     end_token: Token | None = None,
@@ -71,7 +73,7 @@ def export(
     """
     source = checkpoint_folder(model) if isinstance(model, str) else model
     code = encoder.rpartition(":")[0] if isinstance(encoder, str) else None
-    inputs = (source, vocabulary, name_map, expect, photos, code, encoder_weights)
+    inputs = (source, vocabulary, name_map, expect, photos, code, encoder_weights, libgla)
     refuse_inputs(Path(path), [*inputs, *encoder_settings.values()])
     settings = Settings(device, encoder="tensorrt" if tensorrt else "auto")
     photo_folder = None if photos is None else Path(photos)
@@ -100,6 +102,8 @@ def export(
         photos=photo_folder,
         force=force,
         settings=settings,
+        cpu_only=cpu_only,
+        libgla=None if libgla is None else Path(libgla),
         expectation=_expectation(expect, search, photo_folder),
     )
     return Path(path)

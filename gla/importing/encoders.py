@@ -22,14 +22,15 @@ from gla.importing.decoder_tensors import check_values
 from gla.importing.live_modules import cpu_copy, unwrapped
 from gla.importing.misfits import Misfits, Named
 from gla.importing.own_encoder import OwnEncoder
-from gla.model.checkpoint import load_encoder
-from gla.model.encoder_configs import ENCODER_NAMES, FasterRcnnConfig, encoder_config
+from gla.model.checkpoint import Checkpoint
 from gla.model.encoders.base import Encoder, EncoderConfig
+from gla.model.encoders.registry import ENCODER_NAMES, ENCODERS, encoder_config, load_encoder
 from gla.model.state_files import Tensors, read_state_dict, without_compile_marks
 
 log = logging.getLogger("gla")
 Weights = dict[str, Named]
 PARTS = ("scene", "detector")
+TABLES = "words_fp32."  # where an encoder that has fitted tables keeps them
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class EncoderChoice:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        known = {setting.name for setting in fields(FasterRcnnConfig)} - {"name"}
-        if unknown := sorted(self.settings.keys() - known):
+        known = {setting.name for kind in ENCODERS.values() for setting in fields(kind.config)}
+        if unknown := sorted(self.settings.keys() - (known - {"name"})):
             raise OptionError(f"there is no option {unknown[0]}")
 
-    def build(self, beside_decoder: Weights, named: EncoderConfig | None = None) -> Encoder:
-        """`named` is the encoder that a checkpoint folder names, which the choices amend."""
+    def build(self, beside_decoder: Weights, checkpoint: Checkpoint | None = None) -> Encoder:
+        """The choices amend the encoder of a `checkpoint`, or replace it."""
         weights, settings = self._weights(beside_decoder), dict(self.settings)
         if isinstance(settings.get("labels"), str | os.PathLike):
             settings["labels"] = _read_labels(Path(settings["labels"]))
@@ -56,16 +57,20 @@ class EncoderChoice:
             raise OptionError(f"encoder must be an nn.Module or a name, not {self.encoder!r}")
         if self.encoder and ":" in self.encoder:
             return _own(_made_by(self.encoder, has_weights=bool(weights)), weights, settings)
-        name = self.encoder or (named or EncoderConfig()).name
+        name = self.encoder or (
+            checkpoint.encoder_config.name if checkpoint else EncoderConfig.name
+        )
         if name not in ENCODER_NAMES:
             raise OptionError(
                 f"unknown encoder {name!r}; give {', '.join(ENCODER_NAMES)}, or your own as "
                 "FILE.py:NAME or MODULE:NAME"
             )
-        if not (self.encoder or named):
+        if not (self.encoder or checkpoint):
             log.info("no encoder is named, so it is %s; --encoder chooses another", name)
-        saved = asdict(named) if named and named.name == name else {"name": name}
-        return _built_in(saved, settings, weights)
+        if checkpoint and checkpoint.encoder_config.name == name:
+            saved = asdict(checkpoint.encoder_config)
+            return _built_in(saved, settings, weights, dict(checkpoint.encoder_tables))
+        return _built_in({"name": name}, settings, weights, {})
 
     def _weights(self, beside_decoder: Weights) -> Weights:
         weights = beside_decoder
@@ -91,20 +96,32 @@ def _own(module: nn.Module, weights: Weights, settings: dict[str, Any]) -> Encod
     if isinstance(module, Encoder) and type(module).__module__.startswith("gla."):
         if settings:
             raise OptionError(f"{', '.join(settings)}: a loaded encoder's config cannot be changed")
+        module.pins = {}  # it may have been trained since it was loaded
         return module
     return OwnEncoder(module, **settings)
 
 
-def _built_in(saved: dict[str, Any], settings: dict[str, Any], weights: Weights) -> Encoder:
-    weights = _without_prefix(weights, unless_in=PARTS)
+def _built_in(
+    saved: dict[str, Any], settings: dict[str, Any], weights: Weights, tables: Tensors
+) -> Encoder:
+    kind, weights = ENCODERS[saved["name"]], _without_prefix(weights, unless_in=PARTS)
     parts = {part: found for part in PARTS if (found := _under(f"{part}.", weights))}
     others = {name: w for name, w in weights.items() if name.partition(".")[0] not in PARTS}
+    for name, table in (_under(TABLES, weights) if kind.has_tables else {}).items():
+        del others[TABLES + name]
+        if table.tensor.is_floating_point():
+            check_values(table, "the encoder")
+        dtype = torch.float32 if table.tensor.is_floating_point() else None
+        tables[name] = table.tensor.to("cpu", dtype, copy=True)
     if others and not parts:
         _check_constants(saved["name"], {}, others)  # it fails, and before any download
-    if saved["name"] != FasterRcnnConfig.name:
-        encoder = load_encoder(encoder_config(**saved | settings))
+    if not kind.reads_files:
+        encoder = load_encoder(encoder_config(**saved | settings), tables)
         for part, found in parts.items():
             _load(getattr(encoder, part), found, f"the encoder's {part}")
+        # A pin says that the weights are the published ones.
+        replaced = {getattr(encoder.config, part).partition("@")[0] for part in parts}
+        encoder.pins = {name: pin for name, pin in encoder.pins.items() if name not in replaced}
     else:
         if twice := [part for part in parts if part in settings]:
             raise OptionError(f"the weights given already hold the {twice[0]}; drop --{twice[0]}")

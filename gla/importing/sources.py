@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 from torch import nn
 
+from gla.core.search import SearchOptions
 from gla.core.shipped import checkpoint_folder
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, OptionError
@@ -44,6 +46,7 @@ class Imported(NamedTuple):
     decoder: AttentionDecoder
     vocabulary: Vocabulary
     untrained: bool = False
+    search_defaults: Mapping[str, Any] = MappingProxyType({})
 
 
 def import_model(model: Model, choices: Choices) -> Imported:
@@ -75,8 +78,13 @@ def _from_checkpoint(checkpoint: Checkpoint, choices: Choices) -> Imported:
             "a gla checkpoint states its own tensors, vocabulary and variant; the options for "
             "those go with a state dict"
         )
-    encoder = choices.encoder.build({}, checkpoint.encoder_config)
-    return Imported(encoder, checkpoint.decoder, checkpoint.vocabulary, checkpoint.untrained)
+    vocabulary, defaults = checkpoint.vocabulary, checkpoint.search_defaults
+    try:
+        SearchOptions.of({}, defaults).tokenised(vocabulary)
+    except OptionError as cause:
+        raise CheckpointError(f"the checkpoint's search_defaults: {cause}") from cause
+    encoder = choices.encoder.build({}, checkpoint)
+    return Imported(encoder, checkpoint.decoder, vocabulary, checkpoint.untrained, defaults)
 
 
 def _from_module(model: nn.Module, choices: Choices) -> Imported:
