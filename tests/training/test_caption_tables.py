@@ -55,6 +55,8 @@ def short(value):
         ("metadata.json", LINES),
         ("captions", LINES + '{"file_name": "c.jpg", "text": null}'),
         ("c.json", json.dumps(RECORDS, indent=1)),
+        ("c.json", json.dumps(dict(EXPECTED))),
+        ("c.json", json.dumps([{"image": {"path": n}, "caption": t} for n, t in EXPECTED])),
         ("c.jsonl", "\n\n".join(json.dumps({"image": n, "captions": t}) for n, t in EXPECTED)),
     ],
     ids=short,

@@ -11,7 +11,7 @@ from gla.training.caption_files import lines
 from gla.training.caption_files.coco import TRAINING_SPLITS, coco_images, refuse_splits
 from gla.training.caption_files.columns import Table
 from gla.training.caption_files.delimited import looks_like_table, read_table
-from gla.training.caption_files.images import CaptionedImage
+from gla.training.caption_files.images import CaptionedImage, is_photo_name
 from gla.training.caption_files.json_records import json_values, table_of
 from gla.training.caption_files.rows import of_splits, table_images
 from gla.training.caption_files.spacing import check_spacing
@@ -86,6 +86,9 @@ def _read(
 def _from_json(path: Path, value: Any) -> Table | _Document:
     if isinstance(value, list) and value:
         return table_of(path, ((f"entry [{index}]", entry) for index, entry in enumerate(value)))
+    if isinstance(value, dict) and value and all(map(is_photo_name, value)):
+        entries = ((n, e if isinstance(e, dict) else {"caption": e}) for n, e in value.items())
+        return table_of(path, ((name, entry | {"file_name": name}) for name, entry in entries))
     if isinstance(value, dict) and value and not {"images", "annotations"} & value.keys():
         return table_of(path, [("line 1", value)])
     return _Document(value)

@@ -13,7 +13,7 @@ from typing import Any
 from gla.errors import GlaError
 from gla.training.caption_files import columns
 from gla.training.caption_files.coco import check_splits, refuse_splits
-from gla.training.caption_files.columns import Row, Table, has_value
+from gla.training.caption_files.columns import Table, has_value
 from gla.training.caption_files.images import CAPTION_NUMBER, CaptionedImage, is_photo_name
 
 log = logging.getLogger("gla")
@@ -54,7 +54,7 @@ def table_images(
     images: dict[str, CaptionedImage] = {}
     lacking: dict[str, list[str]] = {"photo": [], "caption": []}
     for row in table.rows:
-        name = _name(table, row, key)
+        name = _name(row.cells.get(key) if key else None)
         texts = [text for column in captions for text in _texts(row.cells.get(column))]
         if not texts or (with_photos and not name):
             lacking["photo" if texts else "caption"].append(row.place)
@@ -75,12 +75,11 @@ def table_images(
     return list(images.values())
 
 
-def _name(table: Table, row: Row, column: str | None) -> str:
-    value = row.cells.get(column) if column else None
-    if not has_value(value):
+def _name(value: Any) -> str:
+    if isinstance(value, dict):  # how Hugging Face's datasets write an image
+        value = value.get("path")
+    if isinstance(value, list) or not has_value(value):
         return ""
-    if isinstance(value, dict | list):
-        raise GlaError(f"{table.path}: {row.place}: {column} is {value!r:.40}, not a photo's name")
     name, numbered = CAPTION_NUMBER.subn("", str(value).strip())
     if numbered and not is_photo_name(name):
         return ""  # Flickr8k lists 2258277193_586949ec62.jpg.1, which is not among its photos
