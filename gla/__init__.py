@@ -26,6 +26,17 @@ __all__ = [
 ]
 
 
+def _notebook_html(caption: Caption) -> str:
+    """How notebooks show a caption: the photo, and what each word looked at."""
+    from gla.explain.markup import notebook_html
+
+    return notebook_html(caption, caption._origin)
+
+
+# Joined here, above both, because the layer that defines Caption may not import the one that draws.
+Caption._repr_html_ = _notebook_html  # type: ignore[attr-defined]
+
+
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the kernels run on a machine that has no Pillow.
     if name == "Captioner":

@@ -35,19 +35,13 @@ class Caption:
     score: float  # sum of log-probabilities, the end token's included
     cut_off: bool  # it reached max_length without ending
     objects: tuple[DetectedObject, ...] = field(repr=False)
-    # [words, 1 + objects]: column 0 is the whole scene, column 1 + i is objects[i]
+    # [words, 1 + objects]: column 1 + i is objects[i], and column 0 is the rest of the photo
     attention: NDArray[np.float32] = field(repr=False, compare=False)
     alternatives: tuple["Caption", ...] = field(default=(), repr=False)  # best first
     error: None = field(default=None, repr=False)
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
     # Each word's log-probability. With the end token's they add up to `score`.
     word_scores: tuple[float, ...] = field(default=(), repr=False)
-
-    def _repr_html_(self) -> str:
-        """How notebooks show it: the photo, and what each word looked at."""
-        from gla.explain.markup import notebook_html
-
-        return notebook_html(self, self._origin)
 
 
 @dataclass(frozen=True)

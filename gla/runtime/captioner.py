@@ -1,9 +1,10 @@
 """Photos to captions, a batch at a time."""
 
+import ctypes
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self, overload
 
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gla.bundle.reader import Bundle, start_opening
-from gla.core.files import key_of
 from gla.core.results import Caption, DetectedObject, FailedCaption, Origin
 from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, PhotoError
@@ -31,7 +31,7 @@ class BundleCaptioner:
 
     def __init__(self, bundle: str | os.PathLike[str], settings: Settings) -> None:
         self._bundle = start_opening(bundle)
-        self.fingerprint = fingerprint_of(self._bundle)
+        self.fingerprint = self._bundle.manifest.fingerprint
         if untrained := self._bundle.manifest.untrained:
             log.warning("this bundle is untrained: its speed is real, but its captions are noise")
         stages = open_stages(self._bundle, settings)
@@ -49,7 +49,7 @@ class BundleCaptioner:
     def caption(
         self, photos: Photo | Iterable[Photo], **options: Any
     ) -> Caption | list[Caption | FailedCaption]:
-        """Caption a list of paths, encoded bytes, PIL images or uint8 arrays, in order.
+        """Caption a list of paths, bytes, binary files, PIL images or uint8 arrays, in order.
 
         A photo that cannot be read gets a `FailedCaption`, and the rest are not affected. One
         photo outside a list gives one `Caption`, or raises `PhotoError`.
@@ -100,6 +100,10 @@ class BundleCaptioner:
         stages, self._stages = self._stages, None
         if stages and os.getpid() == self._process:
             stages.close()
+            del stages
+            # glibc keeps freed weights in the process's heap unless it is asked for them.
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(ctypes.c_size_t(0))
 
     def __enter__(self) -> Self:
         return self
@@ -166,14 +170,14 @@ class BundleCaptioner:
             for index, beam in enumerate(beams):
                 is_finite = np.isfinite(rows[index]).all()
                 if beam and is_finite:
-                    caption = self._caption_of(beam, (), list(range(rows.shape[1])))
+                    caption = self._caption_of(beam, (), np.copy)
                     yield with_origin(caption, Origin(self.backend.untrained))
                 else:
                     cause = "overflow the decoder" if is_finite else "hold NaN or infinity"
                     yield FailedCaption(PhotoError(f"photo {start + index}: its features {cause}"))
 
     def _describe(self, photo: Pixels, encoded: Encoded, beam: list[Hypothesis]) -> Caption:
-        found = np.flatnonzero(encoded.mask[1:])
+        found = np.flatnonzero(encoded.mask[1 : 1 + len(encoded.boxes)])
         boxes = encoded.boxes[found] * np.tile([photo.width, photo.height], 2)
         objects = tuple(
             DetectedObject(self._name_of(int(label)), float(score), tuple(box))
@@ -181,18 +185,27 @@ class BundleCaptioner:
                 encoded.labels[found], encoded.scores[found], boxes.tolist(), strict=True
             )
         )
-        return self._caption_of(beam, objects, [0, *(found + 1)])
+
+        def scene_and_objects(attention: NDArray[np.float32]) -> NDArray[np.float32]:
+            """Rows without a box count as the scene."""
+            shown = attention[:, [0, *(found + 1)]]
+            shown[:, 0] += attention[:, 1 + len(encoded.boxes) :].sum(axis=1)
+            return shown
+
+        return self._caption_of(beam, objects, scene_and_objects)
 
     def _name_of(self, label: int) -> str:
         names = self._bundle.manifest.labels
         return names[label] if 0 <= label < len(names) else str(label)
 
     def _caption_of(
-        self, beam: list[Hypothesis], objects: tuple[DetectedObject, ...], columns: list[int]
+        self,
+        beam: list[Hypothesis],
+        objects: tuple[DetectedObject, ...],
+        columns_of: Callable[[NDArray[np.float32]], NDArray[np.float32]],
     ) -> Caption:
         def caption(of: Hypothesis) -> Caption:
             words = tuple(self._bundle.vocabulary.words[token] for token in of.tokens)
-            attention = of.attention[:, columns]
             return Caption(
                 " ".join(words),
                 words,
@@ -200,7 +213,7 @@ class BundleCaptioner:
                 of.score,
                 of.cut_off,
                 objects,
-                attention,
+                columns_of(of.attention),
                 word_scores=of.word_scores,
             )
 
@@ -215,11 +228,7 @@ class BundleCaptioner:
 
 
 def fingerprint_of(bundle: Bundle) -> str:
-    """The same for every copy of a bundle, and different if its captions may be."""
-    manifest = bundle.manifest
-    return key_of(
-        manifest.files, manifest.precision, manifest.preprocessing, asdict(manifest.decoder)
-    )
+    return bundle.manifest.fingerprint
 
 
 def search_options_of(bundle: Bundle, given: Mapping[str, Any]) -> SearchOptions:
@@ -238,6 +247,6 @@ def _or_raise(result: Caption | FailedCaption) -> Caption:
 def _is_one_photo(photos: object) -> bool:
     if isinstance(photos, np.ndarray):
         return photos.ndim != 4 and photos.dtype.kind not in "OU"
-    return isinstance(photos, str | bytes | bytearray | memoryview) or not isinstance(
-        photos, Iterable
-    )
+    if isinstance(photos, str | bytes | bytearray | memoryview) or hasattr(photos, "read"):
+        return True  # a file can be iterated too, by lines
+    return not isinstance(photos, Iterable)

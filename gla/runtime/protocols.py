@@ -10,8 +10,8 @@ from gla.kernels.arrays import Features, Forced
 
 
 class Encoded(NamedTuple):
-    features: Features  # [B, 1+n, D]
-    mask: NDArray[np.bool_]  # [B, 1+n]
+    features: Features  # [B, 1+n+k, D] the scene, n objects, then k rows that have no box
+    mask: NDArray[np.bool_]  # [B, 1+n+k]
     boxes: NDArray[np.float32]  # [B, n, 4] left, top, right, bottom as fractions
     labels: NDArray[np.int64]  # [B, n]
     scores: NDArray[np.float32]  # [B, n]

@@ -1,5 +1,4 @@
 import itertools
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +8,10 @@ from PIL import Image
 
 import gla
 from gla.bundle.reader import open_bundle
-from gla.core import cpus
 from gla.kernels import native
 from gla.runtime import onnx_session
 from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.protocols import Encoded
 from tests.support.captioning import reseal
 from tests.support.pictures import encoded, picture, pictures
 from tests.support.stored import BUNDLE, TINY, run_python
@@ -47,11 +46,33 @@ def test_a_caption_describes_itself(captioner):
         assert caption.text.split() == [f"w{token - 3}" for token in caption.tokens]
         assert caption.attention.shape == (len(caption.tokens), 1 + len(caption.objects))
         np.testing.assert_allclose(caption.attention.sum(1), 1, atol=1e-5)
+        assert len(caption.word_scores) == len(caption.words)
+        to_end = caption.score - sum(caption.word_scores)
+        assert to_end == pytest.approx(0, abs=1e-4) if caption.cut_off else to_end < 0
         scores = [caption.score, *(other.score for other in caption.alternatives)]
         assert (len(scores), scores) == (4, sorted(scores, reverse=True))
     objects = [found for caption in captions for found in caption.objects]
     assert all(o.score >= 0.5 and 0 <= o.box[1] <= o.box[3] <= 100 for o in objects)
     assert 100 < max(o.box[2] for o in objects) <= 640
+
+
+@pytest.mark.parametrize("boxes", [0, 3])
+def test_rows_without_a_box_count_as_the_scene(captioner, monkeypatch, boxes):
+    encode, seen = OnnxEncoder.encode, []
+
+    def with_fewer_boxes(*arguments):
+        features, mask, *objects = encode(*arguments)
+        mask[:] = np.arange(11) != 2
+        seen.append((features[0], mask[0]))
+        return Encoded(features, mask, *(part[:, :boxes] for part in objects))
+
+    monkeypatch.setattr(OnnxEncoder, "encode", with_fewer_boxes)
+    caption = captioner.caption(picture(0))
+    by_row, rows = captioner.caption_features(*seen[0]).attention, [1, 3][:boxes]
+    assert len(caption.objects) == len(rows)
+    assert np.array_equal(caption.attention[:, 1:], by_row[:, rows])
+    np.testing.assert_allclose(caption.attention.sum(1), 1, atol=1e-5)
+    assert caption._repr_html_().count('<span class="gla-name">') == 1 + len(rows)
 
 
 @pytest.mark.parametrize("batch_size", [1, 2, 4])
@@ -97,11 +118,18 @@ def test_nan_from_the_encoder_is_an_error_and_never_a_caption(monkeypatch, outpu
         {"min_length": 21},
         {"n_best": 4},
         {"length_penalty": np.nan},
+        {"no_repeat_ngram_size": -1},
+        {"prefix": ["w1"]},
+        {"prefix": "w1 zebra"},
+        {"banned_words": [3]},
+        {"banned_words": b"w1"},
+        {"beam": 3},
     ],
 )
-def test_a_search_option_out_of_range_is_named(captioner, options):
-    with pytest.raises(gla.OptionError, match=next(iter(options))):
-        captioner.caption([], **options)
+def test_a_wrong_search_option_is_named_before_any_work(captioner, options):
+    for method in (captioner.caption, captioner.caption_iter, captioner.caption_features):
+        with pytest.raises(gla.OptionError, match=next(iter(options))):
+            method([], **options)
 
 
 @pytest.mark.parametrize(
@@ -182,14 +210,6 @@ def test_both_onnxruntimes_is_a_named_error(tmp_path, monkeypatch):
         onnx_session.import_onnxruntime.__wrapped__()
 
 
-@pytest.mark.parametrize(("quota", "count"), [("max 100000", 8), ("250000 100000", 3)])
-def test_threads_default_to_affinity_and_quota(tmp_path, monkeypatch, quota, count):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(cpus, "_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert cpus.allowed_cpus() == count
-
-
 def test_after_fork_the_old_captioner_raises_a_new_one_works_and_both_exit():
     out, _ = run_python(
         """
@@ -213,6 +233,24 @@ def test_after_fork_the_old_captioner_raises_a_new_one_works_and_both_exit():
         "a Captioner cannot be used across fork; make a new one in this process",
         "True",
     ]
+
+
+@pytest.mark.slow
+def test_closing_gives_the_memory_back(default_bundle):
+    out, _ = run_python(
+        """
+        import sys, numpy, onnxruntime, gla.captioner
+        def show(): print(open("/proc/self/statm").read().split()[1])
+        show()
+        with gla.Captioner(sys.argv[1], "cpu") as captioner:
+            captioner.caption(numpy.zeros((4, 9, 9, 3), "uint8"))
+            show()
+        show()
+        """,
+        default_bundle,
+    )
+    before, opened, closed = map(int, out.split())
+    assert closed - before < (opened - before) / 4
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Random decoders, photos and search options for hypothesis."""
 
+from dataclasses import replace
+
 from hypothesis import strategies
 
 from gla.core.search import SearchOptions
@@ -24,4 +26,15 @@ def decoding_cases(draw, widest, most_words, most_photos, most_steps):
     options = SearchOptions(
         draw(strategies.integers(1, 16)), draw(strategies.integers(0, steps)), steps
     )
+    words = model[1].words[3:]
+    if len(words) >= 2 * steps and draw(strategies.booleans()):
+        half = len(words) // 2
+        options = replace(
+            options,
+            no_repeat_ngram_size=draw(strategies.integers(0, 3)),
+            prefix=" ".join(
+                draw(strategies.lists(strategies.sampled_from(words[half:]), max_size=steps // 2))
+            ),
+            banned_words=draw(strategies.lists(strategies.sampled_from(words[:half]))),
+        )
     return model, make_features(seed, count, feature_width, rows), options
