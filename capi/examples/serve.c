@@ -1,7 +1,7 @@
 /* A small captioning service: one captioner, shared by a thread for each connection.
  *
  *   gla_serve BUNDLE &
- *   curl --data-binary @photo.jpg 'http://127.0.0.1:8080/caption?beam=5'
+ *   curl --data-binary @photo.jpg 'http://127.0.0.1:8080/caption?beam=5&ban=man&ban=woman'
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -17,6 +17,7 @@
 #define LARGEST_UPLOAD ((size_t)32 << 20)
 #define MOST_CONNECTIONS 512u
 #define IDLE_SECONDS 30u
+#define MOST_BANS 256
 
 static const char usage[] =
     "usage: gla_serve BUNDLE [--host 127.0.0.1] [--port 8080] [--cuda] [--threads N]\n"
@@ -32,11 +33,63 @@ typedef struct {
   size_t size, capacity;
 } Upload;
 
+/* What a request's parameters ask for. */
+typedef struct {
+  gla_call_options options;
+  const char* bans[MOST_BANS];
+  json_t* ignored; /* the names that are no search option */
+  char error[96];  /* "" if all are well formed */
+} Query;
+
 static int parse_count(const char* text, int32_t* count) {
   char* end;
   const long long value = strtoll(text, &end, 10);
   *count = (int32_t)value;
   return end != text && !*end && value >= 0 && value <= INT32_MAX;
+}
+
+static enum MHD_Result read_parameter(void* state, enum MHD_ValueKind kind, const char* name,
+                                      const char* value) {
+  Query* query = state;
+  gla_call_options* options = &query->options;
+  const struct {
+    const char* name;
+    int32_t* field;
+  } counts[] = {{"beam", &options->beam_size},
+                {"beam_size", &options->beam_size},
+                {"min_length", &options->min_length},
+                {"max_length", &options->max_length},
+                {"n_best", &options->n_best},
+                {"no_repeat_ngram_size", &options->no_repeat_ngram_size}};
+  int32_t* count = NULL;
+  for (size_t i = 0; i < sizeof counts / sizeof *counts; ++i) {
+    if (strcmp(name, counts[i].name) == 0) count = counts[i].field;
+  }
+  const char* problem = NULL;
+  (void)kind;
+  if (!value) value = "";
+  if (count) {
+    if (!parse_count(value, count)) problem = "must be a whole number, and not negative";
+  } else if (strcmp(name, "length_penalty") == 0) {
+    char* end;
+    options->length_penalty = strtod(value, &end);
+    if (end == value || *end || options->length_penalty == GLA_UNSET)
+      problem = "must be a number from -10 to 10";
+  } else if (strcmp(name, "prefix") == 0) {
+    options->prefix = value;
+  } else if (strcmp(name, "ban") == 0 || strcmp(name, "banned_words") == 0) {
+    options->banned_words = query->bans;
+    if (options->banned_word_count < MOST_BANS) {
+      query->bans[options->banned_word_count++] = value;
+    } else {
+      problem = "may be given at most 256 times";
+    }
+  } else if (*name) {
+    json_t* text = json_string(name);
+    json_array_append_new(query->ignored, text ? text : json_string("(not UTF-8)"));
+  }
+  if (problem) snprintf(query->error, sizeof query->error, "%s %s", name, problem);
+  return problem ? MHD_NO : MHD_YES;
 }
 
 /* Takes over `body`. */
@@ -83,14 +136,32 @@ static enum MHD_Result refuse(struct MHD_Connection* connection, gla_status stat
   return reply(connection, http_code(status), body);
 }
 
+static json_t* describe(const gla_caption* caption) {
+  return json_pack("{s:s, s:f}", "caption", caption->text, "score", (double)caption->score);
+}
+
+static json_t* answer(const gla_result* result, const Query* query) {
+  json_t* body = describe(result->caption);
+  if (query->options.n_best != GLA_UNSET) {
+    json_t* others = json_array();
+    for (size_t i = 0; i < result->alternative_count; ++i) {
+      json_array_append_new(others, describe(result->alternatives[i]));
+    }
+    json_object_set_new(body, "alternatives", others);
+  }
+  if (json_array_size(query->ignored)) json_object_set(body, "ignored", query->ignored);
+  return body;
+}
+
 static enum MHD_Result caption(const Service* service, struct MHD_Connection* connection,
                                const Upload* upload) {
-  gla_call_options options;
-  gla_call_options_init(&options, sizeof options);
-  options.timeout_ms = service->timeout_ms;
-  const char* beam = MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "beam");
-  if (beam && !parse_count(beam, &options.beam_size)) {
-    return refuse(connection, GLA_INVALID_ARGUMENT, "beam must be a whole number from 1 to 16");
+  Query query = {.ignored = json_array()};
+  gla_call_options_clear(&query.options, sizeof query.options);
+  query.options.timeout_ms = service->timeout_ms;
+  MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, read_parameter, &query);
+  if (*query.error) {
+    json_decref(query.ignored);
+    return refuse(connection, GLA_INVALID_ARGUMENT, query.error);
   }
 
   const gla_photo photo = {
@@ -98,7 +169,7 @@ static enum MHD_Result caption(const Service* service, struct MHD_Connection* co
   gla_results* results;
   gla_error* error;
   const gla_status status =
-      gla_caption_photos(service->captioner, &photo, 1, &options, &results, &error);
+      gla_caption_photos(service->captioner, &photo, 1, &query.options, &results, &error);
   const gla_result* result = gla_results_get(results, 0);
   enum MHD_Result answered;
   if (status != GLA_OK) {
@@ -106,10 +177,9 @@ static enum MHD_Result caption(const Service* service, struct MHD_Connection* co
   } else if (result->status != GLA_OK) {
     answered = refuse(connection, result->status, result->message);
   } else {
-    const gla_caption* best = result->caption;
-    answered = reply(connection, 200,
-                     json_pack("{s:s, s:f}", "caption", best->text, "score", (double)best->score));
+    answered = reply(connection, 200, answer(result, &query));
   }
+  json_decref(query.ignored);
   gla_results_free(results);
   gla_error_free(error);
   return answered;

@@ -79,9 +79,10 @@ enum { GLA_DEVICE_CPU = 0, GLA_DEVICE_CUDA = 1 };
 typedef int32_t gla_encoder;
 enum {
   GLA_ENCODER_DEFAULT = 0, /* follows the device; on a GPU, TensorRT, or else CUDA with a warning */
-  GLA_ENCODER_CPU = 1,
-  GLA_ENCODER_CUDA = 2,    /* ONNX Runtime's CUDA provider */
-  GLA_ENCODER_TENSORRT = 3 /* ONNX Runtime's TensorRT provider */
+  GLA_ENCODER_CPU = 1,  /* the fused kernels if the bundle has their files, or else ONNX Runtime */
+  GLA_ENCODER_CUDA = 2, /* ONNX Runtime's CUDA provider */
+  GLA_ENCODER_TENSORRT = 3, /* ONNX Runtime's TensorRT provider */
+  GLA_ENCODER_ONNX_CPU = 4  /* ONNX Runtime's CPU provider, for any bundle */
 };
 
 typedef int32_t gla_decoder;
@@ -103,7 +104,7 @@ typedef struct gla_options {
   gla_encoder encoder;     /* overrides the device for the encoder */
   gla_decoder decoder;     /* overrides the device for the decoder */
   int32_t gpu_index;       /* default 0 */
-  int32_t threads;         /* 1 to 1024; 0, the default, is the CPUs that the process may use */
+  int32_t threads;         /* at most the CPUs that the process may use; 0, the default, is all */
   int32_t batch_size;      /* most photos run together, 1 to 256; 0 is 4, or 32 on a GPU encoder */
   int32_t batch_wait_us;   /* how long a photo may wait for batch-mates, up to 60 s; default 0 */
   int32_t queue_size;      /* most photos in progress, 1 to 65536; 0 is 16 batches */
@@ -122,13 +123,14 @@ typedef struct gla_captioner gla_captioner;
 gla_status gla_open(const char* bundle, const gla_options* options, gla_captioner** captioner,
                     gla_error** error);
 
-/* Waits for the calls in flight, then frees the model. Later calls get GLA_CLOSED. */
+/* Waits for the calls in flight, then frees the model. Later calls get GLA_CLOSED. If several
+ * threads close one captioner, each returns only when that is done. */
 void gla_close(gla_captioner* captioner);
 
 /* What really runs. */
 typedef struct gla_info {
   size_t struct_size;
-  const char* encoder;     /* "onnxruntime-cpu", "onnxruntime-cuda" or "onnxruntime-tensorrt" */
+  const char* encoder;     /* "onnxruntime-" and cpu, cuda or tensorrt; or "fused-" as below */
   const char* decoder;     /* "fused-cuda", or "fused-" and the CPU's instruction set */
   const char* precision;   /* the bundle's: "fp32", "fp16" or "int8" */
   const char* onnxruntime; /* the version that was loaded */
@@ -167,17 +169,30 @@ typedef struct gla_photo {
   int32_t stride; /* bytes from the start of one row to the start of the next */
 } gla_photo;
 
+/* As the value of a search option that is a number: use the bundle's own default. */
+enum { GLA_UNSET = -32768 };
+
 typedef struct gla_call_options {
   size_t struct_size;
-  int32_t beam_size;     /* hypotheses kept at each step, 1 to 16; default 3 */
-  int32_t min_length;    /* words before a caption may end; default 1 */
-  int32_t max_length;    /* steps before it is cut off, at most 256; default 20 */
-  int32_t n_best;        /* the caption plus its alternatives; 0, the default, is the whole beam */
-  double length_penalty; /* order by score / length ^ length_penalty, -10 to 10; default 0 */
+  int32_t beam_size;     /* hypotheses kept at each step, 1 to 16 */
+  int32_t min_length;    /* words before a caption may end */
+  int32_t max_length;    /* steps before it is cut off, at most 256 */
+  int32_t n_best;        /* the caption plus its alternatives; 0 is the whole beam */
+  double length_penalty; /* order by score / length ^ length_penalty, -10 to 10 */
   int64_t timeout_ms;    /* the deadline, from now; 0 or less has passed; default INT64_MAX */
+  /* Words are UTF-8, and their case does not matter. NULL is the bundle's own default. */
+  const char* prefix; /* every caption starts with this; the model must know its words */
+  const char* const* banned_words; /* never said; a word that the model lacks is ignored */
+  int32_t banned_word_count;
+  int32_t no_repeat_ngram_size; /* no run of this many words occurs twice; 0 is off */
 } gla_call_options;
 
-/* Fills in the defaults: gla_call_options_init(&options, sizeof options). */
+/* Sets no deadline, and leaves every search option to the bundle, as NULL options do:
+ * gla_call_options_clear(&options, sizeof options). */
+gla_status gla_call_options_clear(gla_call_options* options, size_t struct_size);
+
+/* The same, but sets beam_size 3, min_length 1, max_length 20, n_best 0 and length_penalty 0.
+ * These are also the defaults of a bundle that has none of its own. */
 gla_status gla_call_options_init(gla_call_options* options, size_t struct_size);
 
 typedef struct gla_results gla_results;
@@ -189,6 +204,11 @@ gla_status gla_caption_photos(gla_captioner* captioner, const gla_photo* photos,
                               const gla_call_options* options, gla_results** results,
                               gla_error** error);
 
+/* Writes the RGB pixels that the encoder would get for `photo`. `size` is the bytes at `rgb`, and
+ * must be 3 * image_size * image_size. A bad photo's status is the call's. */
+gla_status gla_preprocess(const gla_captioner* captioner, const gla_photo* photo, uint8_t* rgb,
+                          size_t size, gla_error** error);
+
 typedef struct gla_caption {
   size_t struct_size;
   const char* text; /* UTF-8 */
@@ -196,8 +216,9 @@ typedef struct gla_caption {
   int32_t cut_off;  /* 1 if it reached max_length without ending */
   size_t word_count;
   const char* const* words;
-  const int32_t* tokens;  /* the words' numbers in the vocabulary */
-  const float* attention; /* [word_count][1 + object_count]: the scene, then each object */
+  const int32_t* tokens;    /* the words' numbers in the vocabulary */
+  const float* attention;   /* [word_count][1 + object_count]: the scene, then each object */
+  const float* word_scores; /* each word's log-probability */
 } gla_caption;
 
 typedef struct gla_object {

@@ -5,7 +5,10 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "handles.h"
+#include "inputs.h"
 #include "runtime/captioner.h"
 
 using namespace gla::capi;
@@ -58,6 +61,13 @@ void require(const void* argument, const char* name) {
   if (!argument) throw Failure(GLA_INVALID_ARGUMENT, std::string(name) + " is NULL");
 }
 
+std::shared_ptr<Captioner> require_open(const gla_captioner* captioner) {
+  require(captioner, "captioner");
+  std::shared_ptr<Captioner> open = find_handle(captioner);
+  if (!open) throw_closed();
+  return open;
+}
+
 }  // namespace
 
 const char* gla_error_message(const gla_error* error) {
@@ -101,6 +111,10 @@ gla_status gla_call_options_init(gla_call_options* options, size_t struct_size) 
   return guarded(nullptr, [&] { write_defaults(options, struct_size); });
 }
 
+gla_status gla_call_options_clear(gla_call_options* options, size_t struct_size) {
+  return guarded(nullptr, [&] { write_unset(options, struct_size); });
+}
+
 gla_status gla_open(const char* bundle, const gla_options* options, gla_captioner** captioner,
                     gla_error** error) {
   return guarded(error, [&] {
@@ -112,9 +126,7 @@ gla_status gla_open(const char* bundle, const gla_options* options, gla_captione
 }
 
 void gla_close(gla_captioner* captioner) {
-  guarded(nullptr, [&] {
-    if (const auto open = remove_handle(captioner)) open->close();
-  });
+  guarded(nullptr, [&] { close_handle(captioner); });
 }
 
 const gla_info* gla_get_info(const gla_captioner* captioner) {
@@ -131,11 +143,21 @@ gla_status gla_caption_photos(gla_captioner* captioner, const gla_photo* photos,
   return guarded(error, [&] {
     require(results, "results");
     *results = nullptr;
-    require(captioner, "captioner");
-    const auto open = find_handle(captioner);
-    if (!open) throw_closed();
-    const CallSettings settings = read_call_settings(options);
+    const auto open = require_open(captioner);
+    const CallSettings settings = open->read_call_settings(options);
     *results = new gla_results{open->caption(read_photos(photos, count), settings)};
+  });
+}
+
+gla_status gla_preprocess(const gla_captioner* captioner, const gla_photo* photo, uint8_t* rgb,
+                          size_t size, gla_error** error) {
+  return guarded(error, [&] {
+    require(photo, "photo");
+    require(rgb, "rgb");
+    const int side = require_open(captioner)->info()->image_size;
+    const int64_t bytes = int64_t{3} * side * side;
+    require_range("size", size, bytes, bytes);
+    std::copy_n(load_photo(read_photos(photo, 1)[0], side).square.begin(), size, rgb);
   });
 }
 

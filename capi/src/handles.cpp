@@ -5,12 +5,19 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/captioner.h"
+
 namespace gla::capi {
 namespace {
 
+struct Entry {
+  std::shared_ptr<Captioner> captioner;
+  bool is_closing = false;
+};
+
 struct Handles {
   std::mutex mutex;
-  std::map<uintptr_t, std::shared_ptr<Captioner>> open;
+  std::map<uintptr_t, Entry> open;
   // Aligned, and clear of the lowest addresses, which Go refuses in a pointer.
   uintptr_t next = 0x10000;
   // Lower handles are a parent process's. Their threads are gone, so they cannot even be freed.
@@ -30,14 +37,15 @@ Handles& handles() {
   return *all;
 }
 
-std::shared_ptr<Captioner> look_up(const gla_captioner* handle, bool removes) {
+std::shared_ptr<Captioner> look_up(const gla_captioner* handle, bool to_close) {
   Handles& all = handles();
   const std::lock_guard lock(all.mutex);
   const auto found = all.open.find(reinterpret_cast<uintptr_t>(handle));
   if (found == all.open.end() || found->first < all.first_own) return nullptr;
-  std::shared_ptr<Captioner> captioner = found->second;
-  if (removes) all.open.erase(found);
-  return captioner;
+  Entry& entry = found->second;
+  if (entry.is_closing && !to_close) return nullptr;
+  entry.is_closing = to_close;
+  return entry.captioner;
 }
 
 }  // namespace
@@ -47,7 +55,7 @@ gla_captioner* add_handle(std::shared_ptr<Captioner> captioner) {
   const std::lock_guard lock(all.mutex);
   const uintptr_t handle = all.next;
   all.next += 16;
-  all.open.emplace(handle, std::move(captioner));
+  all.open.emplace(handle, Entry{std::move(captioner)});
   return reinterpret_cast<gla_captioner*>(handle);
 }
 
@@ -55,8 +63,12 @@ std::shared_ptr<Captioner> find_handle(const gla_captioner* handle) {
   return look_up(handle, false);
 }
 
-std::shared_ptr<Captioner> remove_handle(const gla_captioner* handle) {
-  return look_up(handle, true);
+void close_handle(const gla_captioner* handle) {
+  const std::shared_ptr<Captioner> captioner = look_up(handle, true);
+  if (!captioner) return;
+  captioner->close();
+  const std::lock_guard lock(handles().mutex);
+  handles().open.erase(reinterpret_cast<uintptr_t>(handle));
 }
 
 }  // namespace gla::capi

@@ -12,8 +12,10 @@ class Captioner;
 
 gla_captioner* add_handle(std::shared_ptr<Captioner> captioner);
 
-// Both give null unless the handle is open in this process.
+// Null unless the handle is open in this process.
 std::shared_ptr<Captioner> find_handle(const gla_captioner* handle);
-std::shared_ptr<Captioner> remove_handle(const gla_captioner* handle);
+
+// Returns only when the captioner is closed, whichever thread began that.
+void close_handle(const gla_captioner* handle);
 
 }  // namespace gla::capi

@@ -44,7 +44,9 @@ RawPixels checked_pixels(const gla_photo& photo) {
   return {static_cast<const uint8_t*>(photo.data), photo.width, photo.height, photo.stride, format};
 }
 
-Photo load(const gla_photo& photo, int image_size) {
+}  // namespace
+
+Photo load_photo(const gla_photo& photo, int image_size) {
   require_range("format", photo.format, GLA_FORMAT_ENCODED, GLA_FORMAT_GREY);
   // An empty upload often comes as NULL and 0, and is a bad photo, not a bad call.
   const void* bytes = photo.size ? photo.data : "";
@@ -54,8 +56,6 @@ Photo load(const gla_photo& photo, int image_size) {
   if (loaded.status != PhotoStatus::kOk) throw Failure(status_of(loaded.status), loaded.message);
   return loaded;
 }
-
-}  // namespace
 
 Jobs make_jobs(const gla_photo* photos, size_t count, const CallSettings& settings, int image_size,
                int threads) {
@@ -67,7 +67,7 @@ Jobs make_jobs(const gla_photo* photos, size_t count, const CallSettings& settin
       Job& job = *(jobs[i] = std::make_shared<Job>());
       job.settings = settings;
       try {
-        job.photo = load(photos[i], image_size);
+        job.photo = load_photo(photos[i], image_size);
       } catch (...) {
         job.result = std::make_unique<Result>(current_failure());
       }

@@ -1,13 +1,9 @@
 #include "options.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cmath>
-#include <cstdio>
 #include <cstring>
 
+#include "cpus.h"
 #include "failure.h"
 
 namespace gla::capi {
@@ -16,8 +12,6 @@ namespace {
 constexpr int kCpuBatch = 4, kGpuBatch = 32, kQueuedBatches = 16;
 constexpr size_t kMostPhotos = size_t{1} << 20;
 constexpr size_t kLargestStruct = 1024;
-// Keeps a deadline within the clock's range.
-constexpr int64_t kTenYearsMs = int64_t{10} * 365 * 24 * 3600 * 1000;
 
 template <typename Struct>
 struct Layout {
@@ -35,13 +29,14 @@ constexpr Layout<gla_options> kOptions = {"gla_options",
 constexpr Layout<gla_call_options> kCallOptions = {
     "gla_call_options",
     offsetof(gla_call_options, timeout_ms) + sizeof(int64_t),
-    {0, 3, 1, 20, 0, 0.0, INT64_MAX}};
+    {0, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, INT64_MAX, nullptr, nullptr, 0,
+     GLA_UNSET}};
 constexpr Layout<gla_photo> kPhoto = {
     "gla_photo", offsetof(gla_photo, stride) + sizeof(int32_t), {}};
 
 template <typename Struct>
 void check_size(const Layout<Struct>& layout, size_t size) {
-  if (size < layout.first_size || size > kLargestStruct) {
+  if (size < layout.first_size || size > kLargestStruct || size % alignof(Struct)) {
     throw Failure(GLA_INVALID_ARGUMENT, std::string(layout.name) + ".struct_size is " +
                                             std::to_string(size) + "; set it to sizeof(" +
                                             layout.name + ")");
@@ -75,21 +70,6 @@ Struct read(const Layout<Struct>& layout, const void* source) {
   return value;
 }
 
-// The process's affinity, capped by its container's quota.
-int allowed_cpus() {
-  cpu_set_t set;
-  long count =
-      sched_getaffinity(0, sizeof set, &set) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&set);
-  if (std::FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    long quota = 0, period = 0;
-    if (std::fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0) {
-      count = std::min(count, (quota + period - 1) / period);
-    }
-    std::fclose(file);
-  }
-  return static_cast<int>(std::max(count, 1L));
-}
-
 }  // namespace
 
 void Log::write(gla_log_level level, const std::string& message) const noexcept {
@@ -100,12 +80,22 @@ void Log::write(gla_log_level level, const std::string& message) const noexcept 
 }
 
 void write_defaults(gla_options* options, size_t size) { write(kOptions, options, size); }
-void write_defaults(gla_call_options* options, size_t size) { write(kCallOptions, options, size); }
+void write_unset(gla_call_options* options, size_t size) { write(kCallOptions, options, size); }
+
+// Clients of the first header may read these back.
+void write_defaults(gla_call_options* options, size_t size) {
+  write_unset(options, size);
+  options->beam_size = 3;
+  options->min_length = 1;
+  options->max_length = 20;
+  options->n_best = 0;
+  options->length_penalty = 0;
+}
 
 Settings read_settings(const gla_options* options) {
   const gla_options given = read(kOptions, options);
   require_range("device", given.device, GLA_DEVICE_CPU, GLA_DEVICE_CUDA);
-  require_range("encoder", given.encoder, GLA_ENCODER_DEFAULT, GLA_ENCODER_TENSORRT);
+  require_range("encoder", given.encoder, GLA_ENCODER_DEFAULT, GLA_ENCODER_ONNX_CPU);
   require_range("decoder", given.decoder, GLA_DECODER_DEFAULT, GLA_DECODER_CUDA);
   require_range("gpu_index", given.gpu_index, 0, INT32_MAX);
   require_range("threads", given.threads, 0, 1024);
@@ -122,30 +112,24 @@ Settings read_settings(const gla_options* options) {
   settings.decodes_on_gpu =
       given.decoder == GLA_DECODER_DEFAULT ? on_gpu : given.decoder == GLA_DECODER_CUDA;
   settings.gpu_index = given.gpu_index;
-  settings.threads = given.threads ? given.threads : allowed_cpus();
-  const int usual_batch = settings.encoder == GLA_ENCODER_CPU ? kCpuBatch : kGpuBatch;
+  const int cpus = allowed_cpus();
+  settings.threads = given.threads ? std::min(given.threads, cpus) : cpus;
+  const int usual_batch = settings.encodes_on_cpu() ? kCpuBatch : kGpuBatch;
   const int batch_size = given.batch_size ? given.batch_size : usual_batch;
   settings.queue_size = given.queue_size ? given.queue_size : kQueuedBatches * batch_size;
   settings.batch_size = std::min(batch_size, settings.queue_size);
   settings.batch_wait = std::chrono::microseconds(given.batch_wait_us);
   settings.log = {given.log, given.log_user, given.log_level};
+  if (given.threads > cpus) {  // more would only spin while they wait for each other
+    settings.log.write(GLA_LOG_WARNING, "threads is " + std::to_string(given.threads) +
+                                            ", but this process may use only " +
+                                            std::to_string(cpus) + " CPUs; using that many");
+  }
   return settings;
 }
 
-CallSettings read_call_settings(const gla_call_options* options) {
-  const gla_call_options given = read(kCallOptions, options);
-  require_range("beam_size", given.beam_size, 1, kMaxBeam);
-  require_range("max_length", given.max_length, 1, 256);
-  require_range("min_length", given.min_length, 0, given.max_length);
-  require_range("n_best", given.n_best, 0, given.beam_size);
-  if (!(std::fabs(given.length_penalty) <= 10)) {
-    throw Failure(GLA_INVALID_ARGUMENT, "length_penalty must be a number from -10 to 10");
-  }
-  const std::chrono::milliseconds timeout(std::clamp<int64_t>(given.timeout_ms, 0, kTenYearsMs));
-  return {{given.beam_size, given.min_length, given.max_length},
-          given.n_best ? given.n_best : given.beam_size,
-          given.length_penalty,
-          Clock::now() + timeout};
+gla_call_options read_call_options(const gla_call_options* options) {
+  return read(kCallOptions, options);
 }
 
 std::vector<gla_photo> read_photos(const gla_photo* photos, size_t count) {

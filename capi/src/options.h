@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ struct Settings {
   int queue_size;
   Clock::duration batch_wait;
   Log log;
+
+  bool encodes_on_cpu() const {
+    return encoder == GLA_ENCODER_CPU || encoder == GLA_ENCODER_ONNX_CPU;
+  }
 };
 
 struct CallSettings {
@@ -37,14 +42,16 @@ struct CallSettings {
   int n_best;
   double length_penalty;
   Clock::time_point deadline;
+  std::shared_ptr<const std::vector<int32_t>> tokens = nullptr;  // what `search` points into
 };
 
 void write_defaults(gla_options* options, size_t struct_size);
 void write_defaults(gla_call_options* options, size_t struct_size);
+void write_unset(gla_call_options* options, size_t struct_size);
 
 // NULL gives the defaults.
 Settings read_settings(const gla_options* options);
-CallSettings read_call_settings(const gla_call_options* options);
+gla_call_options read_call_options(const gla_call_options* options);
 
 // The caller's array is laid out by the caller's header, so its step is their struct_size.
 std::vector<gla_photo> read_photos(const gla_photo* photos, size_t count);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace gla::capi {
 namespace {
@@ -39,7 +40,7 @@ Result::Result(const Bundle& bundle, const Photo& photo, const CallSettings& set
   const std::vector<size_t> slots = best_first(findings, settings);
   // A NaN score masks its object, so the decoder alone would not notice it.
   const bool has_scores =
-      all_finite(findings.encoded.scores, findings.encoded_index, shape.features - 1);
+      all_finite(findings.encoded.scores, findings.encoded_index, findings.encoded.objects);
   if (slots.empty() || !has_scores) {
     const bool was_encoded =
         has_scores && all_finite(findings.encoded.features, findings.encoded_index,
@@ -79,12 +80,12 @@ void Result::fail(gla_status status, const std::string& message) {
 void Result::add_objects(const Manifest& manifest, const Photo& photo, const Findings& findings) {
   const Encoded& encoded = findings.encoded;
   const int rows = manifest.shape.features;
-  for (int row = 0; row < rows; ++row) {
-    if (row == 0 || encoded.mask[findings.encoded_index * rows + row]) feature_rows_.push_back(row);
+  for (int row = 1; row <= encoded.objects; ++row) {
+    if (encoded.mask[findings.encoded_index * rows + row]) object_rows_.push_back(row);
   }
-  objects_.resize(feature_rows_.size() - 1);
+  objects_.resize(object_rows_.size());
   for (size_t i = 0; i < objects_.size(); ++i) {
-    const size_t at = findings.encoded_index * (rows - 1) + feature_rows_[i + 1] - 1;
+    const size_t at = findings.encoded_index * encoded.objects + object_rows_[i] - 1;
     const int64_t label = encoded.labels[at];
     const float* box = &encoded.boxes[4 * at];
     Object& object = objects_[i];
@@ -103,20 +104,24 @@ void Result::add_objects(const Manifest& manifest, const Photo& photo, const Fin
 void Result::fill(Caption& caption, const Bundle& bundle, const SearchOptions& options,
                   const Findings& findings, size_t slot) const {
   const Beams& beams = findings.beams;
-  const int length = beams.lengths[slot];
+  const int length = beams.lengths[slot], rows = bundle.manifest.shape.features;
   for (int word = 0; word < length; ++word) {
     const size_t step = slot * options.max_length + word;
     caption.tokens.push_back(beams.tokens[step]);
     caption.words.push_back(bundle.vocabulary.words.at(beams.tokens[step]));
     caption.text += (word ? " " : "") + caption.words.back();
-    for (int row : feature_rows_) {
-      caption.attention.push_back(beams.attention[step * bundle.manifest.shape.features + row]);
-    }
+    caption.word_scores.push_back(beams.word_scores[step]);
+    // Rows without a box count as the scene.
+    const float* weights = beams.attention + step * rows;
+    const float* boxless = weights + 1 + findings.encoded.objects;
+    caption.attention.push_back(std::accumulate(boxless, weights + rows, *weights));
+    for (int row : object_rows_) caption.attention.push_back(weights[row]);
   }
   for (const std::string& word : caption.words) caption.word_views.push_back(word.c_str());
-  caption.view = {sizeof caption.view,          caption.text.c_str(),    beams.scores[slot],
-                  length == options.max_length, caption.words.size(),    caption.word_views.data(),
-                  caption.tokens.data(),        caption.attention.data()};
+  caption.view = {
+      sizeof caption.view,          caption.text.c_str(),     beams.scores[slot],
+      length == options.max_length, caption.words.size(),     caption.word_views.data(),
+      caption.tokens.data(),        caption.attention.data(), caption.word_scores.data()};
 }
 
 }  // namespace gla::capi

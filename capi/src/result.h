@@ -38,6 +38,7 @@ class Result {
     std::vector<const char*> word_views;
     std::vector<int32_t> tokens;
     std::vector<float> attention;
+    std::vector<float> word_scores;
     gla_caption view;
   };
   struct Object {
@@ -51,7 +52,7 @@ class Result {
             const Findings& findings, size_t slot) const;
 
   std::string message_;
-  std::vector<int> feature_rows_;  // the scene's, then each object's
+  std::vector<int> object_rows_;
   // Each is sized once, since views point into its items.
   std::vector<Caption> captions_;
   std::vector<Object> objects_;

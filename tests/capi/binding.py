@@ -1,6 +1,7 @@
 """libgla through cffi, which is given nothing but the header."""
 
 import functools
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -37,6 +38,7 @@ class Caption:
     score: float
     cut_off: bool
     attention: np.ndarray = field(compare=False)
+    word_scores: tuple
 
 
 @dataclass
@@ -66,6 +68,23 @@ def options_of(kind, **fields):
     for name, value in fields.items():
         setattr(options, name, getattr(library(), value) if isinstance(value, str) else value)
     return options
+
+
+def call_options(prefix=None, banned_words=None, **fields):
+    """From Python's keywords: the struct, and the memory that it points to."""
+    options = ffi.new("gla_call_options*")
+    assert library().gla_call_options_clear(options, ffi.sizeof(options[0])) == 0
+    memory = [ffi.new("char[]", os.fsencode(word)) for word in banned_words or ()]
+    if banned_words is not None:
+        options.banned_word_count = len(memory)
+        options.banned_words = array = ffi.new("char*[]", [*memory, ffi.NULL])
+        memory.append(array)
+    if prefix is not None:
+        memory.append(ffi.new("char[]", os.fsencode(prefix)))
+        options.prefix = memory[-1]
+    for name, value in fields.items():
+        setattr(options, name, value)
+    return options, memory
 
 
 def photo_fields(photo):
@@ -102,10 +121,13 @@ class Captioner:
         return [message for level, message in self.log if level == library().GLA_LOG_WARNING]
 
     def caption(self, photos, **options):
+        settings, _memory = call_options(**options)
+        return self.caption_with(photos, settings)
+
+    def caption_with(self, photos, settings):
         lib, results = library(), ffi.new("gla_results**")
         fields = [photo_fields(photo) for photo in photos]
         array = ffi.new("gla_photo[]", fields)
-        settings = options_of("gla_call_options", **options)
         call(lib.gla_caption_photos, self.handle, array, len(fields), settings, results)
         count = lib.gla_results_count(results[0])
         found = [read_result(lib.gla_results_get(results[0], i)) for i in range(count)]
@@ -145,6 +167,7 @@ def _read_caption(caption, columns):
         caption.score,
         bool(caption.cut_off),
         np.array([caption.attention[i] for i in range(count * columns)]).reshape(count, columns),
+        tuple(caption.word_scores[i] for i in range(count)),
     )
 
 
@@ -156,6 +179,7 @@ def assert_same(found, expected, tolerance=1e-4):
             assert (a.text, a.words, a.tokens, a.cut_off) == (b.text, b.words, b.tokens, b.cut_off)
             assert abs(a.score - b.score) <= tolerance
             np.testing.assert_allclose(a.attention, b.attention, atol=tolerance)
+            np.testing.assert_allclose(a.word_scores, b.word_scores, atol=tolerance)
         for a, b in zip(one.objects, other.objects, strict=True):
             assert a[0] == b[0]
             np.testing.assert_allclose([a[1], *a[2]], [b[1], *b[2]], tolerance, tolerance)

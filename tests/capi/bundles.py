@@ -24,7 +24,7 @@ def edit_manifest(folder, **changes):
     names = [name for name in os.listdir(folder) if not name.startswith("manifest")]
     manifest["files"] = {name: sha256_of_file(folder / name) for name in names}
     for name, value in changes.items():
-        manifest[name] = manifest[name] | value if isinstance(value, dict) else value
+        manifest[name] = manifest.get(name, {}) | value if isinstance(value, dict) else value
     path.write_text(json.dumps(manifest))
     (folder / "manifest.sha256").write_text(sha256_of_file(path) + "\r\n")
 
@@ -68,7 +68,7 @@ def make_other_model(folder, *, rows=4, side=5, labels=(0, 1, 0), boxes=4, scale
     from onnx import TensorProto, parser
 
     shape = DecoderShape(6, rows, 3, 2, 5, 4, 0, "all")
-    objects, listed = rows - 1, ", ".join(map(str, labels))
+    objects, listed = len(labels), ", ".join(map(str, labels))
     graph = f"""
         <ir_version: 10, opset_import: ["" : 20]>
         encoder (uint8[B, {side}, {side}, 3] pixels) => (
@@ -77,6 +77,7 @@ def make_other_model(folder, *, rows=4, side=5, labels=(0, 1, 0), boxes=4, scale
         ) <
             float white = {{255}}, float dark = {{0.3}}, int64[1] zero = {{0}},
             int64[1] one = {{1}}, int64[1] rows = {{{rows}}}, int64 red = {{0}},
+            int64[1] last = {{{1 + objects}}},
             int64[3] flat = {{0, -1, 3}}, int64[{boxes}] corners = {{{", ".join("0" * boxes)}}},
             int64[{objects}] names = {{{listed}}}
         > {{
@@ -87,8 +88,8 @@ def make_other_model(folder, *, rows=4, side=5, labels=(0, 1, 0), boxes=4, scale
             features = {scale} (first)
             reds = Gather <axis = 2> (first, red)
             mask = Greater (reds, dark)
-            scores = Slice (reds, one, rows, one)
-            local = Slice (first, one, rows, one)
+            scores = Slice (reds, one, last, one)
+            local = Slice (first, one, last, one)
             boxes = Gather <axis = 2> (local, corners)
             size = Shape (scores)
             labels = Expand (names, size)
@@ -99,6 +100,10 @@ def make_other_model(folder, *, rows=4, side=5, labels=(0, 1, 0), boxes=4, scale
     words = ["猫", "", "<edge>", "🐕", "a", "a"]
     edit_vocabulary(folder, words=words, start=2, end=2, banned=[])
     edit_manifest(folder, decoder=asdict(shape), image_size=side, encoder="mine", labels=["é", "b"])
+
+
+def _set_defaults(folder, **defaults):
+    edit_manifest(folder, format_version=3, untrained=False, pins={}, search_defaults=defaults)
 
 
 def _halve(path):
@@ -156,6 +161,9 @@ _BEHIND_CHECKSUMS = {
     r"files lists \.\./elsewhere": _with(edit_manifest, files={"../elsewhere": "0"}),
     r"encoder_tensorrt.onnx: No such": _with(edit_manifest, files={"encoder_tensorrt.onnx": "0"}),
     r"an item of labels is missing, or is not a string": _with(edit_manifest, labels=[1]),
+    r"search_defaults: beam_size is 17": _with(_set_defaults, beam_size=17),
+    r"search_defaults: this libgla lacks the option top_k": _with(_set_defaults, top_k=5),
+    r"search_defaults: .*prefix is .* not a string": _with(_set_defaults, prefix=[3]),
     r"start is 43, but must be from 0 to 42": _with(edit_vocabulary, start=43),
     r"an item of banned is -1": _with(edit_vocabulary, banned=[-1]),
     r"the end token is banned": _with(edit_vocabulary, banned=[1]),

@@ -7,6 +7,7 @@
 
 #include "result.h"
 #include "runtime/decoder.h"
+#include "search_options.h"
 
 using namespace gla::capi;
 
@@ -27,10 +28,23 @@ static std::vector<char> safetensors_file(std::string_view header, std::string_v
 static void search(const Bundle& bundle, const Weights& weights) {
   const gla::Shape& shape = bundle.manifest.shape;
   const size_t rows = shape.features;
-  const Encoded encoded = {std::vector<float>(rows * shape.feature_width, 0.5f),
-                           std::vector<uint8_t>(rows, 1), std::vector<float>(4 * (rows - 1)),
-                           std::vector<int64_t>(rows - 1, 1), std::vector<float>(rows - 1)};
-  const CallSettings settings = {{2, 1, 2}, 2, 0.5, {}};
+  const int objects = rows / 2;
+  const Encoded encoded = {objects,
+                           std::vector<float>(rows * shape.feature_width, 0.5f),
+                           std::vector<uint8_t>(rows, 1),
+                           std::vector<float>(4 * objects),
+                           std::vector<int64_t>(objects, 1),
+                           std::vector<float>(objects)};
+  const SearchReader reader(bundle);
+  CallSettings settings = {{2, 1, 2}, 2, 0.5, {}};
+  try {
+    gla_call_options options;
+    write_unset(&options, sizeof options);
+    options.beam_size = options.max_length = 2;
+    settings = reader.read(&options);
+  } catch (const Failure& failure) {  // defaults that the vocabulary cannot honour
+    if (failure.status() != GLA_INVALID_ARGUMENT) std::abort();
+  }
   const auto decoder =
       open_cpu_decoder(bundle.manifest, weights.folded(), bundle.vocabulary.tokens(), 1);
   const gla::Beams beams =

@@ -19,7 +19,7 @@ def write_seeds(folder):
     for version, precision, shape in [
         (1, "fp32", DecoderShape(3, 2, 1, 1, 1, 1, 1, "all")),
         (1, "fp16", DecoderShape(4, 1, 2, 1, 2, 1, 0, "local")),
-        (2, "int8", DecoderShape(5, 3, 3, 2, 1, 2, 2, "global")),
+        (3, "int8", DecoderShape(5, 3, 3, 2, 1, 2, 2, "global")),
     ]:
         manifest = {
             "format_version": version,
@@ -29,8 +29,9 @@ def write_seeds(folder):
             "precision": precision,
             "decoder": asdict(shape),
             "labels": ["a", "b"],
-            "files": dict.fromkeys(CONTENTS + (GPU_ENCODER,) * (version - 1), ""),
+            "files": dict.fromkeys(CONTENTS + (GPU_ENCODER,) * (version > 1), ""),
             "untrained": False,
+            "search_defaults": {"no_repeat_ngram_size": 1, "prefix": "C", "banned_words": ["d"]},
         }
         vocabulary = {"words": list("abcde"[: shape.words]), "start": 0, "end": 1, "banned": [0]}
         texts = [json.dumps(part, separators=",:").encode() for part in (manifest, vocabulary)]

@@ -79,7 +79,7 @@ def test_null_is_refused_or_ignored_everywhere(captioner):
         free(NULL)
 
 
-@pytest.mark.parametrize("size", [0, 8, 39, 2**64 - 1])
+@pytest.mark.parametrize("size", [0, 8, 39, 60, 2**64 - 1])
 def test_a_wrong_struct_size_is_refused(captioner, size):
     lib = library()
     with pytest.raises(Refusal, match=f"GLA_INVALID_ARGUMENT: gla_options.struct_size is {size}"):
@@ -117,7 +117,7 @@ def test_a_later_headers_structs_work_until_a_new_field_is_set(captioner):
     ("name", "values"),
     [
         ("device", [-1, 2]),
-        ("encoder", [-1, 4]),
+        ("encoder", [-1, 5]),
         ("decoder", [-1, 3]),
         ("gpu_index", [-1]),
         ("threads", [-1, 1025]),
@@ -141,6 +141,8 @@ def test_an_option_outside_its_range_is_named(name, values):
         ("min_length", [-1, 21]),
         ("max_length", [0, 257, 2**31 - 1]),
         ("n_best", [-1, 4]),
+        ("no_repeat_ngram_size", [-1, 257]),
+        ("banned_word_count", [-1]),
         ("length_penalty", [math.nan, math.inf, -10.5]),
     ],
 )

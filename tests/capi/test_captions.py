@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 import gla
-from tests.capi.binding import Caption, Captioner, Refusal, Result, assert_same, ffi, library
+from gla.photos.pixels import load_pixels
+from tests.capi.binding import (
+    Caption,
+    Captioner,
+    Refusal,
+    Result,
+    assert_same,
+    call,
+    ffi,
+    library,
+    photo_fields,
+)
 from tests.capi.bundles import STORED, edit_header, edit_manifest, make_other_model
 from tests.support.pictures import encoded, picture, pictures
 from tests.support.stored import BUNDLE
@@ -19,6 +30,7 @@ SEARCHES = [
     {"beam_size": 8, "length_penalty": 1.5, "n_best": 4, "max_length": 40},
     {"beam_size": 5, "length_penalty": -2, "min_length": 3, "max_length": 5},
     {"min_length": 1, "max_length": 1},
+    {"no_repeat_ngram_size": 2, "banned_words": ["w3", "A"], "min_length": 3},
 ]
 
 
@@ -30,7 +42,7 @@ def in_python(bundle, photos, **options):
             "GLA_OK",
             "",
             [
-                Caption(c.text, c.words, c.tokens, c.score, c.cut_off, c.attention)
+                Caption(c.text, c.words, c.tokens, c.score, c.cut_off, c.attention, c.word_scores)
                 for c in (best, *best.alternatives)
             ],
             [(found.label, found.score, found.box) for found in best.objects],
@@ -61,6 +73,33 @@ def test_another_encoder_and_vocabulary_give_pythons_results(bundle_copy):
             found = captioner.caption(photos, **options)
             assert_same(found, in_python(bundle_copy, photos, **options))
     assert {len(result.objects) for result in found} >= {1, 2, 3}
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ()], ids=["two objects", "no objects"])
+def test_rows_without_a_box_count_as_the_scene_as_in_python(bundle_copy, labels):
+    make_other_model(bundle_copy, rows=6, labels=labels)
+    photos = [np.random.default_rng(i).integers(0, 256, (5, 5, 3), np.uint8) for i in range(12)]
+    with Captioner(bundle_copy) as captioner:
+        found = captioner.caption(photos)
+    assert_same(found, in_python(bundle_copy, photos))
+    assert max(len(result.objects) for result in found) == len(labels)
+    for result in found:
+        np.testing.assert_allclose(result.captions[0].attention.sum(1), 1, atol=1e-5)
+
+
+def test_preprocessing_gives_pythons_pixels_or_the_photos_status(captioner):
+    def preprocess(photo, size=3 * 48 * 48):
+        fields, rgb = photo_fields(photo), np.zeros((48, 48, 3), np.uint8)
+        arguments = ffi.new("gla_photo*", fields), ffi.from_buffer("uint8_t[]", rgb), size
+        call(library().gla_preprocess, captioner.handle, *arguments)
+        return rgb
+
+    file = encoded(picture(0, (70, 31)))
+    assert np.array_equal(preprocess(file), load_pixels(file, 48).square)
+    with pytest.raises(Refusal, match="GLA_BAD_PHOTO"):
+        preprocess(file[:100])
+    with pytest.raises(Refusal, match="GLA_INVALID_ARGUMENT: size is 6911"):
+        preprocess(file, 6911)
 
 
 def test_the_length_penalty_reorders_a_beam(bundle_copy):

@@ -7,10 +7,12 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 
 from tests.capi.builds import run
+from tests.support.every_option import EVERY_OPTION, PHOTOS, expected_texts
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE
 
@@ -107,6 +109,31 @@ def test_each_wrong_request_gets_its_code(serve):
     assert service.ask(iter([PHOTO[:100], PHOTO[100:]])) == service.ask(PHOTO)
     assert service.ask(PHOTO)[0] == 200
     assert serve("--timeout-ms=0").ask(PHOTO)[0] == 504
+
+
+def test_it_takes_every_search_option_and_names_what_it_ignored(serve):
+    service, query = serve(), urlencode(EVERY_OPTION, doseq=True)
+    for photo, expected in zip(PHOTOS, expected_texts(), strict=True):
+        code, body = service.ask(encoded(photo), f"/caption?{query}")
+        assert [each["caption"] for each in (body, *body["alternatives"])] == expected
+        assert (code, "ignored" in body) == (200, False)
+
+    plain = service.ask(PHOTO)[1]
+    assert plain.keys() == {"caption", "score"}
+    ignored = {"ignored": ["beams", "top_k", "(not UTF-8)"]}
+    assert service.ask(PHOTO, "/caption?beams=5&top_k&%ff=1&") == (200, plain | ignored)
+    first = plain["caption"].split()[0]
+    assert first not in service.ask(PHOTO, f"/caption?ban={first}")[1]["caption"].split()
+    for name, value in [
+        ("length_penalty", "long"),
+        ("length_penalty", "-32768"),
+        ("min_length", "-32768"),
+        ("prefix", "zebra"),
+        ("prefix", "%ff"),
+        ("ban", "w1" + "&ban=w1" * 256),
+    ]:
+        code, body = service.ask(PHOTO, f"/caption?{name}={value}")
+        assert (code, name in body["error"]) == (400, True)
 
 
 def test_it_listens_on_loopback_only_and_explains_a_failure_to_start(serve, release):

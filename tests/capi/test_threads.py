@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from gla.core.cpus import allowed_cpus
 from tests.capi.binding import Captioner, Refusal, assert_same, ffi, library
+from tests.capi.builds import run
+from tests.support.cgroups import TREES, write_tree
 from tests.support.pictures import pictures
 from tests.support.stored import run_python
 
@@ -44,7 +47,7 @@ def pool():
         yield threads
 
 
-def test_single_calls_are_merged_and_keep_their_own_options(captioner, pool):
+def test_single_calls_are_merged_and_keep_their_own_options(captioner):
     searches = [
         {"beam_size": 1},
         {},
@@ -54,11 +57,20 @@ def test_single_calls_are_merged_and_keep_their_own_options(captioner, pool):
         {"beam_size": 7},
         {"min_length": 20},
         {"beam_size": 1},
+        {"no_repeat_ngram_size": 1},
+        {"prefix": "w1"},
+        {"prefix": "w2"},
+        {"banned_words": ["w1"]},
+        {"banned_words": [f"w{i}" for i in range(20)]},
+        {"banned_words": [f"w{i}" for i in range(20, 40)]},
     ]
-    calls = list(zip(PHOTOS, searches, strict=True))
-    with Captioner(batch_size=8, batch_wait_us=A_MINUTE) as merging:
+    calls = list(zip(PHOTOS * 2, searches, strict=False))
+    with (
+        ThreadPoolExecutor(14) as pool,
+        Captioner(batch_size=14, batch_wait_us=A_MINUTE) as merging,
+    ):
         found = list(pool.map(lambda call: merging.caption([call[0]], **call[1])[0], calls))
-    assert [result.batch_size for result in found] == [8] * 8
+    assert [result.batch_size for result in found] == [14] * 14
     assert_same(found, [captioner.caption([photo], **search)[0] for photo, search in calls])
 
 
@@ -108,7 +120,7 @@ def test_a_call_that_times_out_in_the_queue_is_never_run_and_frees_its_place(poo
         assert held.batches == [1, 1]
 
 
-def test_closing_waits_for_calls_in_flight_and_refuses_later_ones(captioner, pool):
+def test_every_close_waits_for_calls_in_flight_and_refuses_later_ones(captioner, pool):
     with HeldCaptioner(batch_size=2, batch_wait_us=A_MINUTE) as held:
         in_flight = pool.submit(held.caption, PHOTOS[:7])
         assert held.is_running.wait(600)
@@ -117,9 +129,10 @@ def test_closing_waits_for_calls_in_flight_and_refuses_later_ones(captioner, poo
             wait([closing], 0.01)
         with pytest.raises(Refusal, match="GLA_CLOSED"):
             held.caption(PHOTOS[:1])
-        assert not wait([closing], 0.1).done
+        closing_too = pool.submit(held.close)
+        assert not wait([closing, closing_too], 0.1).done
         held.go.set()
-        closing.result()
+        assert not wait([closing, closing_too], 600).not_done
         assert held.batches == [2, 2, 2, 1]
         assert_same(in_flight.result(), captioner.caption(PHOTOS[:7]))
 
@@ -132,6 +145,25 @@ def test_a_closed_handle_never_comes_to_stand_for_another_captioner():
         with pytest.raises(Refusal, match="GLA_CLOSED"):
             first.caption(PHOTOS[:1])
         assert second.caption(PHOTOS[:1])[0].status == "GLA_OK"
+
+
+def test_threads_are_capped_by_the_cpus_allowed_and_the_log_says_so():
+    with Captioner(threads=1024) as captioner:
+        assert captioner.info["threads"] == allowed_cpus()
+        assert [line.split(",")[0] for line in captioner.warnings] == ["threads is 1024"]
+        assert captioner.caption(PHOTOS[:1])[0].status == "GLA_OK"
+
+
+def test_the_quota_is_the_smallest_on_the_cgroup_path(tmp_path):
+    (tmp_path / "main.cpp").write_text("""
+        #include <cstdio>
+        #include "cpus.cpp"
+        int main(int, char** argv) { std::printf("%d", gla::capi::cpu_quota(argv[1])); }
+    """)
+    run("c++", "-std=c++17", "-Icapi/src", tmp_path / "main.cpp", "-o", tmp_path / "quota")
+    for tree in TREES:
+        expected = write_tree(tmp_path / tree, tree) or 2**31 - 1
+        assert int(run(tmp_path / "quota", tmp_path / tree).stdout) == expected, tree
 
 
 def test_a_forked_child_is_refused_and_may_open_its_own_and_nobody_need_close():

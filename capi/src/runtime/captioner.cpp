@@ -1,5 +1,7 @@
 #include "runtime/captioner.h"
 
+#include <malloc.h>
+
 #include "inputs.h"
 
 namespace gla::capi {
@@ -7,6 +9,7 @@ namespace gla::capi {
 Captioner::Captioner(const std::string& folder, const Settings& settings)
     : settings_(settings),
       bundle_(open_bundle(folder)),
+      search_reader_(bundle_),
       pipeline_(std::in_place, bundle_, settings_),
       encoder_name_(pipeline_->encoder_name()),
       decoder_name_(pipeline_->decoder_name()),
@@ -60,8 +63,12 @@ Results Captioner::caption(const std::vector<gla_photo>& photos, const CallSetti
 }
 
 void Captioner::close() {
+  const std::lock_guard lock(closing_);
   batcher_.close();
   pipeline_.reset();
+#ifdef __GLIBC__
+  malloc_trim(0);  // or the freed weights stay in the process's heap
+#endif
 }
 
 }  // namespace gla::capi

@@ -14,11 +14,6 @@ std::unique_ptr<Decoder> open_decoder(const Bundle& bundle, const Settings& sett
              : open_cpu_decoder(bundle.manifest, weights.folded(), tokens, settings.threads);
 }
 
-bool is_same(const SearchOptions& one, const SearchOptions& other) {
-  return one.beam == other.beam && one.min_length == other.min_length &&
-         one.max_length == other.max_length;
-}
-
 template <typename T>
 void append_photo(std::vector<T>& target, const std::vector<T>& batch, size_t photo, size_t size) {
   target.insert(target.end(), batch.begin() + photo * size, batch.begin() + (photo + 1) * size);
@@ -30,7 +25,9 @@ Pipeline::Pipeline(const Bundle& bundle, const Settings& settings)
     : bundle_(bundle),
       log_(settings.log),
       decoder_(open_decoder(bundle, settings)),
-      encoder_(bundle, settings) {}
+      encoder_(bundle, settings) {
+  check_unchanged(bundle);
+}
 
 void Pipeline::run(const Jobs& batch) {
   if (log_.wants(GLA_LOG_DEBUG)) {
@@ -58,9 +55,10 @@ Encoded Pipeline::encode(const Jobs& batch) {
 // Searches all the batch's photos that ask for `options`. A failure stays among them.
 void Pipeline::search(const Jobs& batch, const Encoded& encoded, const SearchOptions& options) {
   const Shape& shape = bundle_.manifest.shape;
+  const std::vector<int32_t> key = options.key();
   std::vector<size_t> members;
   for (size_t i = 0; i < batch.size(); ++i) {
-    if (is_same(batch[i]->settings.search, options)) members.push_back(i);
+    if (batch[i]->settings.search.key() == key) members.push_back(i);
   }
   try {
     std::vector<float> features;
