@@ -2,33 +2,37 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from gla.core.files import check_target
+from gla.core.files import check_target, refuse_inputs
 from gla.core.words import build_vocabulary
 from gla.errors import CheckpointError, GlaError
-from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, load_encoder, save_checkpoint
+from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, save_checkpoint
 from gla.model.encoders.base import Encoder, EncoderConfig
+from gla.model.encoders.configs import DetrSiglipConfig
 from gla.model.encoders.detr_dinov2 import DetrDinov2
-from gla.training.coco import CaptionedImage, photo_files, read_boxes, read_captions
-from gla.training.examples import Examples
+from gla.model.encoders.detr_siglip import DetrSiglip
+from gla.model.encoders.pretrained import pinned_config
+from gla.model.encoders.registry import load_encoder
+from gla.training.caption_files import CaptionedImage
+from gla.training.caption_tokens import Examples
+from gla.training.data import Corpus, Data, read_corpus
+from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures, cached_features
-from gla.training.layouts import Layouts, appearance_width
+from gla.training.held_out import HeldOut
+from gla.training.layouts import Layouts, appearance_width, boxes_of
 from gla.training.new_decoder import own_decoder, paper_decoder
+from gla.training.new_words import unknown_words, with_words
 from gla.training.presets import Preset
+from gla.training.siglip.recipe import Recipe
 from gla.training.trainer import Schedule, fit
 
 log = logging.getLogger("gla")
-
-
-@dataclass(frozen=True)
-class Data:
-    photos: tuple[Path, Path] | None  # the captions file and the folder
-    layouts: tuple[Path, Path] | None  # the captions file and the boxes file
-    splits: tuple[str, ...] = ()  # of the photos' Karpathy file; none means train and restval
+# A few photos in large batches would make too few steps to learn from.
+LARGEST_BATCH, SMALLEST_BATCH, STEPS_A_PASS = 128, 8, 12
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,15 @@ class NewModel:
     hidden_width: int
 
 
+@dataclass(frozen=True)
+class TrainedModel:
+    folder: Path
+    most_new_words: int
+
+
 def train(
     data: Data,
-    start: NewModel | Path,
+    start: NewModel | TrainedModel,
     schedule: Schedule,
     output: Path,
     *,
@@ -48,39 +58,54 @@ def train(
     half: bool,
     force: bool,
 ) -> None:
-    """Train a new model, or go on from the checkpoint `start`, and save it as `output`."""
+    """Train a new model or go on from a trained one, and save it as `output`.
+
+    A batch size of 0 in `schedule` is chosen to suit the amount of data.
+    """
+    refuse_inputs(output, [getattr(start, "folder", None), *data.paths()])
     check_target(output, force=force, kind="checkpoint", contents=FILES)
     device = choose_device(device)
-    if schedule.preset and data.layouts:
-        raise GlaError("the paper trains on photos alone; leave out the layouts or --preset")
+    old = (
+        _model_to_go_on(start.folder, schedule.preset) if isinstance(start, TrainedModel) else start
+    )
+    _check_data_suits(data, old, schedule.preset)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
-    photo_images = read_captions(data.photos[0], data.splits) if data.photos else []
-    files = photo_files(photo_images, *data.photos) if data.photos else []
-    layout_images = read_captions(data.layouts[0]) if data.layouts else []
-    images = photo_images + layout_images
+    corpus = read_corpus(data)
 
-    origin = start if isinstance(start, NewModel) else _model_to_go_on(start, schedule.preset)
-    encoder = load_encoder(
-        origin.encoder if isinstance(origin, NewModel) else origin.encoder_config
-    )
-    if isinstance(origin, Checkpoint) and (
-        (width := origin.decoder.config.feature_width) != encoder.feature_width
-    ):
-        raise CheckpointError(
-            f"{start}: the encoder's features are {encoder.feature_width} wide, but the decoder "
-            f"takes {width}"
-        )
-    layouts = _layouts(layout_images, data.layouts[1], encoder) if data.layouts else None
-    photos = cached_features(encoder, files, device)
-    if isinstance(origin, NewModel):
-        origin = new_model(origin, schedule, encoder, images, photos)
+    new_words = []
+    if isinstance(start, TrainedModel) and isinstance(old, Checkpoint):
+        new_words = unknown_words(corpus.images, old.vocabulary.words, start.most_new_words)
+        shown = ", ".join(new_words[:8]) + (", ..." if new_words[8:] else "")
+        log.info("%d new words join the vocabulary%s", len(new_words), shown and f": {shown}")
+        schedule = replace(schedule, first_new_word=len(old.vocabulary))
+    torch.manual_seed(schedule.seed)
+    encoder = _encoder_of(old)
+    if isinstance(encoder, DetrSiglip):
+        recipe = Recipe(corpus, encoder, device)
+        if isinstance(old, NewModel):
+            model = recipe.new_model(old.most_words, old.hidden_width, schedule.seed)
+        else:
+            model = recipe.widened(old, new_words)
+        examples: Examples = recipe.examples(model.vocabulary)
+    else:
+        model, examples = _on_features(corpus, old, new_words, schedule, encoder, device)
 
-    # Blanking leaves a row its class and box, which only this encoder's rows have.
-    blanks = isinstance(encoder, DetrDinov2) and not schedule.preset
-    blanked = appearance_width(encoder) if blanks else 0
-    examples = Examples(images, photos, layouts, origin.vocabulary, blanked)
-    fit_and_save(origin, examples, schedule, output, device, half=half)
+    if not schedule.batch_size:
+        suits = max(len(examples.captions.tokens) // STEPS_A_PASS, SMALLEST_BATCH)
+        schedule = replace(schedule, batch_size=min(suits, LARGEST_BATCH))
+    held_out, before = None, None
+    if corpus.held_out.files:
+        features = cached_features(encoder, corpus.held_out.files, device)
+        held_out = HeldOut(corpus.held_out, features, model)
+        before = held_out.captions(old) if isinstance(old, Checkpoint) else None
+    elif data.hold_out and data.photos:
+        log.warning("there are too few photos to hold any out, so the last pass is kept")
+    model = replace(model, encoder_config=pinned_config(encoder), untrained=False)
+    del encoder
+    fit_and_save(model, examples, schedule, output, device, held_out, half=half, force=force)
+    if held_out:
+        held_out.show(before, held_out.captions(model))
 
 
 def new_model(
@@ -98,7 +123,7 @@ def new_model(
         width = encoder.feature_width
         appearance = appearance_width(encoder) if isinstance(encoder, DetrDinov2) else width
         decoder = own_decoder(len(vocabulary), width, new.hidden_width, appearance)
-    return Checkpoint(new.encoder, decoder, vocabulary)
+    return Checkpoint(pinned_config(encoder), decoder, vocabulary)
 
 
 def fit_and_save(
@@ -107,20 +132,22 @@ def fit_and_save(
     schedule: Schedule,
     output: Path,
     device: str,
+    held_out: HeldOut | None = None,
     *,
     half: bool = False,
+    force: bool = False,
 ) -> None:
+    kinds = zip(examples.captions.captions_a_kind, ("photos", "layouts", "text"), strict=False)
     log.info(
-        "training %son %s: %d captions of photos, %d of layouts, %d words",
+        "training %son %s: %s, %d words",
         f"{schedule.preset.name} " if schedule.preset else "",
         device,
-        examples.photo_captions,
-        examples.layout_captions,
+        ", ".join(f"{count} captions of {kind}" for count, kind in kinds if count),
         len(model.vocabulary),
     )
     progress = output.with_name(output.name + ".progress")
-    fit(model.decoder, examples, schedule, progress, device)
-    save_checkpoint(model, output, torch.float16 if half else torch.float32)
+    fit(model.decoder, examples, schedule, progress, device, held_out)
+    save_checkpoint(model, output, torch.float16 if half else torch.float32, force=force)
     progress.unlink(missing_ok=True)
     log.info("saved %s", output)
 
@@ -151,13 +178,64 @@ def _model_to_go_on(folder: Path, preset: Preset | None) -> Checkpoint:
     return model
 
 
-def _layouts(images: list[CaptionedImage], boxes_file: Path, encoder: Encoder) -> Layouts:
-    if not isinstance(encoder, DetrDinov2):
+def _check_data_suits(data: Data, model: NewModel | Checkpoint, preset: Preset | None) -> None:
+    config = model.encoder if isinstance(model, NewModel) else model.encoder_config
+    if preset and (data.layouts or data.texts):
         raise GlaError(
-            f"layouts need features that hold a class and a box, which {encoder.config.name}'s "
-            "do not; train it on photos alone"
+            "the paper trains on photos alone; leave out the layouts and text, or --preset"
         )
-    boxes = read_boxes(boxes_file, encoder.label_names)
-    if not any(image.id in boxes for image in images):
-        raise GlaError(f"{boxes_file}: none of its boxes is of an image that has a layout caption")
-    return Layouts([boxes.get(image.id, []) for image in images], encoder)
+    if isinstance(config, DetrSiglipConfig):
+        if isinstance(model, NewModel) and preset:
+            raise GlaError(f"the paper's presets are not for a new {config.name} model")
+        if isinstance(model, NewModel) and not (data.photos and data.nouns):
+            raise GlaError(f"a new {config.name} model needs --nouns, --captions and --photos")
+    elif data.texts or data.nouns or data.photo_boxes:
+        raise GlaError(
+            f"--text, --nouns and --boxes need the {DetrSiglipConfig.name} encoder, whose rows can "
+            f"be made from words, and this model has {config.name}"
+        )
+    elif data.layouts and config.name != EncoderConfig.name:
+        raise GlaError(
+            f"layouts need features that hold a class and a box, which {config.name}'s do not; "
+            "train it on photos alone"
+        )
+
+
+def _encoder_of(model: NewModel | Checkpoint) -> Encoder:
+    if isinstance(model, NewModel):
+        config = model.encoder
+        return (
+            DetrSiglip(config, None)
+            if isinstance(config, DetrSiglipConfig)
+            else load_encoder(config)
+        )
+    encoder = model.load_encoder()
+    if (width := model.decoder.config.feature_width) != encoder.feature_width:
+        raise CheckpointError(
+            f"--init: the encoder's features are {encoder.feature_width} wide, but the decoder "
+            f"takes {width}"
+        )
+    return encoder
+
+
+def _on_features(
+    corpus: Corpus,
+    start: NewModel | Checkpoint,
+    new_words: Sequence[str],
+    schedule: Schedule,
+    encoder: Encoder,
+    device: str,
+) -> tuple[Checkpoint, Examples]:
+    layouts = None
+    if files := corpus.data.layouts:
+        layouts = Layouts(boxes_of(corpus.layouts, files[1], encoder.label_names), encoder)
+    photos = cached_features(encoder, corpus.photos.files, device)
+    if isinstance(start, NewModel):
+        model = new_model(start, schedule, encoder, corpus.images, photos)
+    else:
+        torch.manual_seed(schedule.seed)
+        model = with_words(start, new_words, None)
+    # Blanking leaves a row its class and box, which only this encoder's rows have.
+    blanks = isinstance(encoder, DetrDinov2) and not schedule.preset
+    blanked = appearance_width(encoder) if blanks else 0
+    return model, FeatureExamples(corpus.images, photos, layouts, model.vocabulary, blanked)

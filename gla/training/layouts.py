@@ -6,14 +6,17 @@ from photos that were described in similar words.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gla.errors import GlaError
 from gla.model.encoders.base import Encoder
 from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
-from gla.training.coco import Box
+from gla.training.caption_files import CaptionedImage
+from gla.training.coco import Box, read_boxes
 from gla.training.feature_cache import PhotoFeatures
 
 LOOKALIKES = 6
@@ -29,10 +32,18 @@ def appearance_width(encoder: Encoder) -> int:
     return encoder.feature_width - len(encoder.label_names) - GEOMETRY_WIDTH
 
 
+def boxes_of(
+    images: Sequence[CaptionedImage], boxes_file: Path, label_names: tuple[str, ...]
+) -> list[list[Box]]:
+    boxes = read_boxes(boxes_file, label_names)
+    if not any(image.id in boxes for image in images):
+        raise GlaError(f"{boxes_file}: none of its boxes is of an image that has a caption")
+    return [boxes.get(image.id, []) for image in images]
+
+
 class Layouts:
     def __init__(self, boxes: Sequence[list[Box]], encoder: Encoder) -> None:
         self._classes = len(encoder.label_names)
-        self._appearance = appearance_width(encoder)
         self._threshold = encoder.config.score_threshold
         self._objects = objects = encoder.config.objects
         absent = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * objects
@@ -41,16 +52,15 @@ class Layouts:
         self.corners = torch.tensor([[box.corners for box in each] for each in largest])
         self._every_label = self.labels[self.labels >= 0]
 
-    def sample(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [B, 1+n, D] with blank appearance, and the mask, as if a detector had run."""
+    def detect(self, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As if a detector had run: class probabilities [B, n, K], boxes, and a mask [B, n]."""
         labels = self.labels[chosen].repeat(1, 2)  # [B, 2n]; the second half are duplicates
         corners = self.corners[chosen].repeat(1, 2, 1)
         size = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)
         corners = (corners + BOX_JITTER * size * torch.randn_like(corners)).clamp(0, 1)
         corners[..., 2:] = corners[..., 2:].maximum(corners[..., :2])
-        geometry = box_geometry(corners)
 
-        side = geometry[..., -1]
+        side = box_geometry(corners)[..., -1]
         chance = side / (side + HALF_FOUND_AREA**0.5)
         doubt = torch.rand_like(side) ** (1 + 6 * side)  # large objects are found with confidence
         chance[:, self._objects :] *= DUPLICATE_RATE
@@ -61,19 +71,21 @@ class Layouts:
         labels = torch.where(wrong, other, labels).clamp(min=0)
         scores = 1 - (1 - self._threshold) * doubt
 
-        rows = torch.cat(
-            [functional.one_hot(labels, self._classes) * scores[..., None], geometry], -1
-        )
-        photo = torch.arange(len(chosen))[:, None]
-        best = (scores * found).topk(self._objects).indices
-        return (
-            functional.pad(rows[photo, best], (self._appearance, 0, 1, 0)),
-            functional.pad(found[photo, best], (1, 0), value=True),
+        probabilities = functional.one_hot(labels, self._classes) * scores[..., None]
+        best = torch.arange(len(chosen))[:, None], (scores * found).topk(self._objects).indices
+        return probabilities[best], corners[best], found[best]
+
+    def sample(self, chosen: Tensor, appearance: int) -> tuple[Tensor, Tensor]:
+        """`DetrDinov2`'s features [B, 1+n, D], with blank appearance, and its mask."""
+        probabilities, corners, found = self.detect(chosen)
+        rows = torch.cat([probabilities, box_geometry(corners)], -1)
+        return functional.pad(rows, (appearance, 0, 1, 0)), functional.pad(
+            found, (1, 0), value=True
         )
 
     def borrow_appearance(self, features: Tensor, lenders: PhotoFeatures) -> Tensor:
         """Give each layout its lender's scene, and each object the look of one of its class."""
-        width = self._appearance
+        width = features.shape[-1] - self._classes - GEOMETRY_WIDTH
         lent = lenders.features.float()
         own_labels, lent_labels = (
             rows[:, 1:, width : width + self._classes].argmax(-1) for rows in (features, lent)

@@ -1,12 +1,13 @@
 """The decoder's teacher-forced loss, arranged so that no work is spent on padding."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.model.decoder import AttentionDecoder, lstm_update
-from gla.training.examples import Batch
+from gla.training.caption_tokens import Batch
 from gla.training.presets import Preset
+from gla.training.tied_output import TiedOutput
 
 
 def caption_loss(
@@ -74,8 +75,11 @@ def caption_loss(
         h, c = lstm_update(gates, c)
         outputs.append(h)
 
-    logits = decoder.output(functional.dropout(torch.cat(outputs), after2))
-    return functional.cross_entropy(logits, targets, label_smoothing=label_smoothing)
+    states = functional.dropout(torch.cat(outputs), after2)
+    output: nn.Module = decoder.output
+    if isinstance(output, TiedOutput):
+        return output.loss(states, targets, decoder.embed.weight)
+    return functional.cross_entropy(output(states), targets, label_smoothing=label_smoothing)
 
 
 def _scatter(rows: Tensor, visible: Tensor) -> Tensor:

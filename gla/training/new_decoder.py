@@ -1,9 +1,10 @@
 """The shapes and first weights of a decoder that is trained from nothing."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gla.model.decoder import AttentionDecoder, DecoderConfig
+from gla.model.encoders.word_rows import VECTOR_LENGTH
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.presets import Preset
 
@@ -14,7 +15,7 @@ GAIN = 2.5
 
 @torch.no_grad()
 def own_decoder(words: int, feature_width: int, hidden: int, appearance: int) -> AttentionDecoder:
-    """The default model's proportions. Columns from `appearance` on are classes and geometry."""
+    """The proportions of coco-small. Columns from `appearance` on are classes and geometry."""
     narrow = 2 * hidden // 3
     decoder = AttentionDecoder(
         DecoderConfig(words, feature_width, narrow, hidden, hidden // 3, narrow)
@@ -24,6 +25,32 @@ def own_decoder(words: int, feature_width: int, hidden: int, appearance: int) ->
     for layer in (decoder.attention_key, decoder.context):
         assert isinstance(layer, nn.Linear)
         nn.init.normal_(layer.weight[:, appearance:], std=0.4)
+    _start_by_remembering(decoder)
+    return decoder
+
+
+@torch.no_grad()
+def copying_decoder(
+    vectors: Tensor, counts: Tensor, feature_width: int, hidden: int
+) -> AttentionDecoder:
+    """For `WordRows`, from the words' unit vectors [V, W] and how often each is used [V].
+
+    Its output layer is tied, and it starts with a straight path from a row's two vectors through
+    the context and the second cell to the logits, so it favours the words that it is shown.
+    """
+    words, width = vectors.shape
+    decoder = AttentionDecoder(
+        DecoderConfig(words, feature_width, width, hidden, hidden // 3, width)
+    )
+    assert isinstance(decoder.context, nn.Linear)
+    decoder.embed.weight.copy_(VECTOR_LENGTH * vectors)
+    nn.init.normal_(decoder.attention_key.weight, std=0.08)
+    decoder.context.weight[:, : 2 * width] += torch.eye(width).repeat(1, 2)
+    nn.init.normal_(decoder.context.weight[:, 2 * width :], std=0.2)
+    decoder.lstm2.weight_ih[2 * hidden : 2 * hidden + width, hidden:] += torch.eye(width) / 2
+    projection = torch.eye(width, hidden) + 0.02 * torch.randn(width, hidden)
+    decoder.output.weight.copy_(decoder.embed.weight @ projection)
+    decoder.output.bias.copy_(((counts + 10) / counts.sum()).log() / 2)
     _start_by_remembering(decoder)
     return decoder
 

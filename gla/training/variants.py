@@ -10,12 +10,12 @@ from typing import Any
 from gla.core.files import read_json, write_atomically
 from gla.errors import GlaError
 from gla.model.encoders.base import Encoder
-from gla.training.coco import CaptionedImage
-from gla.training.examples import Examples
+from gla.training.caption_files import CaptionedImage
+from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.job import NewModel, fit_and_save, new_model
 from gla.training.presets import PRESETS
-from gla.training.trainer import Schedule
+from gla.training.trainer import Schedule, chosen_options
 
 log = logging.getLogger("gla")
 SETTINGS = "settings.json"
@@ -41,8 +41,10 @@ def train_variants(
         own = replace(schedule, preset=preset)
         model = new_model(new, own, encoder, images, photos)
         if examples is None:
-            examples = Examples(images, photos, None, model.vocabulary, appearance_width=0)
-            _claim(folder, asdict(new) | asdict(schedule) | {"data": examples.fingerprint()})
+            examples = FeatureExamples(images, photos, None, model.vocabulary, appearance_width=0)
+            _claim(
+                folder, asdict(new) | chosen_options(schedule) | {"data": examples.fingerprint()}
+            )
         if (folder / preset.name).exists():
             log.info("%s is already trained", preset.name)
         else:

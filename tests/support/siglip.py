@@ -1,5 +1,7 @@
 """A tiny seeded detr-siglip model: 1 scene row, 10 object rows and 5 noun rows."""
 
+from string import ascii_lowercase
+
 import torch
 
 from gla.model.checkpoint import Checkpoint
@@ -18,8 +20,9 @@ TOWER = {
 
 
 def tiny_config(folder):
-    """Writes the scene network, with its text tower, into `folder`."""
+    """Writes SigLIP and a word model, with tokenizers, into `folder`."""
     import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
 
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
@@ -28,9 +31,18 @@ def tiny_config(folder):
         vision_config=TOWER | {"image_size": 32, "patch_size": 8}, text_config=TOWER | text
     )
     transformers.SiglipModel(config).save_pretrained(folder / "siglip")
+    transformers.BertModel(transformers.BertConfig(**TOWER, vocab_size=64)).save_pretrained(
+        folder / "words"
+    )
+    pieces = ["[UNK]", "</s>", *ascii_lowercase, *(f"##{letter}" for letter in ascii_lowercase)]
+    tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    for name in ("siglip", "words"):
+        tokenizer.save(str(folder / name / "tokenizer.json"))
     return encoder_config(
         "detr-siglip",
         scene=folder / "siglip",
+        word_model=folder / "words",
         detector=TINY / "detector",
         image_size=48,
         scene_size=32,

@@ -12,8 +12,9 @@ from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.model.checkpoint import load_checkpoint
 from gla.training import job, trainer
+from gla.training.caption_tokens import Batch
 from gla.training.coco import CaptionedImage
-from gla.training.examples import Batch, Examples
+from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.loss import caption_loss
 from gla.training.new_decoder import paper_decoder
@@ -90,7 +91,13 @@ def test_the_papers_optimiser_is_sgd_with_momentum_on_a_captions_summed_loss(pho
             weight.data -= rate * speeds[name]
 
     schedule = Schedule(10, 0, 3, 0.01, 0.5, 0, "sgd", PRESETS[2])
-    fit(decoder, Examples(images, photos, None, vocabulary, 0), schedule, tmp_path / "p", "cpu")
+    fit(
+        decoder,
+        FeatureExamples(images, photos, None, vocabulary, 0),
+        schedule,
+        tmp_path / "p",
+        "cpu",
+    )
     torch.testing.assert_close(decoder.state_dict(), by_hand.state_dict())
 
 
@@ -128,7 +135,7 @@ def test_a_preset_brings_the_papers_optimiser(arguments, chosen, monkeypatch):
         (["--preset", "GLA", "--layout-captions", "l", "--layout-boxes", "b"], "photos alone"),
         (["--preset", "GloFeat", "--init", "default"], "is no GloFeat"),
         (["--init", "default", "--detector", "d.pt"], "--detector is for a new model"),
-        (["--encoder", "vgg"], "there are detr-dinov2, vgg16-frcnn"),
+        (["--encoder", "vgg"], "there are detr-dinov2, detr-siglip, vgg16-frcnn"),
         (["--photo-passes", "nan"], "not a finite number"),
     ],
 )

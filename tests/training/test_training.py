@@ -13,10 +13,11 @@ from gla.core.words import split_words
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
 from gla.training import feature_cache, trainer
+from gla.training.caption_tokens import Batch
 from gla.training.coco import Box, read_boxes, read_captions
-from gla.training.examples import Batch
+from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures, cached_features, feature_folder
-from gla.training.job import Data, NewModel, train
+from gla.training.job import NewModel, train
 from gla.training.layouts import Layouts, appearance_width, find_lookalikes
 from gla.training.loss import caption_loss
 from gla.training.trainer import Schedule
@@ -77,7 +78,9 @@ def test_a_model_learns_from_boxes_with_no_photo(run, data, encoder):
     folder = run("model", passes=400, data=replace(data, photos=None))
     boxes = read_boxes(data.layouts[1], encoder.label_names)
     torch.manual_seed(1)
-    features, mask = Layouts(list(boxes.values()), encoder).sample(torch.arange(2))
+    features, mask = Layouts(list(boxes.values()), encoder).sample(
+        torch.arange(2), appearance_width(encoder)
+    )
     assert texts(folder, features, mask) == ["hot tea", "wet dog"]
 
 
@@ -140,7 +143,7 @@ def test_layout_rows_have_the_encoders_form_and_borrow_only_their_own_class(enco
     torch.manual_seed(0)
     width, corners = appearance_width(encoder), (0.1, 0.1, 0.9, 0.9)
     layouts = Layouts([[Box(3, corners)], [Box(1, corners)]], encoder)
-    features, mask = layouts.sample(torch.arange(2))
+    features, mask = layouts.sample(torch.arange(2), appearance_width(encoder))
     assert features[:, 1, width:-6].argmax(-1).tolist() == [3, 1]
     assert features[0, 1, -6:].tolist() == pytest.approx([0.5, 0.5, 0.8, 0.8, 0.64, 0.8], abs=0.15)
     assert not features[..., :width].any()
@@ -192,7 +195,7 @@ def test_a_bad_caption_file_is_explained(tmp_path, text, message):
 
 def test_the_command_trains_on_from_a_checkpoint(data, checkpoint_folder, checkpoint, tmp_path):
     arguments = ["--captions", data.photos[0], "--photos", tmp_path, "--init", checkpoint_folder]
-    arguments = list(map(str, [*arguments, "-o", tmp_path / "out", "--half"]))
+    arguments = list(map(str, [*arguments, "-o", tmp_path / "out", "--half", "--new-words", 0]))
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert (result.exit_code, result.stdout) == (0, "")
     assert "loss" in result.stderr

@@ -16,6 +16,7 @@ from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
 VECTOR_LENGTH = 4.0  # of a scene or word vector in a row
 # Nouns whose scores are about this close share their ranks, so that a row is continuous in them.
 RANK_SOFTNESS = 0.002
+SCENE_VOTE = 0.05  # the weight, in a noun's score, of its similarity to the scene vector
 # The axes are: E, SigLIP's embedding; W, a word vector; M, remembered captions; N, nouns;
 # K, the detector's classes; and T, the word model's embedding.
 TABLE_AXES = {
@@ -30,6 +31,7 @@ TABLE_AXES = {
     "label_vectors": "KW",
     # Only training reads these.
     "noun_tokens": "N",
+    "noun_centre": "E",
     "photo_centre": "E",
     "caption_centre": "W",
     "word_centre": "T",
@@ -53,6 +55,7 @@ class WordRows(nn.Module):
     noun_vectors: Tensor
     label_vectors: Tensor
     noun_tokens: Tensor
+    noun_centre: Tensor
     photo_centre: Tensor
     caption_centre: Tensor
     word_centre: Tensor
@@ -89,7 +92,8 @@ class WordRows(nn.Module):
     def rows(
         self, scene: Tensor, noun_scores: Tensor, probabilities: Tensor, boxes: Tensor
     ) -> Tensor:
-        best, nouns = noun_scores.topk(self.noun_rows)  # [B, k]
+        voted = noun_scores + SCENE_VOTE * functional.linear(scene, self.noun_vectors)
+        best, nouns = voted.topk(self.noun_rows)  # [B, k]
         beaten = torch.sigmoid((best[:, None] - best[..., None]) / RANK_SOFTNESS)
         ranks = beaten.sum(-1, keepdim=True) / self.noun_rows  # [B, k, 1]
         noun_facts = functional.pad(2 * ranks - 1, (1, 0), value=1.0)

@@ -1,0 +1,1 @@
+"""Training on detr-siglip, whose rows can be made from captions as well as from photos."""

@@ -1,0 +1,69 @@
+import re
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from gla.cli.train import main
+from gla.model.checkpoint import load_checkpoint
+from gla.training import job
+from gla.training.data import Data, read_corpus
+from gla.training.feature_cache import cached_features
+from gla.training.held_out import HeldOut
+from gla.training.new_words import with_words
+from tests.support.captions import save_photos
+
+
+@pytest.fixture
+def tune(checkpoint_folder, tmp_path):
+    save_photos(tmp_path, 10)
+    rows = [f"{i}.png;Mug {i};Zorb thing{i}" for i in range(10)]
+    (tmp_path / "shop.csv").write_text("\r\n".join(["file;name;blurb", *rows]), "utf-8-sig")
+
+    def tune(*more, init=checkpoint_folder):
+        arguments = ["--init", init, "--captions", tmp_path / "shop.csv", "--photos", tmp_path]
+        arguments += ["--caption-column", "blurb", "-o", tmp_path / "tuned", *more]
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    return tune
+
+
+def test_the_best_pass_is_kept_and_shown(tune, checkpoint, encoder, tmp_path):
+    report = tune("--hold-out", 0.2, "--learning-rate", 0.02, "--photo-passes", 30).stderr
+    losses = [float(loss) for loss in re.findall(r"pass \d+: held-out loss (\S+)", report)]
+    assert len(losses) == 30
+    assert min(losses) < losses[-1]  # the held-out photos' own words get ever less likely
+    assert len(re.findall(r"yours:  zorb thing\d\n  before: w\d.*\n  after:  zorb", report)) == 2
+
+    tuned = load_checkpoint(tmp_path / "tuned")
+    assert tuned.vocabulary.words[: len(checkpoint.vocabulary) + 1] == (
+        *checkpoint.vocabulary.words,
+        "zorb",
+    )
+    assert len(tuned.vocabulary) == len(checkpoint.vocabulary) + 1 + 8  # none of the held-out
+    data = Data((tmp_path / "shop.csv", tmp_path), None, caption_column="blurb", hold_out=0.2)
+    photos = read_corpus(data).held_out
+    held_out = HeldOut(photos, cached_features(encoder, photos.files, "cpu"), tuned)
+    assert held_out.loss(tuned.decoder, "cpu") == pytest.approx(min(losses), abs=1e-3)
+
+
+def test_old_words_keep_their_weights(checkpoint):
+    wider = with_words(checkpoint, ["zorb"], None)
+    for name, weight in checkpoint.decoder.state_dict().items():
+        assert torch.equal(wider.decoder.state_dict()[name][: len(weight)], weight)
+    assert wider.decoder.output.bias.shape == (len(checkpoint.vocabulary) + 1,)
+
+
+def test_a_file_saved_into_the_output_meanwhile_is_kept(tune, tmp_path, monkeypatch):
+    (tmp_path / "tuned").mkdir()
+    monkeypatch.setattr(job, "fit", lambda *_: (tmp_path / "tuned/notes.txt").write_text("mine"))
+    assert tune().exit_code == 0
+    assert (tmp_path / "tuned/notes.txt").read_text() == "mine"
+    assert "zorb" in load_checkpoint(tmp_path / "tuned").vocabulary.words
+    assert "would overwrite an input" in tune("--force", init=tmp_path / "tuned").stderr
+
+
+def test_another_programs_progress_file_is_left_alone(tune, tmp_path):
+    torch.save([1, 2], tmp_path / "tuned.progress")
+    assert "move the file away" in tune().stderr
+    assert torch.load(tmp_path / "tuned.progress") == [1, 2]
