@@ -46,12 +46,13 @@ def gpu():
 def counters(is_emulated):
     if not is_emulated:
         pytest.skip("reads the stand-in driver's counters")
-    from tests.gpu.emulation.build import counters
+    from tests.gpu.emulation.build import HOOK, counters
 
     state = counters()
-    limit = state.byte_limit
+    settings = state.byte_limit, state.compute_capability, state.context_error
     yield state
-    state.byte_limit = limit
+    state.byte_limit, state.compute_capability, state.context_error = settings
+    state.before_kernel = HOOK()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from gla.kernels.cuda.compiler import compile_kernels
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_89", "sm_90"])
 def test_every_kernel_compiles_with_no_spill_and_no_warning(architecture):
-    cubin, report = compile_kernels(architecture)
+    cubin, report, _ = compile_kernels(architecture)
     kernels = re.findall(rf"entry function '(gla_\w+)' for '{architecture}'", report)
     local_memory = re.findall(
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", report

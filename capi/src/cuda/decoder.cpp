@@ -1,6 +1,5 @@
 // The fused CUDA decoder: a whole search is one graph launch and one copy back to the host.
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <list>
 #include <optional>
@@ -18,7 +17,8 @@ struct Capacity {
 };
 
 struct Graph {
-  std::array<int, 4> search;  // photos, beam, min_length and max_length
+  int photos;
+  std::vector<int32_t> options;  // their key
   GpuOwned<CUgraphExec> executable;
 };
 
@@ -30,12 +30,13 @@ struct Buffers {
         workspace(model, most.photos, most.beam, most.steps, pool.memory()),
         features(pool.mirror(sizeof(float) * most.photos * shape.features * shape.feature_width)),
         mask(pool.mirror(most.photos * shape.features)),
+        banned(pool.mirror(sizeof(int32_t) * shape.words)),
         beams(pool.mirror(beams_layout(shape, most.photos, most.beam, most.steps).bytes())) {}
 
   const Capacity capacity;
   Pool pool;
   const cuda::Workspace workspace;
-  const Mirror features, mask, beams;
+  const Mirror features, mask, banned, beams;
   std::list<Graph> graphs;  // the last used first
 };
 
@@ -45,7 +46,8 @@ class Searcher {
   Searcher(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens)
       : shape_(shape), weights_(launcher_.stream()) {
     Pool scratch(launcher_.stream());
-    model_.emplace(shape, weights, tokens, weights_.memory(), scratch.memory());
+    model_.emplace(shape, weights, tokens, launcher_.uses_dependent_launch(), weights_.memory(),
+                   scratch.memory());
     launcher_.run(model_->load_plan());
     wait();
   }
@@ -60,6 +62,9 @@ class Searcher {
 
     upload(buffers_->features, photos.features, sizeof(float) * rows * shape_.feature_width);
     upload(buffers_->mask, photos.mask, rows);
+    if (options.banned_count) {
+      upload(buffers_->banned, options.banned, sizeof(int32_t) * options.banned_count);
+    }
     cu.check(cu.cuGraphLaunch(graph, launcher_.stream()));
     cu.check(cu.cuMemcpyDtoHAsync(beams.host, address_of(beams.device), layout.bytes(),
                                   launcher_.stream()));
@@ -89,20 +94,21 @@ class Searcher {
   }
 
   CUgraphExec graph_of(int photos, const SearchOptions& options, const BeamsLayout& layout) {
-    const std::array<int, 4> search = {photos, options.beam, options.min_length,
-                                       options.max_length};
+    const std::vector<int32_t> key = options.key();
     std::list<Graph>& graphs = buffers_->graphs;
-    const auto found = std::find_if(graphs.begin(), graphs.end(),
-                                    [&](const Graph& graph) { return graph.search == search; });
+    const auto found = std::find_if(graphs.begin(), graphs.end(), [&](const Graph& graph) {
+      return graph.photos == photos && graph.options == key;
+    });
     if (found != graphs.end()) {
       graphs.splice(graphs.begin(), graphs, found);
     } else {
       if (graphs.size() == kMostGraphs) graphs.pop_back();
       const Photos inputs = {photos, static_cast<const float*>(buffers_->features.device),
                              static_cast<const uint8_t*>(buffers_->mask.device)};
+      const auto* banned = static_cast<const int32_t*>(buffers_->banned.device);
       const cuda::Plan plan =
-          buffers_->workspace.search(inputs, options, layout.at(buffers_->beams.device));
-      graphs.push_front({search, launcher_.capture(plan)});
+          buffers_->workspace.search(inputs, options, banned, layout.at(buffers_->beams.device));
+      graphs.push_front({photos, key, launcher_.make_graph(plan)});
     }
     return graphs.front().executable.get();
   }

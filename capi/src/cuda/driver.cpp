@@ -71,7 +71,7 @@ const Driver& driver() {
 
 CUdevice find_gpu(int index) {
   const Driver& cu = driver();
-  int count = 0, major = 0;
+  int count = 0, major = 0, minor = 0;
   cu.check(cu.cuDeviceGetCount(&count));
   if (index >= count) {
     throw Failure(GLA_UNAVAILABLE, "there is no GPU " + std::to_string(index) +
@@ -80,8 +80,9 @@ CUdevice find_gpu(int index) {
   CUdevice device;
   cu.check(cu.cuDeviceGet(&device, index));
   cu.check(cu.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
-  if (major < 8) {
-    throw Failure(GLA_UNAVAILABLE, "the " + name_of(device) + " is older than sm_80");
+  cu.check(cu.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
+  if (major * 10 + minor < 75) {
+    throw Failure(GLA_UNAVAILABLE, "the " + name_of(device) + " is older than sm_75");
   }
   return device;
 }

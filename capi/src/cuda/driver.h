@@ -13,7 +13,7 @@
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                                   \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                    \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)               \
-  X(cuStreamBeginCapture) X(cuStreamEndCapture)                                                  \
+  X(cuFuncGetAttribute) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphAddDependencies_v2)    \
   X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on
 

@@ -1,5 +1,10 @@
 #include "cuda/launcher.h"
 
+#include <cstdlib>
+#include <cstring>
+
+#include "failure.h"
+
 // What nvcc made of gla/kernels/cuda/device/kernels.cu.
 asm(".pushsection .rodata\n"
     ".balign 16\n"
@@ -19,41 +24,64 @@ Launcher::Launcher()
   CUmodule module = nullptr;
   cu.check(cu.cuModuleLoadDataEx(&module, gla_fatbin, 0, nullptr, nullptr));
   module_.reset(module);
+  dependent_launch_ = wants_dependent_launch();
 }
 
-CUfunction Launcher::function(const std::string& kernel) {
-  CUfunction& found = functions_[kernel];
-  if (!found) driver().check(driver().cuModuleGetFunction(&found, module_.get(), kernel.c_str()));
+CUfunction Launcher::function(const char* kernel) const {
+  CUfunction found = nullptr;
+  driver().check(driver().cuModuleGetFunction(&found, module_.get(), kernel));
   return found;
+}
+
+// Off unless asked for, because emulation cannot show that it is free of races.
+bool Launcher::wants_dependent_launch() const {
+  const char* setting = secure_getenv("GLA_DEPENDENT_LAUNCH");
+  if (!setting || std::strcmp(setting, "1")) return false;
+  // The code decides, not the GPU: what was compiled for an older one never waits.
+  int compiled_for = 0;
+  driver().check(driver().cuFuncGetAttribute(&compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                                             function("gla_select")));
+  if (compiled_for < 90) {
+    throw Failure(GLA_UNAVAILABLE,
+                  "GLA_DEPENDENT_LAUNCH needs sm_90 or later, and these kernels "
+                  "were compiled for sm_" +
+                      std::to_string(compiled_for) + "; unset it");
+  }
+  return true;
 }
 
 void Launcher::run(const cuda::Plan& plan) {
   for (const cuda::Launch& launch : plan) {
-    size_t bytes = launch.argument_bytes;
-    void* arguments[] = {CU_LAUNCH_PARAM_BUFFER_POINTER,
-                         const_cast<unsigned char*>(launch.arguments), CU_LAUNCH_PARAM_BUFFER_SIZE,
-                         &bytes, CU_LAUNCH_PARAM_END};
+    void* argument = const_cast<unsigned char*>(launch.arguments);
     driver().check(driver().cuLaunchKernel(function(launch.kernel), launch.grid_x, launch.grid_y, 1,
-                                           launch.threads, 1, 1, 0, stream(), nullptr, arguments));
+                                           launch.threads, 1, 1, 0, stream(), &argument, nullptr));
   }
 }
 
-GpuOwned<CUgraphExec> Launcher::capture(const cuda::Plan& plan) {
+GpuOwned<CUgraphExec> Launcher::make_graph(const cuda::Plan& plan) {
   const Driver& cu = driver();
-  // The driver loads kernels lazily, which it must not do while capturing.
-  for (const cuda::Launch& launch : plan) function(launch.kernel);
-  // Relaxed, so that the program's other threads cannot break the capture.
-  cu.check(cu.cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
   CUgraph graph = nullptr;
-  try {
-    run(plan);
-  } catch (...) {
-    cu.cuStreamEndCapture(stream(), &graph);
-    if (graph) cu.cuGraphDestroy(graph);
-    throw;
-  }
-  cu.check(cu.cuStreamEndCapture(stream(), &graph));
+  cu.check(cu.cuGraphCreate(&graph, 0));
   const GpuOwned<CUgraph> owner(graph, cu.cuGraphDestroy);
+  CUgraphEdgeData edge{};
+  if (dependent_launch_) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  CUgraphNode node = nullptr;
+  for (const cuda::Launch& launch : plan) {
+    void* argument = const_cast<unsigned char*>(launch.arguments);
+    CUDA_KERNEL_NODE_PARAMS kernel{};
+    kernel.func = function(launch.kernel);
+    kernel.gridDimX = launch.grid_x;
+    kernel.gridDimY = launch.grid_y;
+    kernel.blockDimX = launch.threads;
+    kernel.gridDimZ = kernel.blockDimY = kernel.blockDimZ = 1;
+    kernel.kernelParams = &argument;
+    const CUgraphNode before = node;
+    cu.check(cu.cuGraphAddKernelNode(&node, graph, nullptr, 0, &kernel));
+    if (before) cu.check(cu.cuGraphAddDependencies_v2(graph, &before, &node, &edge, 1));
+  }
   CUgraphExec executable = nullptr;
   cu.check(cu.cuGraphInstantiate(&executable, graph, 0));
   return {executable, cu.cuGraphExecDestroy};

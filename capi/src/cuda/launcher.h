@@ -1,9 +1,6 @@
 // Runs the kernels' launch plans on one stream, directly or as CUDA graphs.
 #pragma once
 
-#include <map>
-#include <string>
-
 #include "cuda/resources.h"
 
 namespace gla::capi {
@@ -13,16 +10,19 @@ class Launcher {
   Launcher();
 
   CUstream stream() const { return stream_.get(); }
+  bool uses_dependent_launch() const { return dependent_launch_; }
 
   void run(const cuda::Plan& plan);
-  GpuOwned<CUgraphExec> capture(const cuda::Plan& plan);
+  // Built from nodes. A capture would break if any thread waited for the whole GPU.
+  GpuOwned<CUgraphExec> make_graph(const cuda::Plan& plan);
 
  private:
-  CUfunction function(const std::string& kernel);
+  CUfunction function(const char* kernel) const;
+  bool wants_dependent_launch() const;
 
   GpuOwned<CUstream> stream_;
   GpuOwned<CUmodule> module_;
-  std::map<std::string, CUfunction> functions_;
+  bool dependent_launch_ = false;
 };
 
 }  // namespace gla::capi

@@ -63,15 +63,18 @@ class Pool {
   }
 
  private:
-  // Filled in stream order. The driver has read a pageable `initial` by the time it returns.
   void* allocate(size_t bytes, const void* initial) {
     const Driver& cu = driver();
     CUdeviceptr address = 0;
     cu.check(cu.cuMemAlloc(&address, bytes));
     blocks_.push_back({reinterpret_cast<void*>(address),
                        [](void* block) { return driver().cuMemFree(address_of(block)); }});
-    cu.check(initial ? cu.cuMemcpyHtoDAsync(address, initial, bytes, stream_)
-                     : cu.cuMemsetD8Async(address, 0, bytes, stream_));
+    if (initial) {
+      cu.check(cu.cuMemcpyHtoDAsync(address, initial, bytes, stream_));
+      cu.check(cu.cuStreamSynchronize(stream_));  // the driver may read even pageable memory late
+    } else {
+      cu.check(cu.cuMemsetD8Async(address, 0, bytes, stream_));
+    }
     return blocks_.back().get();
   }
 

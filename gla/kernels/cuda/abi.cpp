@@ -20,10 +20,11 @@ static void emit_all(const Plan& plan, Emit emit) {
 }
 
 GLA_NATIVE const char* gla_cuda_open(const gla::Shape* shape, const gla::FoldedWeights* weights,
-                                     const gla::Tokens* tokens, Allocate memory, Allocate scratch,
-                                     Model** model, Emit emit) {
+                                     const gla::Tokens* tokens, int dependent_launch,
+                                     Allocate memory, Allocate scratch, Model** model, Emit emit) {
   return gla::guarded([&] {
-    *model = new Model(*shape, *weights, *tokens, {memory, nullptr}, {scratch, nullptr});
+    *model = new Model(*shape, *weights, *tokens, dependent_launch, {memory, nullptr},
+                       {scratch, nullptr});
     emit_all((*model)->load_plan(), emit);
   });
 }
@@ -40,8 +41,10 @@ GLA_NATIVE void gla_cuda_close_workspace(Workspace* workspace) { delete workspac
 
 GLA_NATIVE const char* gla_cuda_plan_search(const Workspace* workspace, const gla::Photos* photos,
                                             const gla::SearchOptions* options,
-                                            const gla::Beams* beams, Emit emit) {
-  return gla::guarded([&] { emit_all(workspace->search(*photos, *options, *beams), emit); });
+                                            const int32_t* banned, const gla::Beams* beams,
+                                            Emit emit) {
+  return gla::guarded(
+      [&] { emit_all(workspace->search(*photos, *options, banned, *beams), emit); });
 }
 
 GLA_NATIVE const char* gla_cuda_plan_force(const Workspace* workspace, const gla::Photos* photos,

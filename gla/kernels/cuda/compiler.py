@@ -1,7 +1,7 @@
 """The kernels' source to a cubin, through NVRTC. Users need no nvcc and no CUDA headers."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gla.core.artifacts import Artifact
 from gla.core.files import key_of
@@ -11,15 +11,21 @@ SOURCES = Path(__file__).with_name("device")
 MAIN = "kernels.cu"
 
 
+class Compiled(NamedTuple):
+    cubin: bytes
+    report: str  # the log, with the assembler's figures
+    ptx: str
+
+
 def cached_cubin(architecture: str) -> bytes:
     nvrtc = _import_nvrtc()
     facts = {"GPU architecture": architecture, "NVRTC": "{}.{}".format(*nvrtc.nvrtcVersion()[1:])}
     artifact = Artifact("CUDA kernel module", key_of(_sources()), facts)
-    return artifact.read_or_build(lambda: compile_kernels(architecture)[0])
+    return artifact.read_or_build(lambda: compile_kernels(architecture).cubin)
 
 
-def compile_kernels(architecture: str) -> tuple[bytes, str]:
-    """The cubin for an architecture such as "sm_90", and the log, with the assembler's report."""
+def compile_kernels(architecture: str) -> Compiled:
+    """For an architecture such as "sm_90"."""
     nvrtc, headers = _import_nvrtc(), _sources()
     source = headers.pop(MAIN)
     texts, names = ([item.encode() for item in items] for items in (headers.values(), headers))
@@ -34,13 +40,14 @@ def compile_kernels(architecture: str) -> tuple[bytes, str]:
             b"--no-cache",
         ]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        report = log.rstrip(b"\0").decode(errors="replace")
+        report = _text(_fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise GlaError(
                 f"NVRTC cannot compile the kernels for {architecture}: {one_line(report)}"
             )
-        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), report
+        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        return Compiled(cubin, report, _text(ptx))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -53,6 +60,10 @@ def _fetch(program: Any, size_of: Any, get: Any) -> bytes:
     buffer = bytearray(size_of(program)[1])
     get(program, buffer)
     return bytes(buffer)
+
+
+def _text(terminated: bytes) -> str:
+    return terminated.rstrip(b"\0").decode(errors="replace")
 
 
 def _import_nvrtc() -> Any:

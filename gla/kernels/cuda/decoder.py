@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import math
 from ctypes import c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,9 @@ from gla.core.vocabulary import Vocabulary
 from gla.errors import GpuMemoryError
 from gla.kernels import native
 from gla.kernels.arrays import Beams, Features, Forced, check_photos
+from gla.kernels.cuda.compiler import cached_cubin
 from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror
+from gla.kernels.cuda.graphs import Graphs, wants_dependent_launch
 from gla.kernels.cuda.launcher import Launch, Launcher, call_planner
 
 
@@ -30,6 +32,7 @@ class _Buffers(NamedTuple):
     workspace: native.Handle
     features: Mirror
     mask: Mirror
+    banned: Mirror
     results: Mirror
 
 
@@ -46,16 +49,26 @@ class FusedCudaDecoder:
         vocabulary: Vocabulary,
         gpu: Gpu,
     ) -> None:
-        self._shape, self._gpu = shape, gpu
+        self._shape, self._vocabulary, self._gpu = shape, vocabulary, gpu
         self._model = native.Handle("gla_cuda_close")
         self._buffers: _Buffers | None = None
         structs = native.model_structs(shape, weights, precision, vocabulary)
+        dependent_launch, cubin = wants_dependent_launch(gpu), cached_cubin(gpu.architecture)
         with gpu.current():
             self._pool, self._scratch, model_pool = (gpu.new_pool() for _ in range(3))
-            self._launcher = gpu.own(Launcher(gpu))
+            self._launcher = gpu.own(Launcher(gpu, cubin))
+            self._graphs = gpu.own(Graphs(gpu, cubin, dependent_launch))
             model = ctypes.byref(self._model.pointer)
             self._launcher.run(
-                call_planner("gla_cuda_open", *structs, model_pool, self._scratch, model, Launch)
+                call_planner(
+                    "gla_cuda_open",
+                    *structs,
+                    dependent_launch,
+                    model_pool,
+                    self._scratch,
+                    model,
+                    Launch,
+                )
             )
             self._scratch.release()
 
@@ -63,29 +76,32 @@ class FusedCudaDecoder:
         self, features: Features, mask: NDArray[np.bool_], options: SearchOptions
     ) -> list[list[Hypothesis]]:
         check_photos(self._shape, features, mask)
+        rules = options.tokenised(self._vocabulary)
         if not (count := len(mask)):
             return []
-        settings = (options.beam_size, options.min_length, options.max_length)
         needed = Capacity(count, options.beam_size, options.max_length)
         shapes, offsets = self._results_layout(needed)
         with self._gpu.current():
             buffers = self._reserve(needed)
             inputs, results = self._stage(buffers, features, mask), buffers.results
+            if rules.banned:
+                self._upload(buffers.banned, np.array(rules.banned), np.int32)
 
             def plan() -> list[Launch]:
                 return call_planner(
                     "gla_cuda_plan_search",
                     buffers.workspace.pointer,
                     native.struct(count, *map(c_void_p, inputs)),
-                    native.struct(*settings),
+                    native.options_struct(rules),
+                    c_void_p(buffers.banned.address),
                     native.struct(*(c_void_p(results.address + offset) for offset in offsets[:-1])),
                     Launch,
                 )
 
-            self._launcher.replay((count, settings, inputs), plan)
+            self._graphs.replay((count, rules, inputs), plan)
             self._gpu.stream.download(results.host[: offsets[-1]], results.address)
             self._gpu.stream.wait()
-            types = (np.float32, np.int32, np.int32, np.float32)
+            types = (np.float32, np.int32, np.int32, np.float32, np.float32)
             return Beams(*map(results.view, shapes, types, offsets)).hypotheses(options)
 
     def force(
@@ -117,7 +133,7 @@ class FusedCudaDecoder:
 
     def _results_layout(self, size: Capacity) -> tuple[list[tuple[int, ...]], list[int]]:
         """The shapes of `Beams`, and their byte offsets in one buffer, then its end."""
-        shapes = [size[:2], size[:2], size[:], (*size, self._shape.features)]
+        shapes = [size[:2], size[:2], size[:], (*size, self._shape.features), size[:]]
         return shapes, [0, *itertools.accumulate(4 * math.prod(shape) for shape in shapes)]
 
     def _reserve(self, needed: Capacity) -> _Buffers:
@@ -126,7 +142,7 @@ class FusedCudaDecoder:
             if needed == self._buffers.capacity:
                 return self._buffers
         self._buffers = None
-        self._launcher.forget_graphs()
+        self._graphs.forget()
         self._pool.release()
         workspace = native.Handle("gla_cuda_close_workspace")
         rows = needed.photos * self._shape.features
@@ -141,6 +157,7 @@ class FusedCudaDecoder:
             sizes = (
                 4 * rows * self._shape.feature_width,
                 rows,
+                4 * self._shape.words,
                 self._results_layout(needed)[1][-1],
             )
             self._buffers = _Buffers(needed, workspace, *map(self._pool.mirror, sizes))
@@ -153,14 +170,14 @@ class FusedCudaDecoder:
         self, buffers: _Buffers, features: Features, mask: NDArray[np.bool_]
     ) -> tuple[int, int]:
         """The device addresses of the features and the mask, uploading what is on the host."""
-        uploads: list[tuple[Mirror, np.ndarray, type]] = [(buffers.mask, mask, np.bool_)]
         if isinstance(features, DeviceArray):
             address = features.address
         else:
-            address = buffers.features.address
-            uploads.append((buffers.features, features, np.float32))
-        for mirror, array, dtype in uploads:
-            pinned = mirror.view(array.shape, dtype)
-            pinned[...] = array
-            self._gpu.stream.upload(mirror.address, pinned)
-        return address, buffers.mask.address
+            address = self._upload(buffers.features, np.asarray(features), np.float32)
+        return address, self._upload(buffers.mask, mask, np.bool_)
+
+    def _upload(self, mirror: Mirror, array: NDArray[Any], dtype: type) -> int:
+        pinned = mirror.view(array.shape, dtype)
+        pinned[...] = array
+        self._gpu.stream.upload(mirror.address, pinned)
+        return mirror.address

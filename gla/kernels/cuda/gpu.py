@@ -52,14 +52,22 @@ def _started_driver() -> tuple[Any, int]:
             f"{error.name or 'pycuda'} cannot be imported ({error}); install gla with its [gpu] "
             "extra (docs/gpu.md shows how to build pycuda)"
         ) from error
-    driver.init()
+    with _translating_errors(driver):
+        driver.init()
     return driver, os.getpid()
 
 
 @functools.cache
 def _primary_context(index: int) -> Any:
     """Shared with torch and TensorRT, and like theirs kept until the process ends."""
-    context = _started_driver()[0].Device(index).retain_primary_context()
+    driver = _started_driver()[0]
+    try:
+        context = driver.Device(index).retain_primary_context()
+    except driver.Error as error:
+        raise GlaError(
+            f"cuda:{index} cannot be started ({one_line(error)}); check its free memory and its "
+            "compute mode with nvidia-smi"
+        ) from error
     # pycuda's destructor would detach it as if it were a private context.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
     return context
@@ -77,19 +85,20 @@ class Gpu:
             raise GpuUnavailableError(
                 "CUDA was started before fork and cannot be used here; start workers with 'spawn'"
             )
-        if index >= (count := self.driver.Device.count()):
-            raise GpuUnavailableError(f"there is no cuda:{index}; the driver sees {count} GPUs")
-        device = self.driver.Device(index)
-        self.index, self.name = index, str(device.name())
-        self.architecture = "sm_{}{}".format(*device.compute_capability())
-        if device.compute_capability() < (8, 0):
+        with _translating_errors(self.driver):
+            if index >= (count := self.driver.Device.count()):
+                raise GpuUnavailableError(f"there is no cuda:{index}; the driver sees {count} GPUs")
+            device = self.driver.Device(index)
+            self.index, self.name = index, str(device.name())
+            self.compute_capability: tuple[int, int] = device.compute_capability()
+        self.architecture = "sm_{}{}".format(*self.compute_capability)
+        if self.compute_capability < (7, 5):
             raise GpuUnavailableError(
-                f"the {self.name} is {self.architecture}; gla needs sm_80 or later"
+                f"the {self.name} is {self.architecture}; gla needs sm_75 or later"
             )
         self._turn = threading.RLock()
         self._owned: list[Any] = []
-        with _translating_errors(self.driver):
-            self._context = _primary_context(index)
+        self._context = _primary_context(index)
         self._finalizer = weakref.finalize(
             self, _free, self._context, self._turn, self._owned, process
         )
@@ -104,6 +113,17 @@ class Gpu:
                 raise GlaError("this Captioner is closed")
             with _pushed(self._context):
                 yield
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Like `current`, but an error releases whatever was owned within the block."""
+        with self.current():
+            held = len(self._owned)
+            try:
+                yield
+            except BaseException:
+                _release(self._owned, held)
+                raise
 
     def own(self, resource: Owned) -> Owned:
         self._owned.append(resource)
@@ -127,7 +147,7 @@ class Stream:
         self.handle = int(self._stream.handle)
 
     def upload(self, address: int, source: NDArray[Any]) -> None:
-        """A pinned `source` must stay as it is until `wait`; any other is copied at once."""
+        """`source` must stay as it is until `wait`: even pageable memory may be read late."""
         self._driver.memcpy_htod_async(address, source, self._stream)
 
     def download(self, target: NDArray[Any], address: int) -> None:
@@ -166,12 +186,13 @@ class Pool:
         self._allocations: list[Any] = []
 
     def allocate(self, size: int, initial: NDArray[Any] | None = None) -> int:
-        """Filled, in stream order, with `initial` or else zeros."""
+        """Filled with `initial`, which may then be freed, or in stream order with zeros."""
         self._allocations.append(allocation := self._driver.mem_alloc(size))
         if initial is None:
             self._stream.clear(int(allocation), size)
         else:
             self._stream.upload(int(allocation), initial)
+            self._stream.wait()
         return int(allocation)
 
     def mirror(self, size: int) -> Mirror:
@@ -209,12 +230,19 @@ def _free(context: Any, turn: threading.RLock, owned: list[Any], process: int) -
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(owned))
         return
     with turn, _pushed(context):
-        # After a fault the driver fails every call. That was reported where it happened.
-        with contextlib.suppress(_started_driver()[0].Error):
-            context.synchronize()
-        while owned:
-            with contextlib.suppress(_started_driver()[0].Error):
-                owned.pop().release()
+        _release(owned, 0)
+
+
+def _release(owned: list[Any], kept: int) -> None:
+    # After a fault the driver fails every call. That was reported where it happened.
+    ignoring_faults = contextlib.suppress(_started_driver()[0].Error)
+    # A wait for the whole context would break any graph that another library is capturing.
+    for stream in [resource for resource in owned if isinstance(resource, Stream)]:
+        with ignoring_faults:
+            stream.wait()
+    while len(owned) > kept:
+        with ignoring_faults:
+            owned.pop().release()
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ namespace gla::cuda {
 namespace {
 
 static_assert(kBeamLimit == kMaxBeam);
-static_assert(kFusedAttentionLimit <= kTileThreads);
 constexpr int kMaxPhotos = 256;
 
 int padded(int count, int unit) { return ceil_div(count, unit) * unit; }
@@ -87,8 +86,8 @@ Launch product(bool half, const ProductArguments& p) {
 
 }  // namespace
 
-Model::Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens, Memory memory,
-             Memory scratch)
+Model::Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens,
+             bool dependent_launch, Memory memory, Memory scratch)
     : shape_(shape) {
   validate(shape, tokens);
   const bool half = weights.half;
@@ -124,8 +123,10 @@ Model::Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tok
   table.floats = allocate<float>(memory, words * gates.size());
   load_plan_ = {product(half, table)};
 
-  std::vector<unsigned char> banned(tokens.banned, tokens.banned + words);
-  banned.resize(logits.size(), 1);
+  std::vector<WordMask> never_said(panels_of(logits));
+  for (int word = 0; word < panels_of(logits) * kPanel; ++word) {
+    never_said[word / kPanel] |= WordMask{word >= words || tokens.banned[word]} << word % kPanel;
+  }
   StepArguments& s = constants_;
   s.half = half;
   s.words = words;
@@ -139,7 +140,8 @@ Model::Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tok
   s.query_panels = panels_of(keys);
   s.start_token = tokens.start;
   s.end_token = tokens.end;
-  s.banned = upload(memory, banned);
+  s.prefetches = dependent_launch;
+  s.never_said = upload(memory, never_said);
   s.word_gates = table.floats;
   s.from_layer1 =
       matrix(weights.from_layer1, hidden, joined(gates, gate_order(kUnits, 4 * hidden, hidden)));
@@ -151,7 +153,8 @@ Model::Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tok
 }
 
 Workspace::Workspace(const Model& model, int photos, int beam, int steps, Memory memory)
-    : photos_(photos),
+    : shape_(model.shape_),
+      photos_(photos),
       beam_(beam),
       steps_(steps),
       arguments_(model.constants_),
@@ -159,7 +162,6 @@ Workspace::Workspace(const Model& model, int photos, int beam, int steps, Memory
       context_gates_(model.context_gates_) {
   validate(SearchOptions{beam, 0, steps});
   if (photos < 1 || photos > kMaxPhotos) throw std::invalid_argument("a batch is 1 to 256 photos");
-  const Shape& shape = model.shape_;
   StepArguments& s = arguments_;
   const int feature_rows = photos * s.features;
   const size_t rows = photos * beam, gates = s.gate_panels * kPanel,
@@ -172,14 +174,17 @@ Workspace::Workspace(const Model& model, int photos, int beam, int steps, Memory
   s.values = allocate<float>(memory, feature_rows * gates);
   s.row_counts = allocate<int>(memory, steps + 1);
   s.rows = allocate<Row>(memory, rows);
-  s.h1 = allocate_operand(memory, s.half, photos * beam, shape.hidden_width);
-  s.h2 = allocate_operand(memory, s.half, photos * beam, shape.hidden_width);
+  s.h1 = allocate_operand(memory, s.half, photos * beam, shape_.hidden_width);
+  s.h2 = allocate_operand(memory, s.half, photos * beam, shape_.hidden_width);
   s.c1 = allocate<float>(memory, 2 * rows * s.gate_panels * kUnits);
   s.c2 = allocate<float>(memory, 2 * rows * s.gate_panels * kUnits);
   s.recurrent1 = allocate<float>(memory, rows * gates);
   s.recurrent2 = allocate<float>(memory, rows * gates);
   s.queries = allocate<float>(memory, rows * queries);
   s.attention = allocate<float>(memory, steps * rows * s.features);
+  s.banned = allocate<WordMask>(memory, s.word_panels);
+  s.repeats = allocate<WordMask>(memory, rows * s.word_panels);
+  s.history = allocate<int>(memory, 2 * rows * steps);
   s.softmax = allocate<Softmax>(memory, rows * s.word_panels);
   s.candidates = allocate<Candidate>(memory, rows * s.word_panels * beam);
   s.slots = allocate<Slot>(memory, rows);
@@ -189,19 +194,21 @@ Workspace::Workspace(const Model& model, int photos, int beam, int steps, Memory
   from_features_.floats = s.keys;
   from_features_.is_finite = s.is_finite;
   context_gates_.floats = s.values;
-  if (shape.context_width) {
+  if (shape_.context_width) {
     from_features_.next = context_gates_.inputs =
-        allocate_operand(memory, s.half, feature_rows, shape.context_width);
+        allocate_operand(memory, s.half, feature_rows, shape_.context_width);
   }
 }
 
-Plan Workspace::search(const Photos& photos, const SearchOptions& options,
+Plan Workspace::search(const Photos& photos, const SearchOptions& options, const int32_t* banned,
                        const Beams& beams) const {
   StepArguments s = arguments_;
+  s.banned_words = banned;
   s.final_scores = beams.scores;
   s.final_lengths = beams.lengths;
   s.final_tokens = beams.tokens;
   s.final_attention = beams.attention;
+  s.final_word_scores = beams.word_scores;
   return plan(s, photos, options);
 }
 
@@ -214,7 +221,7 @@ Plan Workspace::teacher_force(const Photos& photos, const Forcing& forcing) cons
 }
 
 Plan Workspace::plan(StepArguments s, const Photos& photos, const SearchOptions& options) const {
-  validate(options);
+  validate(options, shape_);
   if (photos.count < 1 || photos.count > photos_ || options.beam > beam_ ||
       options.max_length > steps_) {
     throw std::invalid_argument("the search does not fit its workspace");
@@ -224,7 +231,8 @@ Plan Workspace::plan(StepArguments s, const Photos& photos, const SearchOptions&
   s.beam = options.beam;
   s.min_length = options.min_length;
   s.max_length = options.max_length;
-  s.fuses_attention = rows * s.features <= kFusedAttentionLimit;
+  s.ngram_size = options.no_repeat_ngram_size;
+  s.banned_count = options.banned_count;
   s.input_features = photos.features;
   s.input_mask = photos.mask;
 
@@ -238,8 +246,9 @@ Plan Workspace::plan(StepArguments s, const Photos& photos, const SearchOptions&
 
   for (s.step = 0; s.step < s.max_length; ++s.step) {
     const int most_rows = s.step == 0 ? s.photos : rows;
-    const int has_next =
-        s.step + 1 < s.max_length;  // the last step skips what only a next one reads
+    // The last step skips what only a next one reads.
+    const int has_next = s.step + 1 < s.max_length;
+    s.prefix_word = s.step < options.prefix_length ? options.prefix[s.step] : -1;
     plan.push_back(tiled("attention_lstm", s.half, (1 + has_next) * s.gate_panels, most_rows, s));
     plan.push_back(tiled("vocabulary", s.half,
                          s.word_panels + has_next * (s.gate_panels + s.query_panels), most_rows,

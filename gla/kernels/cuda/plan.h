@@ -11,7 +11,7 @@
 namespace gla::cuda {
 
 // Returns device memory, aligned to 256 bytes, that holds `initial` or else zeros; null if there
-// is none. The launcher owns it.
+// is none. The launcher owns it. `initial` may be freed as soon as this returns.
 using Allocate = void* (*)(void* owner, size_t bytes, const void* initial);
 
 struct Memory {
@@ -29,9 +29,10 @@ using Plan = std::vector<Launch>;
 
 class Model {
  public:
-  // `scratch` may be freed once load_plan() has run.
-  Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens, Memory memory,
-        Memory scratch);
+  // `scratch` may be freed once load_plan() has run. Under `dependent_launch` the launcher lets
+  // each launch begin early, and the kernels use that time to prefetch their weights.
+  Model(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens,
+        bool dependent_launch, Memory memory, Memory scratch);
 
   // Builds the word table. Run it once, before any search.
   const Plan& load_plan() const { return load_plan_; }
@@ -51,13 +52,16 @@ class Workspace {
  public:
   Workspace(const Model& model, int photos, int beam, int steps, Memory memory);
 
-  Plan search(const Photos& photos, const SearchOptions& options, const Beams& beams) const;
+  // The lists in `options` are on the host. `banned` holds a copy of its list when the plan runs.
+  Plan search(const Photos& photos, const SearchOptions& options, const int32_t* banned,
+              const Beams& beams) const;
   // The caller has checked the words, while they were on the host.
   Plan teacher_force(const Photos& photos, const Forcing& forcing) const;
 
  private:
   Plan plan(StepArguments arguments, const Photos& photos, const SearchOptions& options) const;
 
+  const Shape shape_;
   const int photos_, beam_, steps_;
   StepArguments arguments_;
   ProductArguments from_features_, context_gates_;

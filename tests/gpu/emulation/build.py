@@ -16,18 +16,15 @@ HERE = Path(__file__).parent
 COMPILER = ["g++", "-std=c++17", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-pthread"]
 
 
+HOOK = ctypes.CFUNCTYPE(None)
+_COUNTS = (
+    "byte_limit live_bytes live_objects allocations graph_launches downloads graph_nodes "
+    "programmatic_edges compute_capability context_error"
+)
+
+
 class Counters(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_long)
-        for name in (
-            "byte_limit",
-            "live_bytes",
-            "live_objects",
-            "allocations",
-            "graph_launches",
-            "downloads",
-        )
-    )
+    _fields_ = (*((name, ctypes.c_long) for name in _COUNTS.split()), ("before_kernel", HOOK))
 
 
 def counters():
@@ -44,17 +41,26 @@ def install():
     )
 
 
-def build_kernels(sources, optimisation="-O2"):
+def build_kernels(sources, optimisation="-O2", architecture=90):
     # The sanitizers trap on an index past a shared array, and on a misaligned vector load.
-    flags = [optimisation, "-fsanitize=bounds,alignment", "-fsanitize-undefined-trap-on-error"]
+    flags = [
+        optimisation,
+        "-fsanitize=bounds-strict,alignment",
+        "-fsanitize-undefined-trap-on-error",
+    ]
     flags += [
+        f"-D__CUDA_ARCH__={architecture}0",
         "-fvisibility=hidden",
         "-fno-strict-aliasing",
         "-U_FORTIFY_SOURCE",
         "-Wno-unknown-pragmas",
     ]
     inputs = [HERE / "kernels.cpp", HERE / "cuda_threads.h", *sorted(sources.iterdir())]
-    return _built("kernels.so", inputs, [*flags, f"-I{sources}", HERE / "kernels.cpp"])
+    return _built(
+        f"kernels-{architecture}{optimisation}.so",
+        inputs,
+        [*flags, f"-I{sources}", HERE / "kernels.cpp"],
+    )
 
 
 def build_driver():
@@ -86,7 +92,7 @@ def _built(name, inputs, arguments, standard_input=""):
     target = ROOT / "build" / "emulation" / key[:12] / name
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name("partial")
+        partial = target.with_name(f"{name}.{os.getpid()}")
         subprocess.run(
             [*COMPILER, *arguments, "-o", partial], input=standard_input, text=True, check=True
         )

@@ -13,6 +13,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 using Work = std::deque<std::function<void()>>;
@@ -20,9 +21,15 @@ struct CUctx_st {};
 struct CUstream_st {
   Work queued;
   CUgraph capture = nullptr;
+  bool is_capture_broken = false;
+};
+struct CUgraphNode_st {
+  CUgraphNode after = nullptr;
+  bool is_programmatic = false;
 };
 struct CUgraph_st {
   Work work;
+  std::deque<CUgraphNode_st> nodes;  // none if it was captured
 };
 struct CUgraphExec_st {
   Work work;
@@ -39,7 +46,10 @@ struct CUmod_st {
 // What tests read and set through ctypes.
 struct Counters {
   long byte_limit, live_bytes, live_objects, allocations, graph_launches, downloads;
-} emulated_counters = {1L << 32, 0, 0, 0, 0, 0};
+  long graph_nodes, programmatic_edges;  // of the last graph that was instantiated
+  long compute_capability, context_error;
+  void (*before_kernel)();  // called as each is launched or added to a graph
+} emulated_counters = {1L << 32, 0, 0, 0, 0, 0, 0, 0, 90, 0, nullptr};
 
 namespace {
 
@@ -81,12 +91,16 @@ void fail(const std::string& kernel, const char* cause, CUresult error) {
 CUresult enqueue(CUstream stream, std::function<void()> work) {
   if (std::find(streams.begin(), streams.end(), stream) == streams.end())
     return CUDA_ERROR_INVALID_HANDLE;
+  if (stream->is_capture_broken) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   (stream->capture ? stream->capture->work : stream->queued).push_back(std::move(work));
   return sticky_error;
 }
 
 CUresult drain(CUstream stream) {
-  if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (stream->capture) {
+    stream->is_capture_broken = true;  // in any mode, and whichever thread waits
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   for (; !stream->queued.empty(); stream->queued.pop_front()) {
     if (!sticky_error) stream->queued.front()();
   }
@@ -112,6 +126,34 @@ CUresult destroy(T* object) {
   return CUDA_SUCCESS;
 }
 
+// The launch as work for a stream or a graph. Its one argument is copied now.
+CUresult prepare(const CUDA_KERNEL_NODE_PARAMS& p, std::function<void()>& work) {
+  if (emulated_counters.before_kernel) emulated_counters.before_kernel();
+  const unsigned x = p.gridDimX, y = p.gridDimY, threads = p.blockDimX;
+  if (!x || !y || y > 65535 || !threads || threads > 1024 || !p.kernelParams == !p.extra)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (p.gridDimZ * p.blockDimY * p.blockDimZ != 1 || threads % 32 || p.sharedMemBytes)
+    return CUDA_ERROR_NOT_SUPPORTED;
+  const CUfunc_st kernel = *p.func;
+  using BytesOf = size_t (*)(const char*);
+  const auto bytes_of = reinterpret_cast<BytesOf>(dlsym(kernel.library, "emulated_argument_bytes"));
+  const size_t bytes = bytes_of(kernel.name.c_str());
+  if (p.extra && *static_cast<size_t*>(p.extra[3]) != bytes) return CUDA_ERROR_INVALID_VALUE;
+  const std::string argument(static_cast<char*>(p.extra ? p.extra[1] : *p.kernelParams), bytes);
+  work = [=] {
+    using Launch = const char* (*)(const char*, void*, unsigned, unsigned, unsigned, const void*);
+    const auto launch = reinterpret_cast<Launch>(dlsym(kernel.library, "emulate_launch"));
+    const char* name = kernel.name.c_str();
+    if (const char* cause =
+            launch(name, dlsym(kernel.library, name), x, y, threads, argument.data())) {
+      fail(kernel.name, cause, CUDA_ERROR_LAUNCH_FAILED);
+    } else if (std::any_of(device_blocks.begin(), device_blocks.end(), is_overrun)) {
+      fail(kernel.name, "wrote out of bounds", CUDA_ERROR_ILLEGAL_ADDRESS);
+    }
+  };
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 CUresult cuInit(unsigned) {
@@ -127,13 +169,21 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
-  return give(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+  const int capability = emulated_counters.compute_capability;
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    return give(value, capability / 10);
+  return give(value,
+              attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? capability % 10 : 0);
 }
 CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice) {
-  *major = 9;
-  return give(minor, 0);
+  *major = emulated_counters.compute_capability / 10;
+  return give<int>(minor, emulated_counters.compute_capability % 10);
 }
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, &primary); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+  if (emulated_counters.context_error)
+    return static_cast<CUresult>(emulated_counters.context_error);
+  return give(context, &primary);
+}
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext) { return give(&pushed, pushed + 1); }
 CUresult cuCtxPopCurrent(CUcontext* context) {
@@ -202,10 +252,8 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr address, const void* source, size_t size,
   ENTER();
   void* target = reinterpret_cast<void*>(address);
   if (!holds(device_blocks, target, size)) return CUDA_ERROR_INVALID_VALUE;
-  if (holds(pinned_blocks, source, size))
-    return enqueue(stream, [=] { std::memcpy(target, source, size); });
-  const std::string staged(static_cast<const char*>(source), size);
-  return enqueue(stream, [=] { std::memcpy(target, staged.data(), size); });
+  // Pageable memory too is read late. A real driver usually stages it at once, but need not.
+  return enqueue(stream, [=] { std::memcpy(target, source, size); });
 }
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr address, size_t size, CUstream stream) {
   ENTER();
@@ -248,6 +296,9 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit
   if (!library || !is_image) return CUDA_ERROR_INVALID_IMAGE;
   return create(module, new CUmod_st{library, {}});
 }
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return cuModuleLoadDataEx(module, image, 0, nullptr, nullptr);
+}
 CUresult cuModuleUnload(CUmodule module) {
   ENTER();
   return destroy(module);
@@ -258,29 +309,23 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return give(function, &module->functions.emplace_back(CUfunc_st{name, module->library}));
 }
 CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  if (attribute != CU_FUNC_ATTRIBUTE_PTX_VERSION) return CUDA_ERROR_NOT_SUPPORTED;
+  return give<int>(value, emulated_counters.compute_capability);
+}
 
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                        void**, void** extra) {
+                        void** parameters, void** extra) {
   ENTER();
-  if (!x || !y || y > 65535 || !threads || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
-  if (z * block_y * block_z != 1 || threads % 32 || shared_bytes || !extra)
-    return CUDA_ERROR_NOT_SUPPORTED;
-  const std::string arguments(static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3]));
-  return enqueue(stream, [=, kernel = *function] {
-    using Launch =
-        const char* (*)(const char*, void*, unsigned, unsigned, unsigned, const void*, size_t);
-    const auto launch = reinterpret_cast<Launch>(dlsym(kernel.library, "emulate_launch"));
-    const char* name = kernel.name.c_str();
-    if (const char* cause = launch(name, dlsym(kernel.library, name), x, y, threads,
-                                   arguments.data(), arguments.size())) {
-      fail(kernel.name, cause, CUDA_ERROR_LAUNCH_FAILED);
-    } else if (std::any_of(device_blocks.begin(), device_blocks.end(), is_overrun)) {
-      fail(kernel.name, "wrote out of bounds", CUDA_ERROR_ILLEGAL_ADDRESS);
-    }
-  });
+  std::function<void()> work;
+  const CUresult refusal = prepare({function, x, y, z, threads, block_y, block_z, shared_bytes,
+                                    parameters, extra, nullptr, nullptr},
+                                   work);
+  return refusal ? refusal : enqueue(stream, work);
 }
 
+// gla captures nothing, but other libraries in its process may.
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   ENTER();
   return stream->capture ? CUDA_ERROR_ILLEGAL_STATE : create(&stream->capture, new CUgraph_st);
@@ -288,11 +333,43 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   ENTER();
   if (!stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-  *graph = stream->capture;
-  return give<CUgraph>(&stream->capture, nullptr);
+  *graph = std::exchange(stream->capture, nullptr);
+  if (!std::exchange(stream->is_capture_broken, false)) return CUDA_SUCCESS;
+  destroy(std::exchange(*graph, nullptr));
+  return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+  ENTER();
+  return create(graph, new CUgraph_st);
+}
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
+                              size_t dependencies, const CUDA_KERNEL_NODE_PARAMS* kernel) {
+  ENTER();
+  if (dependencies) return CUDA_ERROR_NOT_SUPPORTED;
+  if (const CUresult refusal = prepare(*kernel, graph->work.emplace_back())) return refusal;
+  return give(node, &graph->nodes.emplace_back());
+}
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode* from, const CUgraphNode* to,
+                                const CUgraphEdgeData* edges, size_t count) {
+  ENTER();
+  for (size_t i = 0; i < count; ++i) {
+    const bool is_programmatic = edges[i].type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    const int port = is_programmatic ? CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC : 0;
+    if (edges[i].from_port != port || edges[i].to_port) return CUDA_ERROR_INVALID_VALUE;
+    *to[i] = {from[i], is_programmatic};
+  }
+  return CUDA_SUCCESS;
+}
+// A GPU would run nodes that no edge joins at once, so anything but a chain is refused.
 CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   ENTER();
+  emulated_counters.graph_nodes = graph->nodes.size();
+  emulated_counters.programmatic_edges = 0;
+  for (size_t i = 1; i < graph->nodes.size(); ++i) {
+    if (graph->nodes[i].after != &graph->nodes[i - 1]) return CUDA_ERROR_NOT_SUPPORTED;
+    emulated_counters.programmatic_edges += graph->nodes[i].is_programmatic;
+  }
   ++emulated_counters.allocations;
   return create(executable, new CUgraphExec_st{graph->work});
 }

@@ -10,6 +10,7 @@
 namespace gla::cuda {
 
 using Index = long long;
+using WordMask = unsigned long long;  // a bit for each word of a panel
 
 constexpr int kUnits = 16;  // LSTM units of a gate panel
 constexpr int kPanel = 4 * kUnits;
@@ -19,8 +20,6 @@ constexpr int kManyRows = 128;  // and in the one that is bound by arithmetic
 constexpr int kTileThreads = 256;
 constexpr int kPhotoThreads = 512;
 constexpr int kBeamLimit = 16;
-// The layer 2 kernel computes attention itself only while rows * features is at most this.
-constexpr int kFusedAttentionLimit = 96;
 
 // Both operands of a product are stored in the order in which a warp reads them, 16 bytes a lane.
 // In fp16 that is the fragment order of mma.m16n8k16, with weights as A and activations as B.
@@ -75,6 +74,7 @@ struct alignas(8) Softmax {
 struct Slot {
   float score;  // minus infinity if empty
   int row;      // in the coming step; -1 if finished or empty
+  int attention_row;
   int length;
   int node;  // of its last word, or -1
 };
@@ -83,7 +83,8 @@ struct Slot {
 struct Node {
   int before;
   int word;
-  int row;  // whose attention chose the word
+  float log_probability;
+  int attention_row;  // of the weights that chose the word
 };
 
 // Every kernel of a search takes all of this. R is B * K; widths of tables are padded to panels.
@@ -93,7 +94,7 @@ struct StepArguments {
   int first_visible, last_visible;  // the feature rows that this variant attends to
   int word_panels, gate_panels, query_panels;
   int start_token, end_token;
-  const unsigned char* banned;   // [word_panels * kPanel] padding included
+  const WordMask* never_said;    // [word_panels] special tokens and padding
   const float* word_gates;       // [V, gates]
   const void* from_layer1;       // layer 2's input, then layer 1's recurrence
   const void* from_layer2;       // logits, layer 2's recurrence, the query
@@ -101,7 +102,11 @@ struct StepArguments {
   const float* attention_score;  // [A]
 
   int photos, beam, min_length, max_length, step;
-  int fuses_attention;
+  int ngram_size;   // that may not repeat; 0 is off
+  int prefix_word;  // the only word allowed in this step, or -1
+  int banned_count;
+  int prefetches;  // the launch may begin before the one ahead of it has ended
+  const int* banned_words;
   const float* input_features;      // [B, F, D]
   const unsigned char* input_mask;  // [B, F]
 
@@ -118,7 +123,10 @@ struct StepArguments {
   float* recurrent1;      // [R, gates] products of the step before
   float* recurrent2;      // [R, gates]
   float* queries;         // [R, queries]
-  float* attention;       // [T, R, F]
+  float* attention;       // [T, R, F] by attention_row()
+  WordMask* banned;       // [word_panels] never_said and banned_words
+  WordMask* repeats;      // [R, word_panels] words that would repeat an n-gram
+  int* history;           // [2, R, T] each row's words so far, by the step's parity
   Softmax* softmax;       // [R, word_panels]
   Candidate* candidates;  // [R, word_panels, K]
   Slot* slots;            // [B, K]
@@ -128,9 +136,12 @@ struct StepArguments {
   int* final_lengths;
   int* final_tokens;
   float* final_attention;  // or [B, T, F] under teacher forcing
+  float* final_word_scores;
 
   const int* forced_words;  // null in a search; else as in gla::Forcing
   float* forced_log_probabilities;
 };
+
+GLA_SHARED_FUNCTION int row_capacity(const StepArguments& s) { return s.photos * s.beam; }
 
 }  // namespace gla::cuda

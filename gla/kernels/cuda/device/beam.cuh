@@ -1,191 +1,160 @@
-// The kernels that run one block for each photo: start, beam selection and backtracking.
+// The kernels that end a step or a search, with one block for each photo.
 #pragma once
 
-#include "cell.cuh"
+#include "rows.cuh"
 
 namespace gla::cuda {
 
-static_assert(kPhotoThreads / 32 >= kBeamLimit, "selection gives each slot a warp");
-
-// A photo's open hypotheses in the coming step, which take consecutive rows.
-struct Opening {
-  int count;
-  int first_row;
-  Row rows[kBeamLimit];
-  int words[kBeamLimit];
-};
+constexpr int kPhotoWarps = kPhotoThreads / 32;
+static_assert(kPhotoWarps >= kBeamLimit, "each slot has a warp");
 
 struct Selection {
   Slot old[kBeamLimit];
-  Candidate continuations[kBeamLimit * kBeamLimit];  // indexed by slot * V + word: the tie order
-  Candidate best[kBeamLimit];
+  // [K, K] each slot's best. Their index is slot * V + word, which is the order of ties.
+  Candidate continuations[kBeamLimit * kBeamLimit];
+  float log_probabilities[kBeamLimit * kBeamLimit];
   Opening opening;
 };
 
-// One block for each feature row.
-__device__ inline void load_features(const StepArguments& s) {
-  const int photo = blockIdx.x / s.features, feature = blockIdx.x % s.features;
-  const unsigned char* mask = s.input_mask + photo * s.features;
-  bool has_any = false;
-  for (int i = s.first_visible; i <= s.last_visible; ++i) has_any |= mask[i] != 0;
-  const bool is_visible =
-      has_any ? feature >= s.first_visible && feature <= s.last_visible && mask[feature]
-              : feature == 0;
-  if (thread_index() == 0) s.visible[blockIdx.x] = is_visible;
-
-  const float* row = s.input_features + Index{blockIdx.x} * s.feature_width;
-  for (int k = thread_index(); k < s.feature_width; k += thread_count()) {
-    if (!store_input(s.half, s.feature_rows, blockIdx.x, k, is_visible ? row[k] : 0.f))
-      s.is_finite[photo] = 0;
-  }
-}
-
-// One block for the whole batch.
-__device__ inline void reset(const StepArguments& s) {
-  for (int i = thread_index(); i <= s.max_length; i += thread_count()) s.row_counts[i] = 0;
-  for (int i = thread_index(); i < s.photos; i += thread_count()) s.is_finite[i] = 1;
-}
-
-// Layer 1 needs no product: its input is a table row, and its recurrence came with the step before.
-__device__ inline void open_rows(const StepArguments& s, int step, const Opening& opening) {
-  if (step == s.max_length) return;
-  if (thread_index() < opening.count)
-    s.rows[opening.first_row + thread_index()] = opening.rows[thread_index()];
-  const int units = s.gate_panels * kUnits;
-  for (int i = thread_index(); i < opening.count * units; i += kPhotoThreads) {
-    const int own = i / units, unit = i % units;
-    const float* from_word = s.word_gates + gate_column(s, opening.words[own], unit);
-    float gates[4];
-#pragma unroll
-    for (int gate = 0; gate < 4; ++gate) gates[gate] = from_word[gate * kUnits];
-    update_cell(s, step, opening.first_row + own, opening.rows[own].parent, unit, gates,
-                s.recurrent1, s.c1, s.h1);
-  }
-  if (!s.fuses_attention)
-    attend(s, opening.rows, opening.count, attention_of(s, step, opening.first_row));
-}
-
-// Rows are handed out in whatever order blocks arrive. No result depends on a row's number.
-__device__ inline void take_rows(const StepArguments& s, int step, int count, Opening& opening) {
-  opening.count = count;
-  opening.first_row = atomicAdd(&s.row_counts[step], count);
-}
-
-__device__ inline void start(const StepArguments& s, Opening& opening) {
-  const int photo = blockIdx.x;
-  if (thread_index() == 0) {
-    Slot* slots = s.slots + photo * s.beam;
-    for (int slot = 0; slot < s.beam; ++slot) slots[slot] = {-infinity(), -1, 0, -1};
-    take_rows(s, 0, s.is_finite[photo], opening);
-    if (opening.count) slots[0] = {0.f, opening.first_row, 0, -1};
-    opening.rows[0] = {photo, -1};
-    opening.words[0] = s.forced_words ? s.forced_words[photo * s.max_length] : s.start_token;
-  }
-  __syncthreads();
-  open_rows(s, 0, opening);
-}
-
 // By a whole warp.
 __device__ inline float log_normaliser(const StepArguments& s, int row) {
+  constexpr int kEach = 8;  // one round of loads covers 16,384 words
   const Softmax* panels = s.softmax + Index{row} * s.word_panels;
   float largest = -infinity(), sum = 0;
-  for (int i = lane_index(); i < s.word_panels; i += 32)
-    largest = fmaxf(largest, panels[i].largest);
-  largest = largest_over<32>(largest);
-  for (int i = lane_index(); i < s.word_panels; i += 32)
-    sum += panels[i].sum * expf(panels[i].largest - largest);
+#pragma unroll 1
+  for (int first = 0; first < s.word_panels; first += kEach * 32) {
+    Softmax own[kEach];
+    const float before = largest;
+#pragma unroll
+    for (int turn = 0; turn < kEach; ++turn) {
+      const int i = first + turn * 32 + lane_index();
+      own[turn] = i < s.word_panels ? panels[i] : Softmax{-infinity(), 0.f};
+      largest = fmaxf(largest, own[turn].largest);
+    }
+    largest = largest_over<32>(largest);
+    sum *= expf(before - largest);
+#pragma unroll
+    for (const Softmax& panel : own) sum += panel.sum * expf(panel.largest - largest);
+  }
   return largest + logf(sum_over<32>(sum));
 }
 
-// By a whole warp: the best continuations of one slot. A finished hypothesis has one, itself.
-__device__ inline void list_continuations(const StepArguments& s, int slot, Slot old,
-                                          Candidate* into) {
-  if (old.row < 0) {
-    const Candidate itself = {lane_index() == 0 ? old.score : -infinity(),
-                              slot * s.words + s.end_token};
-    if (lane_index() < s.beam) into[lane_index()] = itself;
-    return;
-  }
-  const float normaliser = log_normaliser(s, old.row);
-  const Candidate* candidates = s.candidates + Index{old.row} * s.word_panels * s.beam;
-  for_each_best<32>(
-      s.beam, s.word_panels * s.beam, [&](int i) { return candidates[i]; },
-      [&](int rank, Candidate word) {
-        if (lane_index() == 0)
-          into[rank] = {old.score + (word.value - normaliser), slot * s.words + word.index};
-      });
-}
-
-// By one thread.
-__device__ inline void fill_slots(const StepArguments& s, int photo, Selection& selection) {
-  const auto is_open = [&](Candidate best) {
-    return best.value > -infinity() && best.index % s.words != s.end_token;
-  };
-  int count = 0;
-  for (int slot = 0; slot < s.beam; ++slot) count += is_open(selection.best[slot]);
-  Opening& opening = selection.opening;
-  take_rows(s, s.step + 1, count, opening);
-
-  for (int slot = 0, own = 0; slot < s.beam; ++slot) {
-    const Candidate best = selection.best[slot];
-    const Slot parent = selection.old[best.index / s.words];
-    Slot next = {best.value, -1, parent.length, parent.node};
-    if (is_open(best)) {
-      next = {best.value, opening.first_row + own, parent.length + 1,
-              s.step * row_capacity(s) + photo * s.beam + slot};
-      s.nodes[next.node] = {parent.node, best.index % s.words, parent.row};
-      opening.rows[own] = {photo, parent.row};
-      opening.words[own++] = best.index % s.words;
+// By a whole warp: a row's best words with their logits, ranked by lane.
+__device__ inline Candidate best_words(const StepArguments& s, int row) {
+  constexpr int kEach = 16;
+  const int count = s.word_panels * s.beam;
+  const Candidate* candidates = s.candidates + Index{row} * count;
+  Candidate best = no_candidate();
+#pragma unroll 1
+  for (int first = 0; first < count; first += kEach * 32) {
+    Candidate own[kEach + 1];
+#pragma unroll
+    for (int turn = 0; turn < kEach; ++turn) {
+      const int i = first + turn * 32 + lane_index();
+      own[turn] = i < count ? candidates[i] : no_candidate();
     }
-    s.slots[photo * s.beam + slot] = next;
+    own[kEach] = best;
+    best = ranked_by_lane(s.beam, own);
+  }
+  return best;
+}
+
+// By a whole warp. A finished hypothesis has one continuation: itself.
+__device__ inline void list_continuations(const StepArguments& s, int slot, Slot old,
+                                          Selection& selection) {
+  Candidate word = {lane_index() == 0 ? 0.f : -infinity(), s.end_token};
+  if (old.row >= 0) {
+    word = best_words(s, old.row);
+    word.value -= log_normaliser(s, old.row);
+  }
+  if (lane_index() == 0) selection.old[slot] = old;
+  if (lane_index() < s.beam) {
+    const int i = slot * s.beam + lane_index();
+    selection.continuations[i] = {old.score + word.value, slot * s.words + word.index};
+    selection.log_probabilities[i] = word.value;
   }
 }
 
-// The third kernel of a step: keeps the best of the beam, and runs the next step's layer 1.
+// By a whole warp, in which a lane fills the slot of its number.
+__device__ inline void fill_slots(const StepArguments& s, int photo, Selection& selection) {
+  const int slot = lane_index();
+  Candidate own[kBeamLimit * kBeamLimit / 32];
+#pragma unroll
+  for (int turn = 0; turn < kBeamLimit * kBeamLimit / 32; ++turn) {
+    const int i = turn * 32 + slot;
+    own[turn] = i < s.beam * s.beam ? selection.continuations[i] : no_candidate();
+  }
+  const Candidate best = ranked_by_lane(s.beam, own);
+  const int old_slot = best.index / s.words, word = best.index % s.words;
+  const bool is_open = best.value > -infinity() && word != s.end_token;
+  const unsigned open_slots = __ballot_sync(kAllLanes, is_open);
+  Opening& opening = selection.opening;
+  if (slot == 0) take_rows(s, s.step + 1, __popc(open_slots), opening);
+  __syncwarp();
+  if (slot >= s.beam) return;
+
+  const Slot parent = selection.old[old_slot];
+  Slot next = {best.value, -1, 0, parent.length, parent.node};
+  if (is_open) {
+    const int rank = __popc(open_slots & ((1u << slot) - 1));
+    const Row row = {photo, parent.row};
+    next = {best.value, opening.first_row + rank, attention_row(row), parent.length + 1,
+            s.step * row_capacity(s) + photo * s.beam + slot};
+    int chosen = old_slot * s.beam;
+    while (selection.continuations[chosen].index != best.index) ++chosen;
+    s.nodes[next.node] = {parent.node, word, selection.log_probabilities[chosen],
+                          parent.attention_row};
+    opening.rows[rank] = row;
+    opening.words[rank] = word;
+  }
+  s.slots[photo * s.beam + slot] = next;
+}
+
+// The third kernel of a step: keeps the best of the beam, and runs the next step's layer 1. The
+// warps that have no part in the choice compute the next step's attention meanwhile.
 __device__ inline void select(const StepArguments& s, Selection& selection) {
-  const int photo = blockIdx.x, slot = warp_index();
+  const int photo = blockIdx.x, warp = warp_index(), next = s.step + 1;
+  const bool is_last = next == s.max_length;
+  const Slot* slots = s.slots + photo * s.beam;
   if (s.row_counts[s.step] == 0) return;
-  if (slot < s.beam) {
-    const Slot old = s.slots[photo * s.beam + slot];
-    if (lane_index() == 0) selection.old[slot] = old;
-    list_continuations(s, slot, old, selection.continuations + slot * s.beam);
+
+  if (warp < s.beam) list_continuations(s, warp, slots[warp], selection);
+  const int first_warp = s.beam <= kPhotoWarps / 2 ? s.beam : 0;  // a wide beam leaves too few
+  if (!is_last && warp >= first_warp) {
+    for (int i = warp - first_warp; i < s.beam * s.features; i += kPhotoWarps - first_warp) {
+      const int parent = slots[i / s.features].row;
+      if (parent >= 0) score_feature(s, next, {photo, parent}, i % s.features);
+    }
   }
   __syncthreads();
-  if (warp_index() == 0) {
-    for_each_best<32>(
-        s.beam, s.beam * s.beam, [&](int i) { return selection.continuations[i]; },
-        [&](int rank, Candidate best) {
-          if (lane_index() == 0) selection.best[rank] = best;
-        });
-    if (lane_index() == 0) fill_slots(s, photo, selection);
+  if (warp == 0) {
+    fill_slots(s, photo, selection);
+  } else if (!is_last) {
+    for (int slot = warp - 1; slot < s.beam; slot += kPhotoWarps - 1) {
+      const int parent = selection.old[slot].row;
+      if (parent >= 0) normalise_attention(s, next, {photo, parent});
+    }
   }
   __syncthreads();
-  open_rows(s, s.step + 1, selection.opening);
+  if (!is_last) open_rows(s, next, selection.opening);
 }
 
 // Takes the place of select under teacher forcing, where the beam is 1.
 __device__ inline void force(const StepArguments& s, Opening& opening) {
-  const int photo = blockIdx.x, row = s.slots[photo].row;
+  const int photo = blockIdx.x;
+  const Slot slot = s.slots[photo];
   const Index position = Index{photo} * s.max_length + s.step;
   const float not_a_number = __int_as_float(0x7fc00000);
-  const float normaliser = row < 0 ? not_a_number : log_normaliser(s, row);
+  const float normaliser = slot.row < 0 ? not_a_number : log_normaliser(s, slot.row);
   for (int word = thread_index(); word < s.words; word += kPhotoThreads) {
     s.forced_log_probabilities[position * s.words + word] -= normaliser;
   }
   for (int i = thread_index(); i < s.features; i += kPhotoThreads) {
     s.final_attention[position * s.features + i] =
-        row < 0 ? not_a_number : attention_of(s, s.step, row)[i];
+        slot.row < 0 ? not_a_number : attention_of(s, s.step, slot.attention_row)[i];
   }
-  if (row < 0 || s.step + 1 == s.max_length) return;
-  __syncthreads();
-  if (thread_index() == 0) {
-    take_rows(s, s.step + 1, 1, opening);
-    s.slots[photo].row = opening.first_row;
-    opening.rows[0] = {photo, row};
-    opening.words[0] = s.forced_words[position + 1];
-  }
-  __syncthreads();
-  open_rows(s, s.step + 1, opening);
+  if (slot.row < 0 || s.step + 1 == s.max_length) return;
+  open_one_row(s, s.step + 1, {photo, slot.row}, s.forced_words[position + 1], opening);
 }
 
 // A warp follows each slot's nodes back to the start.
@@ -200,9 +169,12 @@ __device__ inline void backtrack(const StepArguments& s) {
   for (int step = slot.length - 1, at = slot.node; step >= 0; --step) {
     const Node node = s.nodes[at];
     const Index position = Index{index} * s.max_length + step;
-    if (lane_index() == 0) s.final_tokens[position] = node.word;
+    if (lane_index() == 0) {
+      s.final_tokens[position] = node.word;
+      s.final_word_scores[position] = node.log_probability;
+    }
     for (int i = lane_index(); i < s.features; i += 32) {
-      s.final_attention[position * s.features + i] = attention_of(s, step, node.row)[i];
+      s.final_attention[position * s.features + i] = attention_of(s, step, node.attention_row)[i];
     }
     at = node.before;
   }

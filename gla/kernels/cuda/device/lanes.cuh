@@ -11,6 +11,7 @@ __device__ inline int thread_index() { return threadIdx.x; }
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 __device__ inline int thread_count() { return blockDim.x; }
+__device__ inline int warp_count() { return blockDim.x / 32; }
 
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }
 
@@ -35,16 +36,19 @@ __device__ inline bool beats(Candidate a, Candidate b) {
   return a.value > b.value || (a.value == b.value && a.index < b.index);
 }
 
-// Calls found(rank, candidate) in every lane for the best `wanted` of candidate_at(0 .. count).
+__device__ inline Candidate no_candidate() { return {-infinity(), 0}; }
+
+// Calls found(rank, candidate) in every lane for the best `wanted` of all that the lanes own.
 // Each round takes the best that the last winner beats, so nothing is sorted or stored.
-template <int kLanes, typename CandidateAt, typename Found>
-__device__ void for_each_best(int wanted, int count, CandidateAt candidate_at, Found found) {
+template <int kLanes, int kEach, typename Found>
+__device__ void for_each_best(int wanted, const Candidate (&own)[kEach], Found found) {
   Candidate last = {infinity(), -1};
+#pragma unroll 1
   for (int rank = 0; rank < wanted; ++rank) {
-    Candidate best = {-infinity(), 0};
-    for (int i = lane_index() % kLanes; i < count; i += kLanes) {
-      const Candidate candidate = candidate_at(i);
-      if (beats(last, candidate) && beats(candidate, best)) best = candidate;
+    Candidate best = no_candidate();
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (beats(last, own[i]) && beats(own[i], best)) best = own[i];
     }
 #pragma unroll
     for (int far = kLanes / 2; far > 0; far /= 2) {
@@ -55,6 +59,16 @@ __device__ void for_each_best(int wanted, int count, CandidateAt candidate_at, F
     found(rank, best);
     last = best;
   }
+}
+
+// The warp's best candidate in lane 0, its second in lane 1, and none from lane `wanted` on.
+template <int kEach>
+__device__ Candidate ranked_by_lane(int wanted, const Candidate (&own)[kEach]) {
+  Candidate of_lane = no_candidate();
+  for_each_best<32>(wanted, own, [&](int rank, Candidate best) {
+    if (rank == lane_index()) of_lane = best;
+  });
+  return of_lane;
 }
 
 }  // namespace gla::cuda

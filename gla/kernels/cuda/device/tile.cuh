@@ -6,108 +6,152 @@
 
 namespace gla::cuda {
 
-// The padding spreads a fragment's rows over the banks.
+constexpr int kTileWarps = kTileThreads / 32;
+constexpr int kStages = 3;
+constexpr int kWeightsAStep = kPanel * kDepthStep / 8;  // in fp16, as uint4s
+static_assert(kWeightsAStep == kTileThreads && kTileWarps * kFewRows == kManyRows);
+
+// With few rows the warps split the depth, which keeps enough loads in flight to stream the
+// weights at the memory's rate. With many they split the result.
 template <int kRows>
-using Tile = float[kRows][kPanel + 4];
+constexpr int kDepthShares = kManyRows / kRows;
 
-// Eight warps share the work by rows and by depth. With few rows all split the depth, which
-// keeps enough loads in flight to stream the weights at the memory's rate.
-template <int kRows>
-struct WarpShare {
-  static constexpr int kRowWarps = kRows == kFewRows ? 1 : 4;
-  static constexpr int kDepthWarps = kTileThreads / 32 / kRowWarps;
-  static constexpr int kGroups = kRows / kRowWarps / 8;  // of eight rows
-  static constexpr int kUnroll = kRows == kFewRows ? 2 : 1;
-
-  __device__ static int first_row() { return warp_index() % kRowWarps * kGroups * 8; }
-  __device__ static int depth_share() { return warp_index() / kRowWarps; }
-
-  // Calls add(is_first) in one share after another, so sums have the same order on every run.
-  template <typename Add>
-  __device__ static void in_turns(Add add) {
-    for (int turn = 0; turn < kDepthWarps; ++turn) {
-      if (turn == depth_share()) add(turn == 0);
-      __syncthreads();
-    }
-  }
+// One step of depth of both fp16 operands.
+struct Stage {
+  uint4 weights[kWeightsAStep];
+  uint4 inputs[kManyRows / 8 * 32];
 };
 
+// Under 48 KB, so it is static, and two blocks fit an SM from sm_80 on.
+union Tile {
+  Stage stages[kStages];
+  float sums[kManyRows][kPanel + 4];  // [share, row] padded to spread a fragment over the banks
+};
+
+// Calls use(stage) for each step, while the next steps are on their way. Ends in a barrier.
+template <typename Use>
+__device__ void for_each_stage(const uint4* weights, const uint4* inputs, int steps, int rows,
+                               Tile& tile, Use use) {
+  const auto fetch = [&](int step) {
+    if (step < steps) {
+      Stage& stage = tile.stages[step % kStages];
+      copy_async(&stage.weights[thread_index()], weights + step * kWeightsAStep + thread_index());
+#pragma unroll
+      for (int i = 0; i < kManyRows / 8; i += kTileWarps) {
+        const int group = i + warp_index();
+        if (group * 8 >= rows) continue;
+        copy_async(&stage.inputs[group * 32 + lane_index()],
+                   inputs + (group * steps + step) * 32 + lane_index());
+      }
+    }
+    commit_copies();
+  };
+  for (int step = 0; step < kStages - 1; ++step) fetch(step);
+  for (int step = 0; step < steps; ++step) {
+    wait_for_copies<kStages - 2>();
+    __syncthreads();  // this step has arrived whole, and every warp has left the one before
+    fetch(step + kStages - 1);
+    use(tile.stages[step % kStages]);
+  }
+  __syncthreads();
+}
+
+// A warp has groups of 8 rows by fragments of 16 columns: 2 by 4 with few rows, 4 by 2 with many.
 template <int kRows>
 __device__ void multiply_halves(const void* weights, Operand inputs, int first_row, int rows,
-                                Tile<kRows>& tile) {
-  using Share = WarpShare<kRows>;
-  const int lane = lane_index(), own_row = Share::first_row(), steps = inputs.depth / kDepthStep;
-  const uint4* a = static_cast<const uint4*>(weights) + Index{blockIdx.x} * steps * 256 + lane;
-  const uint4* b =
-      static_cast<const uint4*>(inputs.data) + Index{(first_row + own_row) / 8} * steps * 32 + lane;
-  float sums[Share::kGroups][4][4] = {};
-#pragma unroll Share::kUnroll
-  for (int step = own_row < rows ? Share::depth_share() : steps; step < steps;
-       step += Share::kDepthWarps) {
-    uint4 columns[8];
+                                Tile& tile) {
+  constexpr bool kIsFew = kRows == kFewRows;
+  constexpr int kGroups = kIsFew ? 2 : 4, kFragments = 8 / kGroups;
+  const int warp = warp_index(), lane = lane_index(), steps = inputs.depth / kDepthStep;
+  const int share = kIsFew ? warp : 0, first_group = kIsFew ? 0 : warp % 4 * kGroups,
+            first_fragment = kIsFew ? 0 : warp / 4 * kFragments;
+  const uint4* a = static_cast<const uint4*>(weights) + Index{blockIdx.x} * steps * kWeightsAStep;
+  const uint4* b = static_cast<const uint4*>(inputs.data) + Index{first_row / 8} * steps * 32;
+  const bool has_rows = first_group * 8 < rows;
+
+  float sums[kGroups][kFragments][4] = {};
+  const auto add_step = [&](const uint4* step_a, const uint4* step_b, int group_stride) {
+    uint4 columns[2][kFragments];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) columns[i] = __ldg(a + (step * 8 + i) * 32);
-#pragma unroll
-    for (int group = 0; group < Share::kGroups; ++group) {
-      const uint4 x = __ldg(b + (group * steps + step) * 32);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) mma(sums[group][i], columns[i], x.x, x.y);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) mma(sums[group][i], columns[4 + i], x.z, x.w);
+    for (int i = 0; i < 2 * kFragments; ++i) {
+      const int half = i / kFragments, fragment = i % kFragments;
+      columns[half][fragment] = step_a[(half * 4 + first_fragment + fragment) * 32 + lane];
     }
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const uint4 x = step_b[(first_group + group) * group_stride + lane];
+#pragma unroll
+      for (int i = 0; i < kFragments; ++i) mma(sums[group][i], columns[0][i], x.x, x.y);
+#pragma unroll
+      for (int i = 0; i < kFragments; ++i) mma(sums[group][i], columns[1][i], x.z, x.w);
+    }
+  };
+  if constexpr (!kIsFew && kHasAsyncCopies) {
+    for_each_stage(a, b, steps, rows, tile, [&](const Stage& stage) {
+      if (has_rows) add_step(stage.weights, stage.inputs, 32);
+    });
+  } else {
+#pragma unroll 2
+    for (int step = has_rows ? share : steps; step < steps; step += kDepthShares<kRows>)
+      add_step(a + step * kWeightsAStep, b + step * 32, steps * 32);
   }
-  Share::in_turns([&](bool is_first) {
+
 #pragma unroll
-    for (int i = 0; i < Share::kGroups * 16; ++i) {
-      const int group = i / 16, fragment = i / 4 % 4, part = i % 4;
-      float& cell = tile[own_row + group * 8 + lane % 4 * 2 + part % 2]
-                        [fragment * 16 + part / 2 * 8 + lane / 4];
-      cell = sums[group][fragment][part] + (is_first ? 0.f : cell);
-    }
-  });
+  for (int i = 0; i < kGroups * kFragments * 4; ++i) {
+    const int group = i / 4 / kFragments, fragment = i / 4 % kFragments, part = i % 4;
+    const int row = (first_group + group) * 8 + lane % 4 * 2 + part % 2;
+    const int column = (first_fragment + fragment) * 16 + part / 2 * 8 + lane / 4;
+    tile.sums[share * kRows + row][column] = sums[group][fragment][part];
+  }
 }
 
 __device__ inline float add_dot(float sum, const float4& a, const float4& b) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// Plain fp32: tensor cores would round the inputs to TF32. A lane has two columns.
+// Plain fp32: tensor cores would round the inputs to TF32. A lane has two columns of 16 rows.
 template <int kRows>
 __device__ void multiply_floats(const void* weights, Operand inputs, int first_row, int rows,
-                                Tile<kRows>& tile) {
-  using Share = WarpShare<kRows>;
-  const int lane = lane_index(), own_row = Share::first_row(), steps = inputs.depth / 4;
+                                Tile& tile) {
+  const int warp = warp_index(), lane = lane_index(), steps = inputs.depth / 4;
+  const int share = warp * kFewRows / kRows, own_row = warp * kFewRows % kRows;
   const float4* a = static_cast<const float4*>(weights) + Index{blockIdx.x} * steps * kPanel + lane;
   const float4* b = static_cast<const float4*>(inputs.data) + Index{first_row + own_row} * steps;
-  float sums[Share::kGroups * 8][2] = {};
-#pragma unroll Share::kUnroll
-  for (int step = own_row < rows ? Share::depth_share() : steps; step < steps;
-       step += Share::kDepthWarps) {
-    const float4 left = __ldg(a + step * kPanel), right = __ldg(a + step * kPanel + 32);
+  float sums[kFewRows][2] = {};
+#pragma unroll 2
+  for (int step = own_row < rows ? share : steps; step < steps; step += kDepthShares<kRows>) {
+    const float4 left = a[step * kPanel], right = a[step * kPanel + 32];
 #pragma unroll
-    for (int group = 0; group < Share::kGroups; ++group) {
-      if (own_row + group * 8 >= rows) continue;
+    for (int group = 0; group < kFewRows; group += 8) {
+      if (own_row + group >= rows) continue;
 #pragma unroll
-      for (int row = group * 8; row < group * 8 + 8; ++row) {
-        const float4 x = __ldg(b + row * steps + step);
+      for (int row = group; row < group + 8; ++row) {
+        const float4 x = b[row * steps + step];
         sums[row][0] = add_dot(sums[row][0], left, x);
         sums[row][1] = add_dot(sums[row][1], right, x);
       }
     }
   }
-  Share::in_turns([&](bool is_first) {
 #pragma unroll
-    for (int i = 0; i < Share::kGroups * 16; ++i) {
-      float& cell = tile[own_row + i / 2][i % 2 * 32 + lane];
-      cell = sums[i / 2][i % 2] + (is_first ? 0.f : cell);
-    }
-  });
+  for (int i = 0; i < kFewRows * 2; ++i)
+    tile.sums[warp * kFewRows + i / 2][i % 2 * 32 + lane] = sums[i / 2][i % 2];
+}
+
+// Asks L2 for this block's panel. No launch writes weights, so this need not wait for any.
+template <bool kHalf>
+__device__ void prefetch_panel(const void* weights, int depth) {
+  constexpr int kLine = 128;
+  const int bytes = depth * kPanel * (kHalf ? 2 : 4);
+  const char* panel = static_cast<const char*>(weights) + Index{blockIdx.x} * bytes;
+#pragma unroll 1
+  for (int at = thread_index() * kLine; at < bytes; at += kTileThreads * kLine)
+    prefetch(panel + at);
 }
 
 // The block's place in the grid (x is the panel), its product, and ways to go over the result.
 template <bool kHalf, int kRows>
 struct Block {
-  __device__ Block(int total_rows, Tile<kRows>& tile)
+  __device__ Block(int total_rows, Tile& tile)
       : panel(blockIdx.x),
         first_row(blockIdx.y * kRows),
         rows(min(kRows, total_rows - first_row)),
@@ -120,13 +164,24 @@ struct Block {
     } else {
       multiply_floats<kRows>(weights, inputs, first_row, rows, tile);
     }
+    __syncthreads();
+  }
+
+  // The shares are added in order, so a result has the same bits on every run.
+  __device__ float at(int own_row, int column) const {
+    float sum = tile.sums[own_row][column];
+#pragma unroll
+    for (int share = 1; share < kDepthShares<kRows>; ++share)
+      sum += tile.sums[share * kRows + own_row][column];
+    return sum;
   }
 
   // Calls visit(row of the whole batch, column of the panel, value).
   template <typename Visit>
   __device__ void for_each(Visit visit) const {
+#pragma unroll 1
     for (int i = thread_index(); i < rows * kPanel; i += kTileThreads) {
-      visit(first_row + i / kPanel, i % kPanel, tile[i / kPanel][i % kPanel]);
+      visit(first_row + i / kPanel, i % kPanel, at(i / kPanel, i % kPanel));
     }
   }
 
@@ -137,7 +192,7 @@ struct Block {
   }
 
   const int panel, first_row, rows;
-  Tile<kRows>& tile;
+  Tile& tile;
 };
 
 // Returns whether the value is finite in the operand's precision.
