@@ -23,28 +23,29 @@ class Artifact:
 
     def __init__(self, kind: str, source_key: str, facts: dict[str, Any]) -> None:
         self._kind, self._facts = kind, facts
-        self._folder = cache_folder() / f"{kind.lower().replace(' ', '-')}s" / source_key
-        self._data = self._folder / f"{key_of(facts)}.bin"
-        self._record = self._data.with_suffix(".json")
+        self._folder = Path(f"{kind.lower().replace(' ', '-')}s", source_key)  # within the cache
 
     def read(self) -> bytes | None:
         with contextlib.suppress(OSError, GlaError):
-            data = self._data.read_bytes()
-            if read_json(self._record, GlaError) == self._record_of(data):
+            data = self._path(".bin").read_bytes()
+            if read_json(self._path(".json"), GlaError) == self._record_of(data):
                 return data
         return None
 
     def write(self, data: bytes) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._data, data)
-            write_atomically(self._record, json.dumps(self._record_of(data), indent=1).encode())
+            path, record = self._path(".bin"), json.dumps(self._record_of(data), indent=1)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)
+            write_atomically(self._path(".json"), record.encode())
+        except GlaError as error:
+            log.warning("cannot save the %s, because %s", self._kind, error)
         except OSError as error:
             log.warning(
                 "cannot save the %s in %s (%s), so every start will build it again (%s); set "
                 "GLA_CACHE_DIR to a writable folder",
                 self._kind,
-                self._folder,
+                path.parent,
                 error.strerror,
                 self._why_absent(),
             )
@@ -55,12 +56,18 @@ class Artifact:
             self.write(data := build())
         return data
 
+    def _path(self, suffix: str) -> Path:
+        """Raises `GlaError` if there is no cache folder."""
+        return cache_folder() / self._folder / (key_of(self._facts) + suffix)
+
     def _record_of(self, data: bytes) -> dict[str, Any]:
         return {**self._facts, "sha256": hashlib.sha256(data).hexdigest()}
 
     def _why_absent(self) -> str:
         """Compares with the cached entry that is nearest to ours."""
-        differences = [self._differences(record) for record in self._folder.glob("*.json")]
+        differences = []
+        with contextlib.suppress(GlaError):
+            differences = list(map(self._differences, self._path("").parent.glob("*.json")))
         if not differences:
             return "the cache has none"
         nearest = min(differences, key=len)

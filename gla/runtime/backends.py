@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gla.bundle.reader import Bundle
 from gla.core.results import Backend
-from gla.errors import GpuUnavailableError, NoGpuError
+from gla.errors import BundleError, GlaError, GpuUnavailableError, NoGpuError
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import Gpu
@@ -21,6 +21,9 @@ from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
 
 log = logging.getLogger("gla")
+
+Errors = tuple[type[GlaError], ...]
+_NOT_INSTALLED = (GpuUnavailableError, NotCompiledError)
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,22 @@ class Stages:
 
 def open_stages(bundle: Bundle, settings: Settings) -> Stages:
     try:
-        return open_gpu_stages(bundle, settings) or _open_on_cpu(bundle, settings)
+        return open_gpu_stages(bundle, settings, (GlaError,)) or _open_on_cpu(bundle, settings)
     finally:
         bundle.wait_until_verified()  # damage explains any other error, so it takes its place
 
 
-def open_gpu_stages(bundle: Bundle, settings: Settings) -> Stages | None:
-    """Only "auto" ever settles for less, and it says so if there is a GPU that it cannot use."""
+def open_gpu_stages(
+    bundle: Bundle, settings: Settings, passed_over: Errors = _NOT_INSTALLED
+) -> Stages | None:
+    """Only "auto" ever settles for less, and it says so if there is a GPU that it cannot use.
+
+    By default it does so only for a missing part, so that a check never skips a route that fails.
+    """
     try:
-        return _open_on_gpu(bundle, settings) if settings.may_use_gpu else None
-    except (GpuUnavailableError, NotCompiledError) as error:
-        if settings.needs_gpu:
+        return _open_on_gpu(bundle, settings, passed_over) if settings.may_use_gpu else None
+    except passed_over as error:
+        if settings.needs_gpu or isinstance(error, BundleError):
             raise
         if not isinstance(error, NoGpuError):
             log.warning("using the CPU although there is a GPU, because %s", error)
@@ -83,7 +91,7 @@ def _open_cpu_decoder(bundle: Bundle, settings: Settings) -> DecoderBackend:
     return OnnxDecoder(bundle, threads)
 
 
-def _open_on_gpu(bundle: Bundle, settings: Settings) -> Stages:
+def _open_on_gpu(bundle: Bundle, settings: Settings, passed_over: Errors) -> Stages:
     manifest, gpu = bundle.manifest, Gpu(settings.gpu_index)
     batch_size = int(settings.batch_size or GPU_BATCH)
     try:
@@ -92,7 +100,7 @@ def _open_on_gpu(bundle: Bundle, settings: Settings) -> Stages:
         decoder = FusedCudaDecoder(
             manifest.decoder, weights, manifest.precision, bundle.vocabulary, gpu
         )
-        encoder = _open_gpu_encoder(bundle, settings, gpu, batch_size)
+        encoder = _open_gpu_encoder(bundle, settings, gpu, batch_size, passed_over)
     except BaseException:
         gpu.close()
         raise
@@ -101,7 +109,7 @@ def _open_on_gpu(bundle: Bundle, settings: Settings) -> Stages:
 
 
 def _open_gpu_encoder(
-    bundle: Bundle, settings: Settings, gpu: Gpu, batch_size: int
+    bundle: Bundle, settings: Settings, gpu: Gpu, batch_size: int, passed_over: Errors
 ) -> EncoderBackend:
     threads = settings.thread_count
     if settings.encoder == "cpu":
@@ -110,8 +118,8 @@ def _open_gpu_encoder(
         return OnnxEncoder(bundle, threads, gpu.index)
     try:
         return TensorRtEncoder(bundle, gpu, batch_size)
-    except GpuUnavailableError as error:
-        if settings.needs_gpu:
+    except passed_over as error:
+        if settings.needs_gpu or isinstance(error, BundleError):
             raise
         try:
             encoder = OnnxEncoder(bundle, threads, gpu.index)

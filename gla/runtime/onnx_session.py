@@ -51,7 +51,7 @@ def _is_installed(distribution: str) -> bool:
     return any(importlib.metadata.distributions(name=distribution))
 
 
-def _cuda_provider(gpu_index: int) -> list[Any]:
+def cuda_provider(gpu_index: int) -> list[Any]:
     onnxruntime = import_onnxruntime()
     if _CUDA not in onnxruntime.get_available_providers():
         raise GpuUnavailableError(
@@ -71,8 +71,11 @@ class Session:
         options.log_severity_level = 4  # errors arrive as exceptions
         # Its idle threads would otherwise spin on the cores that the fused decoder needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if gpu_index is not None:
+            # It would otherwise round an int8 graph's biases to int32, in fp16, which can overflow.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._graph, self._is_on_gpu = graph, gpu_index is not None
-        providers = ["CPUExecutionProvider"] if gpu_index is None else _cuda_provider(gpu_index)
+        providers = ["CPUExecutionProvider"] if gpu_index is None else cuda_provider(gpu_index)
         try:
             # Its own fallback would move the model to the CPU with no more than a printed line.
             self._session = onnxruntime.InferenceSession(

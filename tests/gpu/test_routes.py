@@ -3,12 +3,13 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gla
-from tests.support.stored import BUNDLE, TINY, run_python
+from tests.support.stored import BUNDLE, DATA, TINY, run_python
 
 pytest.importorskip("PIL")
 pytest.importorskip("onnx")
@@ -17,20 +18,24 @@ pytest.importorskip("transformers")
 from click.testing import CliRunner
 
 from gla.bundle.reader import open_bundle
+from gla.cli.caption import main as caption_command
 from gla.cli.export import main as export_command
 from gla.core.search import SearchOptions
 from gla.kernels.cuda.decoder import FusedCudaDecoder
-from gla.kernels.cuda.gpu import DeviceArray, Stream
+from gla.kernels.cuda.gpu import DeviceArray, Stream, _primary_context
 from gla.model.checkpoint import load_checkpoint
-from gla.parity.decoder import compare_forced
-from gla.parity.limits import LIMITS, Tally
+from gla.parity.limits import LIMITS
 from gla.photos.finding import sample_photos
 from gla.photos.pixels import load_pixels
 from gla.runtime import onnx_session
+from gla.runtime.backends import open_gpu_stages
 from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.settings import Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
 from gla.zoo.bundles import DEFAULT_CHECKPOINT
+from tests.support.agreement import assert_forced_agree
+from tests.support.onnx_graphs import dequantised_types
 from tests.support.pictures import encoded, pictures
 from tests.support.search_rules import summary
 from tests.support.tiny import kernel_arguments, reference_of
@@ -58,6 +63,29 @@ def no_tensorrt(monkeypatch):
     load_tensorrt.cache_clear()
     for name in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.fixture
+def cuda_provider(counters, monkeypatch, tmp_path):
+    """ONNX Runtime claims to have it, and runs the graph on the CPU with the same options."""
+    onnxruntime = onnx_session.import_onnxruntime()
+    state = SimpleNamespace(starts=True, asked=[], optimised=tmp_path / "optimised.onnx")
+
+    class FallsBackSilently(onnxruntime.InferenceSession):
+        def __init__(self, graph, options=None, providers=(), **_):
+            if options:
+                state.asked.extend(providers)
+                options.optimized_model_filepath = str(state.optimised)
+            super().__init__(graph, options, ["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"] * state.starts + super().get_providers()
+
+    available = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: available)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", FallsBackSilently)
+    return state
 
 
 def kinds(stand_in):
@@ -194,6 +222,84 @@ def test_a_refusal_by_tensorrt_is_raised_with_its_log(stand_in, monkeypatch):
         texts(captioner)
 
 
+@pytest.mark.parametrize("part", ["builder", "runtime"])
+def test_a_tensorrt_that_finds_no_device_is_one_line_with_its_log(
+    stand_in, monkeypatch, tmp_path, part
+):
+    if part == "runtime":
+        gla.Captioner(BUNDLE, "cuda").close()
+    monkeypatch.setattr(stand_in, "has_device", False)
+    (tmp_path / "photo.png").write_bytes(encoded(PHOTOS[0]))
+    arguments = [str(tmp_path / "photo.png"), "--bundle", str(BUNDLE), "--device", "cuda"]
+    result = CliRunner().invoke(caption_command, arguments, catch_exceptions=False)
+    assert result.exit_code == 1
+    assert result.stderr.endswith(f"start its {part}: CUDA initialization failure with error: 35\n")
+
+
+def test_refused_timings_are_replaced(stand_in, monkeypatch, caplog):
+    for batch_size in (1, 2):
+        gla.Captioner(BUNDLE, "cuda", batch_size=batch_size).close()
+    monkeypatch.setattr(stand_in, "refused_timings", b"timed;timed;")
+    for batch_size, is_refused in ((3, True), (4, False)):
+        caplog.clear()
+        gla.Captioner(BUNDLE, "cuda", batch_size=batch_size).close()
+        assert ("Timing cache header mismatch" in caplog.text) == is_refused
+
+
+@pytest.fixture(params=["context", "decoder", "engine", "build"])
+def fault(request, stand_in, counters, monkeypatch):
+    """Makes one step of starting the GPU fail, and gives a part of the reason."""
+    if request.param == "context":
+        _primary_context.cache_clear()
+        counters.context_error = 999
+        return "cuda:0 cannot be started"
+    if request.param == "build":
+        monkeypatch.setattr(
+            stand_in.Builder,
+            "build_serialized_network",
+            lambda builder, *_: stand_in._fail(builder._logger, "no tactic"),
+        )
+        return "no tactic"
+    counters.byte_limit = (
+        20_000 if request.param == "decoder" else 32 * stand_in.ACTIVATION_BYTES_A_PHOTO + 300_000
+    )
+    return "out of memory"
+
+
+def test_auto_passes_over_a_gpu_that_fails_to_start(fault, counters, caplog, expected):
+    with pytest.raises(gla.GlaError, match=fault):
+        gla.Captioner(BUNDLE, "cuda")
+    with pytest.raises(gla.GlaError, match=fault):
+        open_gpu_stages(open_bundle(BUNDLE), Settings())  # as the parity gate does
+    assert texts(gla.Captioner(BUNDLE)) == [c.text for c in expected]
+    (warning,) = (line for line in caplog.messages if line.startswith("using the CPU although"))
+    assert fault in warning
+    assert (counters.live_bytes, counters.live_objects) == (0, 0)
+
+
+def test_auto_frees_a_failed_engine_and_tries_the_cuda_provider(
+    stand_in, counters, cuda_provider, caplog, expected
+):
+    with gla.Captioner(BUNDLE, encoder="cpu"):
+        for_the_decoder = counters.live_bytes
+    # Enough for the engine, but not for all of its buffers.
+    counters.byte_limit = for_the_decoder + 32 * stand_in.ACTIVATION_BYTES_A_PHOTO + 250_000
+    with gla.Captioner(BUNDLE) as captioner:
+        assert (captioner.backend.encoder, counters.live_bytes) == (
+            "onnxruntime-cuda",
+            for_the_decoder,
+        )
+        assert texts(captioner) == [c.text for c in expected]
+    assert "CUDA provider, because the GPU is out of memory in the encoder" in caplog.text
+
+
+def test_auto_does_not_pass_over_a_bad_bundle(stand_in, monkeypatch, caplog):
+    monkeypatch.setattr(stand_in.ICudaEngine, "get_tensor_shape", lambda *_: (-1, 3))
+    with pytest.raises(gla.GlaError, match="its features are not the manifest's"):
+        gla.Captioner(BUNDLE)
+    assert "using the CPU" not in caplog.text
+
+
 def corrupt_features(stand_in, monkeypatch, change):
     start = stand_in.ICudaEngine.__init__
 
@@ -278,40 +384,27 @@ def test_auto_says_why_it_passed_over_a_gpu(counters, no_tensorrt, caplog):
     )
 
 
-@pytest.mark.parametrize("starts", [True, False])
-def test_the_cuda_provider_is_used_only_if_it_really_starts(
-    counters, no_tensorrt, monkeypatch, expected, starts
-):
-    onnxruntime, asked = onnx_session.import_onnxruntime(), []
-
-    class FallsBackSilently(onnxruntime.InferenceSession):
-        def __init__(self, graph, options, providers, **_):
-            asked.extend(providers)
-            super().__init__(graph, options, ["CPUExecutionProvider"])
-
-        def get_providers(self):
-            return ["CUDAExecutionProvider"] * starts + super().get_providers()
-
+def test_the_cpu_build_of_onnx_runtime_has_no_cuda_provider(counters):
     with pytest.raises(gla.GlaError, match="has no CUDA provider"):
         gla.Captioner(BUNDLE, encoder="onnx-cuda")
-    monkeypatch.setattr(
-        onnxruntime,
-        "get_available_providers",
-        lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"],
-    )
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-    monkeypatch.setattr(onnxruntime, "InferenceSession", FallsBackSilently)
-    if not starts:
-        with pytest.raises(gla.GlaError, match="CUDA provider did not start"):
-            gla.Captioner(BUNDLE, encoder="onnx-cuda")
-        return
+
+
+def test_the_cuda_provider_is_used_only_if_it_really_starts(no_tensorrt, cuda_provider, expected):
     with gla.Captioner(BUNDLE) as captioner:
         assert (captioner.backend.encoder, captioner.backend.decoder) == (
             "onnxruntime-cuda",
             "fused-cuda",
         )
         assert texts(captioner) == [c.text for c in expected]
-    assert asked == [("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]
+    assert cuda_provider.asked == [("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]
+    cuda_provider.starts = False
+    with pytest.raises(gla.GlaError, match="CUDA provider did not start"):
+        gla.Captioner(BUNDLE, encoder="onnx-cuda")
+
+
+def test_the_cuda_provider_leaves_an_int8_graphs_biases_in_float(cuda_provider):
+    gla.Captioner(DATA / "format-2" / "bundle-int8", encoder="onnx-cuda").close()
+    assert "int32" not in dequantised_types(cuda_provider.optimised)
 
 
 @pytest.mark.parametrize(
@@ -376,4 +469,4 @@ def test_the_kernels_give_the_references_tokens_on_the_default_model(
         ]
     )
     forced = (side.force(features, mask, words) for side in (reference, fused))
-    compare_forced(*forced, Tally(LIMITS[precision]), ["the cat", "the coffee"])
+    assert_forced_agree(*forced, LIMITS[precision])

@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "failure.h"
 
@@ -25,8 +27,15 @@ std::string library_path() {
   return access(GLA_ONNXRUNTIME_LIBRARY, F_OK) ? "libonnxruntime.so.1" : GLA_ONNXRUNTIME_LIBRARY;
 }
 
-// Without a logger of ours it would print.
-void discard(void*, OrtLoggingLevel, const char*, const char*, const char*, const char*) {}
+// TensorRT gives its causes only to the environment's logger, on the thread of the call that then
+// fails. Plain arrays, so that logging cannot throw and a thread's exit destroys nothing.
+constexpr unsigned kKeptMessages = 4;
+thread_local char logged[kKeptMessages][400];
+thread_local unsigned logged_count = 0;
+
+void keep_message(void*, OrtLoggingLevel, const char*, const char*, const char*, const char* text) {
+  std::snprintf(logged[logged_count++ % kKeptMessages], sizeof logged[0], "%s", text);
+}
 
 OnnxRuntime load() {
   const std::string path = library_path();
@@ -48,18 +57,24 @@ OnnxRuntime load() {
   if (!loaded.api) {
     throw Failure(GLA_UNAVAILABLE, path + " is ONNX Runtime " + loaded.version + remedy);
   }
-  loaded.check(loaded.api->CreateEnvWithCustomLogger(discard, nullptr, ORT_LOGGING_LEVEL_FATAL,
-                                                     "gla", &loaded.environment));
+  loaded.check(loaded.api->CreateEnvWithCustomLogger(
+      keep_message, nullptr, ORT_LOGGING_LEVEL_WARNING, "gla", &loaded.environment));
   return loaded;
 }
 
 }  // namespace
 
 void OnnxRuntime::check(OrtStatus* status, gla_status otherwise, const std::string& context) const {
+  const unsigned count = std::exchange(logged_count, 0);
   if (!status) return;
   const Owned<OrtStatus> owner(status, api->ReleaseStatus);
-  const std::string message = api->GetErrorMessage(status);
-  for (const char* sign : {"Failed to allocate memory", "out of memory", "bad_alloc"}) {
+  std::string message = api->GetErrorMessage(status);
+  for (unsigned i = count - std::min(count, kKeptMessages); i < count; ++i) {
+    const char* cause = logged[i % kKeptMessages];
+    if (message.find(cause) == std::string::npos) message += std::string(" | ") + cause;
+  }
+  for (const char* sign :
+       {"Failed to allocate memory", "out of memory", "OutOfMemory", "bad_alloc"}) {
     if (message.find(sign) != std::string::npos) otherwise = GLA_OUT_OF_MEMORY;
   }
   throw Failure(otherwise, context + ": " + message);

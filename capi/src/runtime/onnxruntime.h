@@ -17,7 +17,8 @@ struct OnnxRuntime {
   std::string version;
   std::string path;
 
-  // Throws `otherwise`, or GLA_OUT_OF_MEMORY, with `context` in front of ONNX Runtime's message.
+  // Throws `otherwise`, or GLA_OUT_OF_MEMORY, with `context` in front of ONNX Runtime's message,
+  // and behind it the last warnings and errors that this thread logged since the check before.
   void check(OrtStatus* status, gla_status otherwise = GLA_RUNTIME_ERROR,
              const std::string& context = "ONNX Runtime failed") const;
 };

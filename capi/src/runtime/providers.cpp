@@ -22,9 +22,12 @@ struct ProviderOptions {
 
 void check_provider(OrtStatus* status, const std::string& provider) {
   const OnnxRuntime& ort = onnxruntime();
+  // Its TensorRT provider links libnvinfer.so.10, though pip would install TensorRT 11.
+  const std::string needs = provider == "CUDA" ? "CUDA and cuDNN" : "CUDA, cuDNN and TensorRT 10";
   ort.check(status, GLA_UNAVAILABLE,
             ort.path + " cannot start its " + provider +
-                " provider (GLA_ONNXRUNTIME must name a GPU build, whose libraries must load)");
+                " provider (GLA_ONNXRUNTIME must name a GPU build, with " + needs +
+                " on the library path)");
 }
 
 Owned<OrtTensorRTProviderOptionsV2> new_tensorrt_options() {
@@ -62,6 +65,8 @@ void add_cuda_provider(OrtSessionOptions* session, const Settings& settings) {
                                                options.keys.size()),
                  "CUDA");
   check_provider(api.SessionOptionsAppendExecutionProvider_CUDA_V2(session, made), "CUDA");
+  // It would otherwise round an int8 graph's biases to int32, in fp16, where they can overflow.
+  onnxruntime().check(api.AddSessionConfigEntry(session, "session.disable_quant_qdq", "1"));
 }
 
 void require_tensorrt_provider() { new_tensorrt_options(); }
@@ -91,6 +96,9 @@ void add_tensorrt_provider(OrtSessionOptions* session, const Manifest& manifest,
                                                    options.keys.size()),
                  "TensorRT");
   check_provider(api.SessionOptionsAppendExecutionProvider_TensorRT_V2(session, made), "TensorRT");
+  // TensorRT gets the graph as written. ONNX Runtime's rewrites would change int8 biases or
+  // weights.
+  onnxruntime().check(api.SetSessionGraphOptimizationLevel(session, ORT_DISABLE_ALL));
   if (variable("NVIDIA_TF32_OVERRIDE") != "0") {
     settings.log.write(
         GLA_LOG_WARNING,

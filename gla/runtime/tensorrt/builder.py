@@ -1,12 +1,16 @@
 """ONNX to a TensorRT engine. One strongly typed build serves TensorRT 10, 11 and RTX."""
 
+import logging
 import platform
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gla.bundle.reader import Bundle
 from gla.core.artifacts import Artifact
 from gla.errors import GlaError, one_line
 from gla.runtime.tensorrt.library import TensorRt
+
+log = logging.getLogger("gla")
 
 # TF32 would keep only 10 bits of an "fp32" product's inputs.
 USES_TF32 = False
@@ -17,9 +21,8 @@ class Target(NamedTuple):
     architecture: str
 
 
-def cached_engine(
-    tensorrt: TensorRt, graph: Path, graph_sha256: str, largest_batch: int, target: Target
-) -> bytes:
+def cached_engine(tensorrt: TensorRt, bundle: Bundle, largest_batch: int, target: Target) -> bytes:
+    name = bundle.manifest.gpu_encoder
     machine = {
         "TensorRT": tensorrt.version,
         "GPU": target.gpu,
@@ -29,19 +32,31 @@ def cached_engine(
     facts = {**machine, "largest batch": largest_batch, "TF32": USES_TF32}
     timings = Artifact("TensorRT timing cache", "shared", machine)
     with tensorrt.building:
-        cached = Artifact("TensorRT engine", graph_sha256[:16], facts)
-        return cached.read_or_build(lambda: build_engine(tensorrt, graph, largest_batch, timings))
+        cached = Artifact("TensorRT engine", bundle.manifest.files[name][:16], facts)
+        return cached.read_or_build(
+            lambda: build_engine(
+                tensorrt, bundle.folder / name, largest_batch, timings, bundle.read(name)
+            )
+        )
 
 
-def build_engine(tensorrt: TensorRt, graph: Path, largest_batch: int, timings: Artifact) -> bytes:
-    """The graph's own types decide the precision. Its batch axis may be 1 to `largest_batch`."""
+def build_engine(
+    tensorrt: TensorRt,
+    graph: Path,
+    largest_batch: int,
+    timings: Artifact,
+    verified: bytes | None = None,
+) -> bytes:
+    """The graph's own types decide the precision. Its batch axis may be 1 to `largest_batch`.
+
+    `verified` is the file's contents, where the engine will be cached under their checksum.
+    """
     trt, checked = tensorrt.api, tensorrt.checked
-    tensorrt.forget_log()
-    builder = checked(trt.Builder(tensorrt.logger), "start its builder")
+    builder = tensorrt.start(trt.Builder, "builder")
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = checked(builder.create_network(strongly_typed), "make a network")
     parser = trt.OnnxParser(network, tensorrt.logger)
-    serialised = graph.read_bytes()  # the network may point into it until the build ends
+    serialised = verified or graph.read_bytes()  # the network points into it until the build ends
     if not parser.parse(serialised):
         errors = " | ".join(one_line(parser.get_error(i)) for i in range(parser.num_errors))
         raise GlaError(f"{tensorrt.version} could not parse {graph}: {errors}")
@@ -51,14 +66,27 @@ def build_engine(tensorrt: TensorRt, graph: Path, largest_batch: int, timings: A
         config.clear_flag(trt.BuilderFlag.TF32)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # lets the inspector show types
     config.add_optimization_profile(_batch_profile(builder, network, largest_batch))
-    cache = checked(config.create_timing_cache(timings.read() or b""), "read its timing cache")
-    checked(config.set_timing_cache(cache, ignore_mismatch=False), "use its timing cache")
+    cache = _attach_timings(tensorrt, config, timings.read() or b"")
 
     engine = checked(
         builder.build_serialized_network(network, config), f"build {graph}", largest_batch
     )
     timings.write(bytes(checked(cache.serialize(), "save its timing cache")))
     return bytes(engine)
+
+
+def _attach_timings(tensorrt: TensorRt, config: Any, saved: bytes) -> Any:
+    """TensorRT refuses timings from a device that differs in any property, not only in name."""
+    try:
+        cache = tensorrt.checked(config.create_timing_cache(saved), "read its timing cache")
+        is_attached = config.set_timing_cache(cache, ignore_mismatch=False)
+        tensorrt.checked(is_attached, "use its timing cache")
+    except GlaError as error:
+        if not saved:
+            raise
+        log.warning("building with an empty timing cache, because %s", error)
+        return _attach_timings(tensorrt, config, b"")
+    return cache
 
 
 def _batch_profile(builder: Any, network: Any, largest: int) -> Any:

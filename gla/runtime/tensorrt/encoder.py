@@ -17,19 +17,23 @@ from gla.runtime.tensorrt.library import TensorRt, load_tensorrt
 _NUMPY_TYPES = {"FLOAT": np.float32, "BOOL": np.bool_, "INT64": np.int64, "INT32": np.int32}
 
 
-class _Engine:
+class LoadedEngine:
     """TensorRT's objects, which must go in this order and while the CUDA context is current."""
 
-    def __init__(self, tensorrt: TensorRt, serialised: bytes, batch_size: int) -> None:
+    runtime: Any = None
+    engine: Any = None
+    context: Any = None
+
+    def load(self, tensorrt: TensorRt, serialised: bytes, batch_size: int) -> None:
         checked = tensorrt.checked
-        self.runtime = checked(tensorrt.api.Runtime(tensorrt.logger), "start its runtime")
+        self.runtime = tensorrt.start(tensorrt.api.Runtime, "runtime")
         self.engine = checked(
             self.runtime.deserialize_cuda_engine(serialised), "load the engine", batch_size
         )
         self.context = checked(self.engine.create_execution_context(), "make a context", batch_size)
 
     def release(self) -> None:
-        del self.context, self.engine, self.runtime
+        self.context = self.engine = self.runtime = None
 
 
 class TensorRtEncoder:
@@ -40,14 +44,13 @@ class TensorRtEncoder:
         self.name = tensorrt.version.replace(" ", "-")
         self._gpu, manifest = gpu, bundle.manifest
         self._uploaded: NDArray[np.uint8] | None = None  # what the first of _inputs holds
-        with gpu.current():
+        with gpu.all_or_nothing():
             graph, target = bundle.folder / manifest.gpu_encoder, Target(gpu.name, gpu.architecture)
-            serialised = cached_engine(
-                tensorrt, graph, manifest.files[graph.name], batch_size, target
-            )
+            serialised = cached_engine(tensorrt, bundle, batch_size, target)
             pool = gpu.new_pool()
             self._upload_stream = gpu.new_stream()
-            self._engine = gpu.own(_Engine(tensorrt, serialised, batch_size))
+            self._engine = gpu.own(LoadedEngine())
+            self._engine.load(tensorrt, serialised, batch_size)
 
             self._photo_shape = (manifest.image_size, manifest.image_size, 3)
             self._layouts = {name: self._layout_of(name) for name in ENCODER_OUTPUTS}
@@ -58,8 +61,11 @@ class TensorRtEncoder:
                 self._inputs = [
                     pool.mirror(batch_size * math.prod(self._photo_shape)) for _ in range(2)
                 ]
+                # An encoder with no objects has empty outputs, and each still needs an address.
                 self._outputs = {
-                    name: pool.mirror(batch_size * math.prod(shape) * np.dtype(dtype).itemsize)
+                    name: pool.mirror(
+                        batch_size * (math.prod(shape) or 1) * np.dtype(dtype).itemsize
+                    )
                     for name, (shape, dtype) in self._layouts.items()
                 }
             except gpu.driver.MemoryError as error:
@@ -93,7 +99,8 @@ class TensorRtEncoder:
                 if name != "features"
             }
             for name, pinned in small.items():
-                stream.download(pinned, self._outputs[name].address)
+                if pinned.size:
+                    stream.download(pinned, self._outputs[name].address)
             if upcoming is not None:
                 self._upload(upcoming)  # while the engine runs
             stream.wait()

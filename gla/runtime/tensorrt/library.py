@@ -5,6 +5,7 @@ import functools
 import importlib
 import re
 import threading
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gla.errors import GlaError, GpuMemoryError, GpuUnavailableError, one_line
@@ -32,17 +33,31 @@ class TensorRt:
 
         self.logger = Logger()
 
+    def start(self, kind: Callable[[Any], Result], name: str) -> Result:
+        """A `Builder` or `Runtime`. With no usable device their constructors raise TypeError."""
+        self.forget_log()
+        try:
+            return kind(self.logger)
+        except TypeError as error:
+            raise GpuUnavailableError(
+                f"{self.version} could not start its {name}: {self.take_log()}"
+            ) from error
+
     def checked(self, result: Result, action: str, batch_size: int | None = None) -> Result:
         """TensorRT fails by returning False or None. Raise then, with its log."""
         if result is not None and result is not False:
             return result
-        said = " | ".join(self._messages) or "its log is empty"
-        self._messages.clear()
+        said = self.take_log()
         if batch_size and re.search(
             r"out ?of ?memory|insufficient (workspace|memory)", said, re.IGNORECASE
         ):
             raise GpuMemoryError(f"{GpuMemoryError.at_batch(batch_size, 'encoder')} ({said})")
         raise GlaError(f"{self.version} could not {action}: {said}")
+
+    def take_log(self) -> str:
+        said = " | ".join(self._messages) or "its log is empty"
+        self.forget_log()
+        return said
 
     def forget_log(self) -> None:
         self._messages.clear()

@@ -1,7 +1,7 @@
 """A strict stand-in for `tensorrt` on the stand-in driver. ONNX Runtime does the arithmetic.
 
-Like the real one it fails by return value, gives causes only to the logger, and runs later, in
-stream order, on whatever its addresses then hold.
+Like the real one it fails by return value (or in a constructor, by TypeError), gives causes only to
+the logger, and runs later, in stream order, on whatever its addresses then hold.
 """
 
 import ctypes
@@ -18,6 +18,8 @@ from gla.runtime.onnx_session import import_onnxruntime
 __version__ = "11.0.0.emulated"
 events = []  # what tests can ask about: ("build" | "deserialize" | "execute", detail)
 ACTIVATION_BYTES_A_PHOTO = 1 << 20
+has_device = True
+refused_timings = None  # a timing cache with these contents is from another device
 
 _cuda = ctypes.CDLL("libcuda.so.1")
 _HOST_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -48,11 +50,17 @@ def _require_context():
     assert context.value, "TensorRT was called with no current CUDA context"
 
 
+def _require_device(logger):
+    if not has_device:
+        _fail(logger, "CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+
 def _describe(tensor):
     kind = tensor.type.tensor_type
     return SimpleNamespace(
         name=tensor.name,
-        shape=tuple(axis.dim_value or -1 for axis in kind.shape.dim),
+        shape=tuple(a.dim_value if a.HasField("dim_value") else -1 for a in kind.shape.dim),
         dtype=DataType(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name),
     )
 
@@ -60,6 +68,7 @@ def _describe(tensor):
 class Builder:
     def __init__(self, logger):
         _require_context()
+        _require_device(logger)
         self._logger = logger
 
     def create_network(self, flags):
@@ -67,7 +76,7 @@ class Builder:
         return INetworkDefinition()
 
     def create_builder_config(self):
-        return IBuilderConfig()
+        return IBuilderConfig(self._logger)
 
     def create_optimization_profile(self):
         return IOptimizationProfile()
@@ -116,10 +125,10 @@ class IOptimizationProfile:
 
 
 class IBuilderConfig:
-    __slots__ = ("flags", "profiles", "profiling_verbosity", "timings")
+    __slots__ = ("flags", "logger", "profiles", "profiling_verbosity", "timings")
 
-    def __init__(self):
-        self.flags, self.profiles = {BuilderFlag.TF32}, []
+    def __init__(self, logger):
+        self.flags, self.logger, self.profiles = {BuilderFlag.TF32}, logger, []
 
     def clear_flag(self, flag):
         self.flags.discard(flag)
@@ -133,6 +142,8 @@ class IBuilderConfig:
 
     def set_timing_cache(self, cache, ignore_mismatch):
         assert ignore_mismatch is False
+        if cache.data == refused_timings:
+            return _fail(self.logger, "Timing cache header mismatch", False)
         self.timings = cache
         return True
 
@@ -147,6 +158,7 @@ class ITimingCache:
 
 class Runtime:
     def __init__(self, logger):
+        _require_device(logger)
         self._logger = logger
 
     def deserialize_cuda_engine(self, serialised):
@@ -204,7 +216,7 @@ class IExecutionContext:
 
     def set_tensor_address(self, name, address):
         assert type(address) is int
-        if name not in self._engine.tensors or address % 256:
+        if name not in self._engine.tensors or not address or address % 256:
             return _fail(self._engine.logger, f"bad name or alignment for {name}", False)
         self._addresses[name] = address
         return True
