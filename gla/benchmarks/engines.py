@@ -1,8 +1,5 @@
-"""The old name of gla.benchmarks.speed.engines, until its last importer has moved."""
+"""The old home of seeded_model, until its last importer has moved."""
 
-import sys
+from gla.benchmarks.speed.decoder import seeded_model
 
-from gla.benchmarks.speed import engines
-from gla.benchmarks.speed.engines import *  # noqa: F403
-
-sys.modules[__name__] = engines
+__all__ = ["seeded_model"]

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gla.benchmarks.sample import first_readable
-from gla.benchmarks.speed.baselines.graph import Arrays, Graph, cached_file
-from gla.benchmarks.speed.baselines.runtimes import decoder_graphs
+from gla.benchmarks.speed.engines.graph import Arrays, cached_file
 from gla.bundle.reader import Bundle
 from gla.core.files import key_of, read_json, sha256_of_file, write_json
 from gla.core.search import SearchOptions
@@ -52,13 +50,11 @@ class Source:
 
     @cached_property
     def encoder(self) -> "Encoder":
-        from gla.model.checkpoint import load_encoder
-
         log.info("loading the reference from %s", self.folder)
-        return load_encoder(self.checkpoint.encoder_config)
+        return self.checkpoint.load_encoder()
 
     def encode(self, pixels: np.ndarray) -> Arrays:
-        from gla.benchmarks.speed.baselines.torch_modules import on_arrays
+        from gla.benchmarks.speed.engines.torch_modules import on_arrays
 
         return on_arrays(self.encoder)([pixels])
 
@@ -76,37 +72,6 @@ class Source:
         facts = [self._encoder_key, self._decoder_key, hashlib.sha256(pixels.data).hexdigest()]
         tokens = read_json(cached_file("caption.json", facts, write, logging.DEBUG), GlaError)
         return " ".join(self.vocabulary.words[token] for token in tokens)
-
-    def graphs(self, photos: Sequence[Path]) -> list[Graph]:
-        """int8 is calibrated on the last of `photos`; samples are taken from the first."""
-        size = self._manifest.image_size
-        chosen = first_readable(reversed(photos), CALIBRATION_PHOTOS, size)
-        photos_key = key_of(self._encoder_key, [sha256_of_file(photo) for photo in chosen])
-        encoded: list[Arrays] = []
-
-        def encoded_photos() -> list[Arrays]:
-            if not encoded:
-                some = chosen[:_DECODER_CALIBRATION_PHOTOS]
-                encoded.extend(self.encode(self._pixels(photo))[:2] for photo in some)
-            return encoded
-
-        encoder = Graph(
-            "encoder",
-            self._encoder_key,
-            lambda: self.encoder,
-            lambda batch: [np.zeros((batch, size, size, 3), np.uint8)],
-            lambda: [[self._pixels(photo)] for photo in chosen],
-            photos_key,
-        )
-        decoder = decoder_graphs(
-            lambda: self.checkpoint.decoder,
-            self.vocabulary,
-            self._manifest.decoder.features,
-            self._decoder_key,
-            encoded_photos,
-            photos_key,
-        )
-        return [encoder, *decoder]
 
     def _pixels(self, photo: Path) -> np.ndarray:
         return np.stack([load_pixels(photo, self._manifest.image_size).square])

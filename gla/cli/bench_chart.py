@@ -12,17 +12,16 @@ from gla.cli.bench_speed import batch_option
 from gla.cli.common import PATH, Command
 from gla.errors import GlaError
 
+_CHART = OutputFile("chart", rb'<svg xmlns="[^"]+" class="chart" role="img"')
 _KEY = "x: speed-up over PyTorch eager. Same: captions equal to the reference's. Whiskers: range."
 
 
 @click.command(cls=Command)
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="RESULT.json...")
-@click.option("-o", "--output", type=OutputFile(), required=True, help="The SVG file to write.")
+@click.option("-o", "--output", type=_CHART, required=True, help="The SVG file to write.")
 @batch_option("all")
 def chart(files: tuple[Path, ...], output: Path, batches: tuple[int, ...]) -> None:
     """Draw results of decoder or throughput as one SVG file."""
-    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
-        raise click.BadParameter(f"{output} is one of the results", param_hint="-o")
     results = [read_result(file) for file in files]
     charts = [chart for result in results for chart in charts_of(result, batches)]
     if not charts:

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from gla.benchmarks.reports.report import HEADER, table_line
+from gla.benchmarks.speed.engines.table import model_engines
 from gla.bundle.reader import open_bundle
-from gla.cli.bench_output import about_run
 from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
 from gla.cli.common import PATH, Command
 from gla.errors import needing_extra
@@ -24,26 +23,13 @@ def decoder(bundle: Path | None, batches: tuple[int, ...], repeats: int, **optio
     run = SpeedRun(**options)
     shape = open_bundle(bundle).manifest.decoder if bundle else None
     with needing_extra("bench", "benchmarking"):
-        from gla.benchmarks.speed.decoder import measure, prepare
-        from gla.benchmarks.speed.engines import FEATURE_ROWS, OPTIONS, Contest, config_of
+        from gla.benchmarks.speed import decoder as benchmark
         from gla.model.decoder import PAPER_SHAPE
 
-    config = config_of(shape) if shape else PAPER_SHAPE
-    work = {"benchmark": "decoder", "shape": asdict(config), "search": asdict(OPTIONS)}
-    run.check_work(**work)
-    contest = Contest(
-        config, run.settings, run.selection, shape.features if shape else FEATURE_ROWS
-    )
-    batches = batches or ((1, 8, 32, 256) if contest.gpu else (1, 8, 32))
-    if run.prepare:
-        prepare(contest, batches)
-        run.finish_preparing(contest.not_run)
-        return
-
-    click.echo(HEADER)
-    rows = []
-    for row in measure(contest, batches, repeats):
-        click.echo(table_line(row))
-        rows.append(row)
-    about = about_run("decoder", run.settings.thread_count, contest.gpu)
-    run.finish(about | work | {"rows": rows, "not_run": contest.not_run}, are_rows_printed=True)
+    config = benchmark.config_of(shape) if shape else PAPER_SHAPE
+    search, settings = asdict(benchmark.OPTIONS), run.settings
+    result = run.describe("decoder", shape=asdict(config), search=search, seeded=True)
+    model = benchmark.SeededModel.of(config, shape.features if shape else benchmark.FEATURE_ROWS)
+    engines = run.choose(model_engines("decoder", model, settings))
+    batches = batches or ((1, 8, 32, 256) if settings.needs_gpu else (1, 8, 32))
+    run.run(result, engines, batches, benchmark.DecoderBenchmark(model, settings, repeats).measure)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gla.cli.bench_output import about_run, publish, report_options
+from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, device_option, threads_option
 from gla.cli.training_options import new_model_options, schedule_options, split_option, use_threads
 from gla.errors import needing_extra
@@ -15,9 +16,8 @@ from gla.training.presets import LEARNING_RATES
 
 
 @click.command(cls=Command)
-@click.option(
-    "--captions", type=PATH, required=True, help="To train on: COCO JSON or a Karpathy split file."
-)
+@click.option("--captions", type=PATH, required=True, help=f"To train on: {CAPTION_FORMATS}.")
+@column_options
 @click.option("--photos", type=PATH, required=True, help="The folder that holds those photos.")
 @split_option("--split", "splits", default="train,restval")
 @click.option("--test-captions", type=PATH, show_default="--captions", help="To score against.")
@@ -33,6 +33,8 @@ from gla.training.presets import LEARNING_RATES
 @report_options
 def paper(
     captions: Path,
+    photo_column: str | None,
+    caption_column: str | None,
     photos: Path,
     splits: tuple[str, ...],
     test_captions: Path | None,
@@ -71,9 +73,13 @@ def paper(
         use_threads(threads)
         new = NewModel(encoder_config(encoder, **encoder_settings), words, hidden)
         schedule = Schedule(photo_passes, 0.0, batch_size, rate, dropout, seed, optimiser)
+        columns = {"photo_column": photo_column, "caption_column": caption_column}
+        # Test captions of another kind, such as COCO's beside a table, have no columns.
+        is_alike = (test_captions or captions).suffixes == captions.suffixes
+        test = test_captions or captions, test_photos or photos, test_splits
         outcome = run_experiments(
-            PhotoSet(captions, photos, splits),
-            PhotoSet(test_captions or captions, test_photos or photos, test_splits),
+            PhotoSet(captions, photos, splits, columns),
+            PhotoSet(*test, columns if is_alike else {}),
             new,
             schedule,
             output,

@@ -4,29 +4,31 @@ import logging
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from gla.cli.bench_output import about_run, publish, report_options
+from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, device_option, threads_option
+from gla.cli.search_options import search_options
 from gla.cli.training_options import refuse_given, split_option
-from gla.core.search import MAX_BEAM
+from gla.core.search import OPTION_NAMES
 from gla.errors import needing_extra
 from gla.runtime.settings import DECODERS, ENCODERS, MAX_BATCH, Settings
 
 log = logging.getLogger("gla")
-CAPTIONING = ("bundle", "photos", "beam", "device", "encoder", "decoder", "batch_size")
+CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", *OPTION_NAMES)
 
 
 @click.command(cls=Command)
 @click.argument("bundle", type=PATH, required=False)
-@click.option(
-    "--captions", type=PATH, required=True, help="The references: COCO JSON or a Karpathy file."
-)
+@click.option("--captions", type=PATH, required=True, help=f"The references: {CAPTION_FORMATS}.")
+@column_options
 @split_option("--split", "splits", default="test")
 @click.option("--photos", type=PATH, help="Caption this folder with BUNDLE, or the default model.")
 @click.option("--results", type=PATH, help="Or score this COCO results file.")
-@click.option("--beam", type=click.IntRange(1, MAX_BEAM), default=3, help="Hypotheses kept a step.")
+@search_options
 @device_option
 @click.option("--encoder", type=click.Choice(ENCODERS), default="auto", help="Its back end.")
 @click.option("--decoder", type=click.Choice(DECODERS), default="auto", help="Its back end.")
@@ -39,7 +41,7 @@ def quality(
     splits: tuple[str, ...],
     photos: Path | None,
     results: Path | None,
-    beam: int,
+    search: dict[str, Any],
     device: str,
     encoder: str,
     decoder: str,
@@ -47,6 +49,7 @@ def quality(
     threads: int | None,
     json_file: Path | None,
     html_file: Path | None,
+    **columns: str | None,
 ) -> None:
     """Score captions: BLEU, METEOR, ROUGE-L and CIDEr, times 100. Needs Java.
 
@@ -56,16 +59,12 @@ def quality(
         refuse_given(CAPTIONING, "is for captioning photos; --results are only scored")
     elif not photos:
         raise click.UsageError("give --photos to caption, or --results to score")
-    inputs = {path.resolve() for path in (captions, results) if path}
-    for output in (json_file, html_file):
-        if output and output.resolve() in inputs:
-            raise click.UsageError(f"the report would overwrite its input, {output}")
     with needing_extra("bench", "scoring captions"):
         from gla.benchmarks.quality import scoring as benchmark
         from gla.benchmarks.quality.java_tools import find_java
     find_java()
 
-    images = benchmark.read_references(captions, splits)
+    images = benchmark.read_references(captions, splits, **columns)
     run = about_run("quality", Settings(threads=threads).thread_count)
     if results:
         candidates = benchmark.read_results(results, images)
@@ -78,8 +77,10 @@ def quality(
             bundle, device, encoder=encoder, decoder=decoder, batch_size=batch_size, threads=threads
         ) as captioner:
             log.info("running %s", captioner.backend)
-            run |= {"backend": asdict(captioner.backend), "beam": beam}
-            candidates = benchmark.caption_photos(captioner, files, beam)
+            options = asdict(captioner.search_options(**search))
+            run |= {"backend": asdict(captioner.backend), "beam": options["beam_size"]}
+            run["search"] = options
+            candidates = benchmark.caption_photos(captioner, files, search)
     publish(benchmark.quality_report(images, candidates, run), json_file, html_file)
     if candidates.failures:
         sys.exit(1)

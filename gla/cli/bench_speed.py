@@ -1,6 +1,7 @@
-"""The options and the ending that gla-bench decoder and throughput share."""
+"""The options and the course of a run, which gla-bench decoder and throughput share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,17 @@ from typing import Any
 import click
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.ratios import check_comparable, compare, name_of, read_result
-from gla.benchmarks.speed.selection import Selection, is_ours
-from gla.benchmarks.speed.summary import changes_table, not_run_notes, speed_report
-from gla.cli.bench_output import Function, publish, report_options
+from gla.benchmarks.speed.engines.base import Engine
+from gla.benchmarks.speed.engines.table import is_ours, select
+from gla.benchmarks.speed.failures import noting_failure
+from gla.benchmarks.speed.ratios import add_ratios, check_comparable, compare, name_of, read_result
+from gla.benchmarks.speed.summary import not_run_notes, speed_report
+from gla.cli.bench_output import Function, about_run, publish, report_options
 from gla.cli.common import PATH, threads_option
+from gla.core.files import refuse_inputs
 from gla.core.folded import MATRIX_TYPES
 from gla.errors import GlaError
+from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.settings import MAX_BATCH, Settings
 
 
@@ -91,28 +96,54 @@ class SpeedRun:
         if self.prepare and (self.json_file or self.html_file or self.old_file):
             raise click.UsageError("--prepare times nothing, so it has no result to write")
         self.settings = Settings(self.device, threads=self.threads)
-        self.selection = Selection(self.engines, self.precisions)
         self._old = read_result(self.old_file) if self.old_file else None
+        if self.json_file:
+            refuse_inputs(self.json_file, [self.old_file])
 
-    def check_work(self, **work: Any) -> None:
-        """Before the timing: refuse an earlier result of other work."""
+    def describe(self, benchmark: str, **work: Any) -> dict[str, Any]:
+        """A result without its rows. It refuses a missing GPU, or an old result of other work."""
+        with contextlib.ExitStack() as stack:
+            gpu = None
+            if self.settings.needs_gpu:
+                gpu = stack.enter_context(contextlib.closing(Gpu(self.settings.gpu_index)))
+            result = about_run(benchmark, self.settings.thread_count, gpu) | work
         if self._old and self.old_file:
-            check_comparable(self._old, work, self.old_file)
+            check_comparable(self._old, result, self.old_file)
+        return result
 
-    def finish_preparing(self, not_run: list[Row]) -> None:
-        for note in not_run_notes(not_run):
-            click.echo(note, err=True)
-        if not_run:
-            raise GlaError("not every engine could be prepared")
+    def choose(self, known: Sequence[Engine]) -> list[Engine]:
+        return select(known, self.engines, self.precisions)
 
-    def finish(self, result: dict[str, Any], *, are_rows_printed: bool = False) -> None:
+    def run(
+        self,
+        result: dict[str, Any],
+        engines: Sequence[Engine],
+        batches: Sequence[int],
+        measure: Callable[[Sequence[Engine], int, list[Row]], list[Row]],
+    ) -> None:
+        """Everything is built before anything is timed."""
+        rows: list[Row] = []
+        not_run: list[Row] = []
+        prepared: dict[int, list[Engine]] = {batch: [] for batch in batches}
+        for batch, ready in prepared.items():
+            for engine in (engine for engine in engines if engine.suits(batch)):
+                with noting_failure(not_run, engine.fields(batch)):
+                    engine.prepare(batch)
+                    ready.append(engine)
+        if self.prepare:
+            if not_run:
+                click.echo("\n".join(not_run_notes(not_run)), err=True)
+                raise GlaError("not every engine could be prepared")
+            return
+        for batch, ready in prepared.items():
+            add_ratios(measured := measure(ready, batch, not_run))
+            rows += measured
+        self._finish(result | {"rows": rows, "not_run": not_run})
+
+    def _finish(self, result: dict[str, Any]) -> None:
         if self._old:
             result["comparison"] = compare(self._old["rows"], result["rows"], self.tolerance / 100)
-        publish(
-            speed_report(result), self.json_file, self.html_file, print_tables=not are_rows_printed
-        )
-        if are_rows_printed and self._old:
-            click.echo(f"\n{changes_table(result).text()}")
+        publish(speed_report(result), self.json_file, self.html_file)
         if failed := next(filter(is_ours, result["not_run"]), None):
             raise GlaError(f"{name_of(failed)} did not run: {failed['reason']}")
         if not result["rows"]:

@@ -1,12 +1,12 @@
 import json
 import sys
+from functools import partial
 
 import pytest
 
-from gla.benchmarks.speed import roofline as floor
-from gla.benchmarks.speed import timing
-from gla.benchmarks.speed.baselines import on_inductor
-from gla.benchmarks.speed.engines import OPTIONS
+from gla.benchmarks.speed import roofline, timing
+from gla.benchmarks.speed.decoder import OPTIONS
+from gla.benchmarks.speed.engines import on_inductor
 from gla.export.fold import shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.model import decoder
@@ -19,8 +19,8 @@ QUICK = ("decoder", "--repeats", 1, "--engine", "torch-eager", "--engine", "gla"
 @pytest.fixture(autouse=True)
 def small_work(monkeypatch):
     monkeypatch.setattr(decoder, "PAPER_SHAPE", DecoderConfig(50, 16, 8, 8, 8, 8))
-    monkeypatch.setitem(floor._BYTES_A_TRY, "cpu", 1 << 20)
-    monkeypatch.setitem(floor._PRODUCT_SIZE, "cpu", 64)
+    monkeypatch.setitem(roofline._BYTES_A_TRY, "cpu", 1 << 20)
+    monkeypatch.setitem(roofline._PRODUCT_SIZE, "cpu", 64)
     monkeypatch.setattr(timing, "sleep", lambda seconds: None)
 
 
@@ -33,7 +33,8 @@ def test_the_rows_cover_each_engine_and_batch_and_carry_their_agreement(bench):
     ]
     assert all(row["median_ms"] > 0 and row["backend"] for row in rows)
     assert all(row["same_captions"] + row.get("near_ties", 0) == row["batch"] for row in rows)
-    assert len(result.stdout.splitlines()) == 1 + len(rows)
+    assert len(result.stdout.split("\n\n")[0].splitlines()) == 1 + len(rows)
+    assert "the weights are seeded" in result.stderr
 
     eager, fused, _, int8 = rows[:4]
     assert fused["speedup"] == fused["vs_fastest"] == eager["median_ms"] / fused["median_ms"]
@@ -105,6 +106,19 @@ def test_a_result_of_other_work_is_refused_before_any_timing(bench, tmp_path):
     assert not result.stdout
 
 
+def test_only_an_earlier_report_is_overwritten(bench, tmp_path):
+    result, page, notes = tmp_path / "result.json", tmp_path / "page.html", tmp_path / "notes.json"
+    run = partial(bench, *QUICK, "--batch", 1, "--precision", "fp32", json_file=None)
+    for _ in range(2):
+        run("--json", result, "--html", page)
+    notes.write_text("{}")
+    for flag in ("--json", "--html"):
+        assert "never overwritten" in run(flag, notes, status=2).stderr
+    assert "overwrite an input" in run("--json", result, "--compare", result, status=1).stderr
+    new = tmp_path / "new"
+    assert "the same file" in run("--json", new, "--html", new, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -119,17 +133,17 @@ def test_wrong_usage(bench, arguments, message):
     assert message in bench("decoder", *arguments, status=2).stderr
 
 
-def test_the_floor_is_the_longer_of_reading_and_multiplying():
+def test_the_roofline_is_the_longer_of_reading_and_multiplying():
     shape = shape_of(PAPER_SHAPE, 11)
     once, each_step = 2000 * 4096 + 4000 * 1000, 23_000_000
-    assert floor.weights_of(shape) == (once, each_step)
+    assert roofline.weights_of(shape) == (once, each_step)
 
-    small = floor.floor_of(shape, "int8", 1, OPTIONS, 1e10, 1e15)
+    small = roofline.roofline_of(shape, "int8", 1, OPTIONS, 1e10, 1e15)
     assert small["floor_bound"] == "memory"
     assert small["read_ms"] == pytest.approx(16 * 2.3)
     assert small["floor_ms"] == pytest.approx(16 * 2.3 + once / 1e7)
 
-    large = floor.floor_of(shape, "fp16", 32, OPTIONS, 1e10, 1e11)
+    large = roofline.roofline_of(shape, "fp16", 32, OPTIONS, 1e10, 1e11)
     assert large["floor_bound"] == "arithmetic"
     assert large["floor_ms"] == pytest.approx(2 * 32 * (11 * once + 46 * each_step) / 1e8)
 

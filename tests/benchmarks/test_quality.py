@@ -62,7 +62,6 @@ def test_missing_java_is_named_before_any_work(monkeypatch, tmp_path):
         ([], "give --photos"),
         (["bundle", "--results", "r.json"], "BUNDLE is for captioning"),
         (["--results", "r.json", "--beam", "1"], "--beam is for captioning"),
-        (["--results", "r.json", "--json", "r.json"], "overwrite its input"),
     ],
 )
 def test_options_that_do_not_go_together(arguments, message):
@@ -96,3 +95,17 @@ def test_a_bad_result_is_named_by_its_place(tmp_path, entry, message):
     results = saved(tmp_path / "r.json", [{"image_id": 0, "caption": "a"}, entry])
     with pytest.raises(GlaError, match=rf"r\.json: entry \[1\] {message}"):
         read_results(results, images)
+
+
+def test_a_tables_photos_are_found_by_name_stem_or_an_unshared_number(tmp_path):
+    names = ["cat.jpg", "owl.jpg", "dog_012.jpg", "a7.jpg", "b7.jpg"]
+    (table := tmp_path / "c.csv").write_text("x,y\n" + "".join(f"{n},a pet\n" for n in names))
+    images = read_references(table, photo_column="x", caption_column="y")
+
+    def read(*ids):
+        entries = [{"image_id": image_id, "caption": "a"} for image_id in ids]
+        return list(read_results(saved(tmp_path / "r.json", entries), images).captions)
+
+    assert read("cat.jpg", "owl", 12) == names[:3]
+    with pytest.raises(GlaError, match="no two photos end in that number"):
+        read(7)

@@ -2,15 +2,19 @@
 
 import json
 import re
+import shutil
+from dataclasses import asdict
 from xml.etree import ElementTree
 
 import pytest
 
+from gla.benchmarks.reports.charts import svg
 from gla.benchmarks.reports.page import page
-from gla.benchmarks.speed.agreement import agreement
-from gla.benchmarks.speed.ratios import add_ratios, compare
+from gla.benchmarks.speed.ratios import add_ratios, agreement, check_comparable, compare, name_of
 from gla.benchmarks.speed.summary import speed_report
 from gla.benchmarks.speed.timing import Timing
+from gla.core.search import SearchOptions
+from gla.errors import GlaError
 
 TIMES = {
     "torch-eager fp32": 120,
@@ -62,6 +66,55 @@ def test_ratios_are_compared_against_the_same_baseline(changed, verdicts):
     assert " ".join(change["verdict"] for change in changes) == verdicts
 
 
+def test_a_result_from_before_a_search_option_is_of_its_default():
+    old = result_of(rows_of(TIMES)) | {"shape": {"words": 9}, "search": {"beam_size": 3}}
+    new = {"benchmark": "throughput", "shape": {"words": 9, "new_field": 1}}
+    check_comparable(old, new | {"search": asdict(SearchOptions())}, "old.json")
+    with pytest.raises(GlaError, match="other work: its search"):
+        check_comparable(old, new | {"search": asdict(SearchOptions(no_repeat_ngram_size=3))}, "")
+
+
+@pytest.mark.parametrize(
+    ("times", "outcome"),
+    [
+        ({"gla int8": [20] * 3}, "gla int8 wins, 1.50 times as fast as onnxruntime int8"),
+        ({"openvino int8": [10] * 3}, "openvino int8 wins, 2.00 times as fast as gla int8"),
+        ({"gla int8": [29.5] * 3}, "gla int8 and onnxruntime int8 tie within the noise"),
+        ({"gla int8": [20, 26, 32]}, "gla int8 and onnxruntime int8 tie within the noise"),
+        (
+            {"gla int8": [20]},
+            "gla int8 leads onnxruntime int8 by 1.50 times, on too few repeats to be sure",
+        ),
+        (
+            {"gla int8": [50] * 3},
+            "gla fp16 wins, 1.50 times as fast as openvino fp32, but onnxruntime int8 is faster "
+            "than both",
+        ),
+    ],
+)
+def test_the_headline_says_who_won(times, outcome):
+    rows = rows_of(TIMES)
+    for row in rows:
+        if changed := times.get(name_of(row)):
+            row |= Timing.of(changed).fields()
+    assert speed_report(result_of(rows)).headline == f"At batch 1, {outcome}."
+
+
+def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
+    rows = rows_of({"gla fp32": 1}) + rows_of({"gla fp32": 8}, batch=8)
+    failed = {"engine": "openvino", "precision": "int8", "reason": "it is absent"}
+    not_run = [failed | {"batch": batch} for batch in (1, 8)]
+    text = page(speed_report(result_of(rows) | {"not_run": not_run, "seeded": True}))
+    opening = re.findall("<(?:p|li).*?>(.*?)<", text[text.index("</h1>") :])
+    assert opening[:3] == [
+        "At batch 1, only gla fp32 ran; at batch 8, only gla fp32 ran.",
+        "engines that failed: 1 of 2",
+        "not run: openvino int8 at batch 1, 8: it is absent",
+    ]
+    assert opening[3].startswith("the weights are seeded")
+    assert "seeded" not in page(speed_report(result_of(rows)))
+
+
 def test_word_agreement_is_graded():
     found = agreement(["abcd", "abcd", "abcd"], ["abcd", "abxd", ""])
     assert found == {"same_captions": 1, "compared": 3, "same_words": pytest.approx(1.75 / 3)}
@@ -74,7 +127,9 @@ def test_the_page_loads_nothing_keeps_text_as_text_and_flags_an_unstable_run():
     text = page(speed_report(result_of(rows) | {"command": attack}))
     assert not re.search('<script|<b>|src="|url\\(|@import', text)
     assert re.findall('href="(.*?)"', text) == ["data:,"]
-    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 4  # chart, two tables, command
+    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 4  # outcome, chart, table, command
+    assert "<dt>spread</dt>" in text
+    assert "<dt>near-ties</dt>" not in text
     assert "unstable run" in text
     assert "gla int8 at batch 1 (44%)" in text
 
@@ -92,9 +147,8 @@ def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
     assert {"400 · 6.0x · 1/1 same", "A <b>CPU</b>, threads: 2"} <= set(texts)
     assert picture.stat().st_size < 5000
 
-    assert (
-        "one of the results" in bench("chart", saved, "-o", saved, status=2, json_file=None).stderr
-    )
+    bench("chart", saved, "-o", picture, json_file=None)
+    assert "is not a chart" in bench("chart", saved, "-o", saved, status=2, json_file=None).stderr
 
 
 @pytest.mark.parametrize(
@@ -110,3 +164,42 @@ def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
 def test_a_file_that_is_no_result_is_named(bench, tmp_path, saved, message):
     (tmp_path / "old.json").write_text(json.dumps(saved))
     assert message in bench("decoder", "--compare", tmp_path / "old.json", status=1).stderr
+
+
+# Every piece of text that overlaps another, or that sticks out of the page or of the SVG.
+MISPLACED = """() => {
+  const boxes = [], walker = document.createTreeWalker(document, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const node = walker.currentNode, range = document.createRange();
+    range.selectNodeContents(node);
+    const scrolls = node.parentElement.closest('.wide');
+    for (const box of range.getClientRects()) boxes.push([node.data, box, scrolls]);
+  }
+  for (const bar of document.querySelectorAll('.bar, rect.ours'))
+    boxes.push(['a bar', bar.getBoundingClientRect()]);
+  const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+    && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
+  return boxes.filter(([_, box, scrolls], i) => (box.right > innerWidth && !scrolls)
+    || boxes.some(([_, other], j) => i < j && overlap(box, other))).map(([text]) => text);
+}"""
+
+
+@pytest.mark.slow
+def test_no_labels_overlap_on_a_desktop_or_a_phone():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium (apt-get install chromium)")
+    rows = rows_of(TIMES | {"openvino-streams int8": 21, "gla-copy int8": 9})
+    rows[-1] |= {"engine": "gla", "bundle": "a-long-name-" * 9, **Timing.of([5, 9, 13]).fields()}
+    report = speed_report(result_of(rows) | {"command": "gla-bench " + "/folder" * 40})
+    picture = f'<body style="margin:0">{svg(report.charts, "a caption")}'
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        for content, width in ((page(report), 1280), (page(report), 340), (picture, 760)):
+            tab.set_viewport_size({"width": width, "height": 800})
+            tab.set_content(content)
+            assert tab.evaluate(MISPLACED) == []
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        tab.set_content(page(report) + "<style>.bars > * { grid-area: 1 / 1 }</style>")
+        assert "gla fp16" in tab.evaluate(MISPLACED)

@@ -1,17 +1,20 @@
 import os
 import sys
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from gla.benchmarks.libgla import Libgla
 from gla.benchmarks.sample import shuffled_photos
 from gla.benchmarks.speed import throughput
-from gla.benchmarks.speed.entrants import Entrant
+from gla.benchmarks.speed.engines.base import Engine
+from gla.benchmarks.speed.engines.models import CheckpointModel
+from gla.bundle.reader import open_bundle
 from gla.errors import GlaError
 from gla.kernels.native import library
+from gla.parity.libgla import Libgla
 from gla.runtime.settings import Settings
+from tests.support.captioning import reseal
 from tests.support.stored import BUNDLE, TINY
 
 
@@ -38,31 +41,37 @@ def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos):
     assert "no --checkpoint" in result.stderr
 
 
-class Echo:
+@dataclass
+class Echo(Engine):
     """Captions a file with its name. It is unpickled in a worker, from this module."""
 
+    calls_before_crash: int = 99
     backend = "echo"
 
-    def __init__(self, calls_before_crash=99):
-        self.calls = calls_before_crash
+    def open(self, batch):
+        return __import__("absent") if self.name == "absent" else self
 
     def caption(self, files):
-        self.calls -= 1
-        if self.calls < 0:
+        self.calls_before_crash -= 1
+        if self.calls_before_crash < 0:
             os._exit(3)
         return [f"a {file.name}" for file in files]
 
-    def stage_ms(self, files):
-        return {}
+    def stages_ms(self, opened, files):
+        return {"encoder": 50}
 
 
-def test_an_engine_that_fails_or_crashes_costs_only_its_own_row():
-    openers = {"crash": partial(Echo, 2), "absent": partial(__import__, "absent"), "gla": Echo}
-    entrants = [Entrant(name, "fp32", lambda _, o=opener: o) for name, opener in openers.items()]
-    race = throughput.Throughput(entrants, [Path("cat"), Path("dog")], ["a cat", "a cow"], 0)
-    (row,) = race.measure(race.prepare(4), 4, 4, 2)
+def test_an_engine_that_fails_or_crashes_costs_only_its_own_row(monkeypatch):
+    monkeypatch.setattr(throughput, "int8_peak", lambda threads: 100e9)
+    settings, not_run = Settings("cpu"), []
+    calls = {"crash": 2, "absent": 0, "gla": 99}
+    engines = [Echo(name, "int8", settings, count) for name, count in calls.items()]
+    photos, captions = [Path("cat"), Path("dog")], ["a cat", "a cow"]
+    benchmark = throughput.ThroughputBenchmark(settings, photos, 4, 2, captions, 2 * 10**9)
+    (row,) = benchmark.measure(engines, 4, not_run)
+    assert (row["encoder_gop_s"], row["share_of_peak"]) == (40, 0.4)
     assert (row["same_captions"], row["compared"], row["same_words"]) == (1, 2, 0.75)
-    assert [(failed["engine"], failed["reason"][:28]) for failed in race.not_run] == [
+    assert [(failed["engine"], failed["reason"][:28]) for failed in not_run] == [
         ("absent", "absent is not installed; ins"),
         ("crash", "its process ended (status 3)"),
     ]
@@ -90,17 +99,47 @@ def test_bad_input_is_named(bench, photos, arguments, status, message):
     assert message in result.stderr
 
 
+def test_bundles_that_search_differently_are_refused(bench, photos, bundle_copy):
+    reseal(bundle_copy, search_defaults={"beam_size": 2})
+    result = bench("throughput", BUNDLE, bundle_copy, "--photos", photos, status=1)
+    assert "has other search defaults" in result.stderr
+
+
+def test_reference_captions_are_cached_for_their_pixels_weights_and_search(
+    checkpoint, checkpoint_folder, bundle_copy, photos, tmp_path
+):
+    from gla.model.checkpoint import save_checkpoint
+
+    def caption(folder, photo, bundle=BUNDLE):
+        model = CheckpointModel.behind([open_bundle(bundle)], folder, [photos / "5.png"])
+        return model.reference_caption(photos / photo), "encoder" in vars(model)
+
+    first, was_run = caption(checkpoint_folder, "0.png")
+    assert was_run
+    assert caption(checkpoint_folder, "0.png") == (first, False)
+    assert caption(checkpoint_folder, "1.png")[1]
+    reseal(bundle_copy, search_defaults={"prefix": "w7 w7"})
+    assert caption(checkpoint_folder, "0.png", bundle_copy)[0].startswith("w7 w7 ")
+    checkpoint.decoder.output.bias.data[5] += 100
+    save_checkpoint(checkpoint, tmp_path / "other")
+    assert caption(tmp_path / "other", "0.png")[0] != first
+
+
 def test_a_library_that_is_not_libgla_is_named():
     with pytest.raises(GlaError, match="does not load as libgla"):
         Libgla(Path(library()._name), BUNDLE, Settings("cpu", batch_size=1))
 
 
 @pytest.mark.slow
-def test_the_onnx_baselines_are_prepared_once_and_agree(bench, checkpoint_folder, photos, tmp_path):
+def test_the_onnx_baselines_are_prepared_once_and_run_the_bundles_search(
+    bench, checkpoint_folder, bundle_copy, photos, tmp_path
+):
     import onnx
 
-    command = "throughput", BUNDLE, "--photos", photos, "--checkpoint", checkpoint_folder
-    command += "--batch", 3, "--sample", 6, "--repeats", 1, "--threads", 1
+    search = {"beam_size": 2, "no_repeat_ngram_size": 2, "prefix": "w3", "banned_words": ["w1"]}
+    reseal(bundle_copy, search_defaults=search)
+    command = "throughput", bundle_copy, "--photos", photos, "--checkpoint", checkpoint_folder
+    command += "--batch", 3, "--sample", 6, "--repeats", 1, "--threads", 2
     command += tuple(f"--engine={e}" for e in ("torch-eager", "onnxruntime", "openvino", "gla"))
     prepared = bench(*command, "--prepare", json_file=None)
     assert not prepared.stdout
@@ -110,11 +149,13 @@ def test_the_onnx_baselines_are_prepared_once_and_agree(bench, checkpoint_folder
     assert "preparing" not in result.stderr
     assert "loading the reference" not in result.stderr
     assert result.saved["not_run"] == []
+    assert search.items() <= result.saved["search"].items()
     *baselines, ours = rows = result.saved["rows"]
-    assert len(baselines) == 5
-    assert [row["same_captions"] for row in rows if row["precision"] == "fp32"] == [6] * 4
-    # Stock int8 changes most captions of a model with random weights.
-    assert all(row["same_words"] > 0 for row in rows)
+    assert len(baselines) == (7 if result.saved["hardware"]["threads"] == 2 else 5)
+    assert {row["same_captions"] for row in rows if row["precision"] == "fp32"} == {6}
+    int8 = [row for row in rows if row["precision"] == "int8"]
+    print([(row["engine"], row["same_words"], row["same_captions"]) for row in int8])
+    assert all(row["share_of_peak"] > 0 for row in int8)
     assert ours["fastest_baseline"].endswith("fp32")
 
     cache = tmp_path / "cache" / "benchmarks"

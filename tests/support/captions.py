@@ -55,7 +55,7 @@ def save_photos(folder, count):
 @pytest.fixture
 def quick_meteor(tmp_path, monkeypatch):
     """The real program, with one paraphrase in place of the five million that take it so long."""
-    from gla.benchmarks import java_tools, metrics
+    from gla.benchmarks.quality import java_tools, metrics
 
     monkeypatch.setattr(metrics, "RESAMPLES", 40)
     table = tmp_path / "paraphrases.gz"

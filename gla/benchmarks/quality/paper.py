@@ -1,21 +1,22 @@
 """The paper's experiments: train each variant, caption held-out photos, and score them."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gla.benchmarks.quality.java_tools import tokenize
 from gla.benchmarks.quality.metrics import Scored, score
 from gla.benchmarks.quality.paper_tables import BEAMS
 from gla.benchmarks.quality.scoring import read_references
-from gla.core.files import write_json
+from gla.core.files import check_own_file, write_json
 from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.export.fold import fold, shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.training.coco import photo_files, read_captions
+from gla.training.caption_files import photo_files, read_captions
 from gla.training.feature_cache import PhotoFeatures, cached_features
 from gla.training.job import NewModel, choose_device
 from gla.training.trainer import Schedule
@@ -30,6 +31,7 @@ class PhotoSet:
     captions: Path
     folder: Path
     splits: Sequence[str]  # of a Karpathy file; none means the usual ones
+    columns: Mapping[str, Any] = field(default_factory=dict)  # keywords of `read_captions`
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ def run_experiments(
     # Whatever can fail does so before the hours of training.
     check_folder(folder)
     device = choose_device(device)
-    images = read_captions(training.captions, training.splits)
+    images = read_captions(training.captions, training.splits, **training.columns)
     files = photo_files(images, training.captions, training.folder)
-    references = read_references(test.captions, test.splits)
+    references = read_references(test.captions, test.splits, **test.columns)
     test_files = photo_files(references, test.captions, test.folder)
     if shared := {file.resolve() for file in files} & {file.resolve() for file in test_files}:
         raise GlaError(
@@ -73,10 +75,9 @@ def run_experiments(
         for beam, texts in _caption(checkpoint, test_photos, threads).items():
             captions[name, beam] = texts
             results = zip(references, texts, strict=True)
-            write_json(
-                folder / f"{name}.beam{beam}.json",
-                [{"image_id": image.id, "caption": text} for image, text in results],
-            )
+            path = folder / f"{name}.beam{beam}.json"
+            check_own_file(path, kind="results file", signature=rb'\[\s*\{\s*"image_id"')
+            write_json(path, [{"image_id": image.id, "caption": text} for image, text in results])
     log.info("scoring %d sets of %d captions", len(captions), len(references))
     scored = score([image.texts for image in references], list(captions.values()))
     sizes = {

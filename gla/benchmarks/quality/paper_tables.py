@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from gla.benchmarks.quality.metrics import METRICS, Estimate
-from gla.benchmarks.quality.scoring import INTERVALS
+from gla.benchmarks.quality.scoring import INTERVALS, TERMS
 from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Row, Table
 from gla.training.presets import GLA, PRESETS
@@ -80,7 +80,18 @@ def paper_report(scored: Mapping[Key, Estimate], run: dict[str, Any]) -> Report:
         [f"{INTERVALS} After ± is half of one. Each variant is trained once."],
         "The variants of Li et al. 2017, trained alike on the same features. The paper's figures "
         "are from VGG16 and Faster R-CNN features of all of COCO, so compare orders, not scores.",
+        _headline(scored),
+        TERMS | {"greedy": "A search that keeps one hypothesis, where beam 3 keeps three."},
     )
+
+
+def _headline(scored: Mapping[Key, Estimate]) -> str:
+    at_beam_3 = [key for key in scored if key[1] == 3]
+    first, second = sorted(at_beam_3, key=lambda key: -scored[key].scores()["CIDEr"])[:2]
+    gain = scored[first] - scored[second]
+    if gain.intervals()["CIDEr"][0] <= 0:
+        return f"At beam 3, {first[0]} and {second[0]} tie within the noise for the best CIDEr."
+    return f"At beam 3, {first[0]} wins, {gain.scores()['CIDEr']:.1f} CIDEr ahead of {second[0]}."
 
 
 def _published(key: Key) -> dict[str, float] | None:

@@ -1,6 +1,7 @@
 """How well captions match their references: a bundle's captions, or those of a results file."""
 
-from collections.abc import Sequence
+import string
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from gla.core.files import read_json
 from gla.core.results import Backend
 from gla.errors import GlaError
 from gla.runtime.captioner import BundleCaptioner
-from gla.training.coco import (
+from gla.training.caption_files import (
     TEST_SPLITS,
     CaptionedImage,
     ImageId,
@@ -24,6 +25,13 @@ from gla.training.coco import (
 
 LONGEST_CAPTION = 5000  # characters; ROUGE-L and METEOR cost the product of two lengths
 INTERVALS = f"Intervals hold 95% of {RESAMPLES:,} bootstrap resamples of the photos."
+TERMS = {
+    "BLEU-n": "The share of a caption's runs of 1 to n words that a reference has too.",
+    "METEOR": "Words in common with a reference, counting stems, synonyms and their order.",
+    "ROUGE-L": "The longest sequence of words that a caption and a reference have in common.",
+    "CIDEr": "Runs of words in common with the references, the rarer ones counting for more.",
+    "95% interval": "How far a score may move with another sample of as many photos.",
+}
 
 
 @dataclass(frozen=True)
@@ -32,15 +40,15 @@ class Candidates:
     failures: Sequence[str] = ()  # why each photo that could not be read has no caption
 
 
-def read_references(path: Path, splits: Sequence[str] = ()) -> list[CaptionedImage]:
-    images = read_captions(path, splits, TEST_SPLITS)
+def read_references(path: Path, splits: Sequence[str] = (), **columns: Any) -> list[CaptionedImage]:
+    images = read_captions(path, splits, TEST_SPLITS, **columns)
     for image in images:
         _check_length(max(image.texts, key=len), f"{path}: image {image.id!r}")
     return images
 
 
 def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
-    """A COCO results file. An id is the same written as a number or as text."""
+    """A COCO results file."""
     entries = read_json(path, GlaError)
     if isinstance(entries, dict):
         entries = entries.get("annotations")
@@ -49,7 +57,7 @@ def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
             f'{path}: a results file is a list of one or more {{"image_id", "caption"}}, as '
             "gla-caption --format coco writes"
         )
-    ids = {str(image.id): image.id for image in images} | {image.id: image.id for image in images}
+    ids = _by_each_name(images)
     captions: dict[ImageId, str] = {}
     for index, entry in enumerate(entries):
         place = f"{path}: entry [{index}]"
@@ -61,13 +69,30 @@ def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
         if (image_id := ids.get(entry["image_id"], ids.get(str(entry["image_id"])))) is None:
             raise GlaError(
                 f"{place} is of image {entry['image_id']!r}, which has no reference caption; check "
-                "--captions, and for a Karpathy file --split"
+                "--captions, for a Karpathy file --split, and that no two photos end in that number"
             )
         if image_id in captions:
             raise GlaError(f"{place} is a second caption of image {image_id!r}; keep one for each")
         _check_length(entry["caption"], place)
         captions[image_id] = entry["caption"]
     return Candidates(captions)
+
+
+def _by_each_name(images: Sequence[CaptionedImage]) -> dict[object, ImageId]:
+    """An id is the same written as a number or as text.
+
+    Where the id is a file's name, as in a table, so are its stem and the number that ends the stem,
+    which `gla-caption --format coco` writes, provided that no other photo has them too.
+    """
+    owners: dict[object, list[ImageId]] = {}
+    for image in images:
+        if image.id == image.file_name:
+            stem = Path(str(image.id)).stem
+            number = stem[len(stem.rstrip(string.digits)) :]
+            for name in {stem, number and (number.lstrip("0") or "0")} - {""}:
+                owners.setdefault(name, []).append(image.id)
+    ids = {name: found[0] for name, found in owners.items() if len(found) == 1}
+    return ids | {str(i.id): i.id for i in images} | {i.id: i.id for i in images}
 
 
 def present_photos(
@@ -82,11 +107,11 @@ def present_photos(
 
 
 def caption_photos(
-    captioner: BundleCaptioner, photos: dict[ImageId, Path], beam_size: int
+    captioner: BundleCaptioner, photos: dict[ImageId, Path], search: Mapping[str, Any]
 ) -> Candidates:
     captions: dict[ImageId, str] = {}
     failures: list[str] = []
-    results = captioner.caption_iter(photos.values(), beam_size=beam_size)
+    results = captioner.caption_iter(photos.values(), **search)
     with tqdm(results, "captioning", len(photos), leave=False, unit="photo", disable=None) as bar:
         for image_id, result in zip(photos, bar, strict=True):
             if result.error:
@@ -148,6 +173,9 @@ def quality_report(
         [Chart("Scores, times 100", bars)],
         notes,
         f"{source}Scores are pycocoevalcap's, times 100. {INTERVALS}",
+        f"The captions of {len(chosen):,} photos score {scores['CIDEr']:.1f} CIDEr, with a 95% "
+        "interval from {:.1f} to {:.1f}.".format(*intervals["CIDEr"]),
+        TERMS,
     )
 
 

@@ -29,6 +29,10 @@ class Chart(NamedTuple):
     title: str
     bars: Sequence[Bar]
 
+    def extent(self) -> float:
+        """The value at the right edge. The left one is zero."""
+        return max((max(bar.value, *bar.spread or [0]) for bar in self.bars), default=0) or 1
+
 
 def svg(charts: Sequence[Chart], caption: str = "") -> str:
     """The charts one above another, each on its own scale from zero."""
@@ -39,9 +43,8 @@ def svg(charts: Sequence[Chart], caption: str = "") -> str:
     for chart in charts:
         parts.append(_text(_MARGIN, top + 22, chart.title, "title"))
         top += _TITLE
-        longest = max((max(bar.value, *bar.spread or [0]) for bar in chart.bars), default=0)
         for bar in chart.bars:
-            parts.extend(_bar(bar, left, top, room / (longest or 1)))
+            parts.extend(_bar(bar, left, top, room / chart.extent()))
             top += _ROW
     for line in caption.splitlines():
         top += 17

@@ -1,81 +1,123 @@
 """The decoder alone, from features to hypotheses on the host, beside the baselines."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Self, cast
 
 import numpy as np
+import torch
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.agreement import agreement
-from gla.benchmarks.speed.engines import OPTIONS, Contest, Engine, Search
-from gla.benchmarks.speed.ratios import add_ratios
-from gla.benchmarks.speed.roofline import Machine, floor_of
-from gla.benchmarks.speed.timing import CPU_PAUSE_SECONDS, time_in_turns
-from gla.core.search import Hypothesis
+from gla.benchmarks.speed.engines.base import Engine, ModelEngine, best_tokens
+from gla.benchmarks.speed.engines.graph import Arrays
+from gla.benchmarks.speed.engines.models import Model
+from gla.benchmarks.speed.engines.on_gla import FusedDecoder
+from gla.benchmarks.speed.engines.on_pytorch import start_torch
+from gla.benchmarks.speed.failures import noting_failure
+from gla.benchmarks.speed.ratios import agreement
+from gla.benchmarks.speed.roofline import WEIGHT_BYTES, Rates, roofline_of, weights_of
+from gla.benchmarks.speed.timing import pause_for, time_in_turns
+from gla.core.files import key_of
+from gla.core.folded import DecoderShape
+from gla.core.search import SearchOptions
+from gla.core.vocabulary import Vocabulary
+from gla.export.fold import shape_of
+from gla.model.decoder import AttentionDecoder, DecoderConfig, Rows
 from gla.parity.decoder import ReferenceDecoder, first_parting
 from gla.parity.limits import LIMITS
-from gla.runtime.protocols import DecoderBackend
+from gla.runtime.settings import Settings
+
+FEATURE_ROWS = 11
+# Forbidding the end gives every engine exactly 16 steps of work.
+OPTIONS = SearchOptions(beam_size=3, min_length=16, max_length=16, n_best=1)
+_CALIBRATION_SEEDS = (1000, 1001, 1002, 1003)  # no timed input has one of these
 
 
-def prepare(contest: Contest, batches: Sequence[int]) -> None:
-    for batch in batches:
-        for engine in contest.engines:
-            with contest.noting_failure(engine.name, engine.precision, batch):
-                engine.prepare(batch)
+def seeded_model(config: DecoderConfig) -> tuple[AttentionDecoder, Vocabulary]:
+    """Weights that fp16 holds exactly, so that all engines run one model, with clear winners."""
+    torch.manual_seed(0)
+    decoder = AttentionDecoder(config).eval()
+    with torch.no_grad():
+        decoder.output.weight *= 30
+    return decoder.half().float(), Vocabulary.with_specials(map(str, range(config.words - 3)))
 
 
-def measure(contest: Contest, batches: Sequence[int], repeats: int) -> Iterator[dict[str, Any]]:
-    """One row for each batch size and engine. Those that fail go to `contest.not_run`."""
-    machine = Machine(contest.device)
-    for batch in batches:
-        features, mask = contest.inputs(batch, seed=batch)
-        expected = _best(contest.reference.search(features, mask, OPTIONS))
-        ready: list[tuple[Engine, Search, list[tuple[int, ...]]]] = []
-        for engine in contest.engines:
-            with contest.noting_failure(engine.name, engine.precision, batch):
-                call = engine.stage(features, mask)
-                ready.append((engine, call, _best(call())))  # which also warms it up
-        pause = 0 if contest.gpu else CPU_PAUSE_SECONDS
-        timings = time_in_turns([call for _, call, _ in ready], repeats, pause)
+def config_of(shape: DecoderShape) -> DecoderConfig:
+    widths = shape.feature_width, shape.embedding_width, shape.hidden_width, shape.attention_width
+    attends_to = cast(Rows, shape.attends_to)
+    return DecoderConfig(shape.words, *widths, shape.context_width or None, attends_to)
+
+
+@dataclass
+class SeededModel(Model):
+    module: AttentionDecoder
+
+    @classmethod
+    def of(cls, config: DecoderConfig, rows: int) -> Self:
+        (decoder, vocabulary), shape = seeded_model(config), shape_of(config, rows)
+        # The bias is drawn last, so it changes with anything that changes the seeded weights.
+        key = key_of(asdict(shape), decoder.output.bias.tolist())
+        return cls(shape, vocabulary, OPTIONS, key, key_of(_CALIBRATION_SEEDS), decoder)
+
+    @property
+    def decoder(self) -> AttentionDecoder:
+        return self.module
+
+    @property
+    def calibration_features(self) -> list[Arrays]:
+        return [self.features(1, seed) for seed in _CALIBRATION_SEEDS]
+
+    def features(self, batch: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        shape = (batch, self.shape.features, self.shape.feature_width)
+        features = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        return features, np.ones(shape[:2], bool)
+
+
+class DecoderBenchmark:
+    def __init__(self, model: SeededModel, settings: Settings, repeats: int) -> None:
+        start_torch(settings)
+        decoder = model.decoder
+        if settings.needs_gpu:
+            decoder = copy.deepcopy(decoder).to(settings.device)
+        self._reference = ReferenceDecoder(decoder, model.vocabulary)
+        self._model, self._repeats = model, repeats
+        self._rates, self._pause = Rates(settings), pause_for(settings)
+
+    def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
+        photos = self._model.features(batch, seed=batch)
+        expected = best_tokens(self._reference.search(*photos, OPTIONS))
+        ready = []
+        for engine in cast(Sequence[ModelEngine], engines):
+            with noting_failure(not_run, engine.fields(batch)):
+                call = engine.decoder_call(*photos)
+                ready.append((engine, call, best_tokens(call())))  # which also warms it up
+        timings = time_in_turns([call for _, call, _ in ready], self._repeats, self._pause)
 
         rows = []
         for (engine, _, found), timing in zip(ready, timings, strict=True):
-            row = {
-                "engine": engine.name,
-                "precision": engine.precision,
-                "batch": batch,
-                "backend": engine.backend,
-                **timing.fields(),
-                **agreement(expected, found),
-            }
-            if fused := engine.fused:
-                gaps = [
-                    _gap(contest.reference, fused, features[i, None], mask[i, None])
-                    for i in range(batch)
-                    if found[i] != expected[i]
-                ]
-                row["near_ties"] = sum(gap <= LIMITS[engine.precision].near_tie for gap in gaps)
-                row |= _floor(contest, machine, engine, batch, timing.median_ms)
-            rows.append(row)
-        add_ratios(rows)
-        yield from rows
+            row = engine.fields(batch) | {"backend": engine.backend}
+            rows.append(row := row | timing.fields() | agreement(expected, found))
+            if isinstance(engine, FusedDecoder):
+                differing = [i for i in range(batch) if found[i] != expected[i]]
+                row["near_ties"] = sum(
+                    self._is_near_tie(engine, *(part[i, None] for part in photos))
+                    for i in differing
+                )
+                with noting_failure(not_run, engine.fields(batch) | {"engine": "roofline"}):
+                    row |= self._roofline(engine.precision, batch)
+                    row["times_floor"] = timing.median_ms / row["floor_ms"]
+        return rows
 
+    def _is_near_tie(self, engine: FusedDecoder, features: np.ndarray, mask: np.ndarray) -> bool:
+        sides = self._reference, engine.decoder
+        expected, found = (partial(side.search, features, mask) for side in sides)
+        score = partial(self._reference.score, features, mask)
+        gap = first_parting(expected, found, score, OPTIONS)[1]
+        return gap <= LIMITS[engine.precision].near_tie
 
-def _best(beams: list[list[Hypothesis]]) -> list[tuple[int, ...]]:
-    return [beam[0].tokens if beam else () for beam in beams]
-
-
-def _floor(contest: Contest, machine: Machine, engine: Engine, batch: int, time_ms: float) -> Row:
-    with contest.noting_failure("floor", engine.precision, batch):
-        rates = machine.bandwidth(engine.step_bytes), machine.arithmetic(engine.precision)
-        floor = floor_of(contest.shape, engine.precision, batch, OPTIONS, *rates)
-        return floor | {"times_floor": time_ms / floor["floor_ms"]}
-    return {}
-
-
-def _gap(
-    reference: ReferenceDecoder, decoder: DecoderBackend, features: np.ndarray, mask: np.ndarray
-) -> float:
-    expected, found = (partial(side.search, features, mask) for side in (reference, decoder))
-    return first_parting(expected, found, partial(reference.score, features, mask), OPTIONS)[1]
+    def _roofline(self, precision: str, batch: int) -> Row:
+        shape, rates = self._model.shape, self._rates
+        bandwidth = rates.bandwidth(weights_of(shape)[1] * WEIGHT_BYTES[precision])
+        return roofline_of(shape, precision, batch, OPTIONS, bandwidth, rates.arithmetic(precision))

@@ -3,15 +3,20 @@
 Times from two runs say little, because machines and their load differ. Ratios within a run keep.
 """
 
+import json
 import math
+import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.selection import EAGER, is_ours
+from gla.benchmarks.speed.engines.table import EAGER, is_ours
 from gla.core.files import read_json
+from gla.core.search import SearchOptions
 from gla.errors import GlaError
 
 SPEED_BENCHMARKS = ("decoder", "throughput")
@@ -28,21 +33,35 @@ def name_of(row: Row) -> str:
     return f"{row['engine']} {row['precision']}"
 
 
+def agreement(expected: Sequence[Sequence[Hashable]], found: Sequence[Sequence[Hashable]]) -> Row:
+    """`same_words` tells rounding, which changes a word or two, from a broken engine."""
+    pairs = [(list(a), list(b)) for a, b in zip(expected, found, strict=True)]
+    return {
+        "same_captions": sum(a == b for a, b in pairs),
+        "compared": len(pairs),
+        "same_words": statistics.mean(SequenceMatcher(None, a, b).ratio() for a, b in pairs),
+    }
+
+
+def fastest(rows: Iterable[Row]) -> Row | None:
+    return min(rows, key=lambda row: row["median_ms"], default=None)
+
+
+def fastest_baseline(ours: Row, rows: Sequence[Row]) -> Row | None:
+    """Of like precision: float or int8."""
+    is_int8 = ours["precision"] == "int8"
+    return fastest(r for r in rows if not is_ours(r) and (r["precision"] == "int8") == is_int8)
+
+
 def add_ratios(rows: Sequence[Row]) -> None:
     """To the rows of one batch size. A ratio whose baseline did not run is None."""
     eager = next((row for row in rows if row["engine"] == EAGER), None)
     for row in rows:
         row["speedup"] = eager and eager["median_ms"] / row["median_ms"]
         if is_ours(row):
-            alike = [
-                other
-                for other in rows
-                if not is_ours(other)
-                and (other["precision"] == "int8") == (row["precision"] == "int8")
-            ]
-            fastest = min(alike, key=lambda other: other["median_ms"], default=None)
-            row["fastest_baseline"] = fastest and name_of(fastest)
-            row["vs_fastest"] = fastest and fastest["median_ms"] / row["median_ms"]
+            other = fastest_baseline(row, rows)
+            row["fastest_baseline"] = other and name_of(other)
+            row["vs_fastest"] = other and other["median_ms"] / row["median_ms"]
 
 
 def read_result(path: Path) -> dict[str, Any]:
@@ -65,12 +84,14 @@ def read_result(path: Path) -> dict[str, Any]:
 
 
 def check_comparable(old: dict[str, Any], new: dict[str, Any], path: Path) -> None:
-    """`new` need not have its rows yet."""
+    """`new` need not have its rows yet. An older gla wrote fewer fields of shape and search."""
+    unwritten = {"shape": new["shape"], "search": asdict(SearchOptions())}
     for field in ("benchmark", "shape", "search"):
-        if field in old and old[field] != new[field]:
-            raise GlaError(
-                f"{path} measured other work: its {field} is {old[field]}, not {new[field]}"
-            )
+        was = old.get(field, new[field])
+        if isinstance(was, dict):
+            was = unwritten[field] | was
+        if json.loads(json.dumps(was)) != json.loads(json.dumps(new[field])):
+            raise GlaError(f"{path} measured other work: its {field} is {was}, not {new[field]}")
     if not any(row.get("speedup") or row.get("vs_fastest") for row in filter(is_ours, old["rows"])):
         raise GlaError(f"{path} has no ratio to compare with: it needs gla beside a baseline")
 

@@ -1,17 +1,19 @@
-"""The least time that a search can take here, by measured bandwidth and arithmetic rate."""
+"""The least time that work can take here, by measured bandwidth and arithmetic rate."""
 
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
-import torch
 
 from gla.benchmarks.reports.report import Row
+from gla.benchmarks.speed.engines.on_pytorch import start_torch
 from gla.benchmarks.speed.timing import time_in_turns
 from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.runtime.onnx_session import import_onnxruntime
+from gla.runtime.settings import Settings
 
 WEIGHT_BYTES = {"fp32": 4, "fp16": 2, "int8": 1}
 _BYTES_A_TRY = {"cpu": 1 << 28, "cuda": 1 << 31}  # far more than any cache
@@ -29,7 +31,7 @@ def weights_of(shape: DecoderShape) -> tuple[int, int]:
     )
 
 
-def floor_of(
+def roofline_of(
     shape: DecoderShape,
     precision: str,
     batch: int,
@@ -52,11 +54,12 @@ def floor_of(
     }
 
 
-class Machine:
-    """Its rates at their best, on torch's threads. Each is measured when first asked for."""
+class Rates:
+    """This machine's, at their best. Each is measured when first asked for."""
 
-    def __init__(self, device: str) -> None:
-        self._device, self._kind = device, torch.device(device).type
+    def __init__(self, settings: Settings) -> None:
+        self._torch, self._threads = start_torch(settings), settings.thread_count
+        self._device, self._kind = settings.device, settings.device.partition(":")[0]
         self._read_rate = cache(self._measure_reading)
         self._product_rate = cache(self._measure_product)
 
@@ -71,10 +74,10 @@ class Machine:
         return self._product_rate("fp32" if is_widened else precision)
 
     def _measure_reading(self, size: int) -> float:
-        values = torch.ones(size // 4096, 1024, device=self._device)
+        values = self._torch.ones(size // 4096, 1024, device=self._device)
         vector, passes = values[0].clone(), max(1, _BYTES_A_TRY[self._kind] // size)
 
-        def rate(read: Callable[[], torch.Tensor]) -> float:
+        def rate(read: Callable[[], Any]) -> float:
             seconds = _least_seconds(lambda: [read() for _ in range(passes)][-1].cpu())
             return passes * values.nbytes / seconds
 
@@ -82,18 +85,19 @@ class Machine:
         return max(rate(values.sum), rate(lambda: values @ vector))
 
     def _measure_product(self, precision: str) -> float:
-        size = _PRODUCT_SIZE[self._kind]
         if precision == "int8":
-            return 2 * size**3 / _least_seconds(_int8_product(size))
+            return int8_peak(self._threads)
+        torch, size = self._torch, _PRODUCT_SIZE[self._kind]
         dtype = torch.float16 if precision == "fp16" else torch.float32
         left, right, out = torch.rand(3, size, size, dtype=dtype, device=self._device)
         return 2 * size**3 / _least_seconds(lambda: torch.mm(left, right, out=out)[0, 0].item())
 
 
-def _int8_product(size: int) -> Callable[[], object]:
-    """ONNX Runtime's, because PyTorch has a fast one only for CPUs with VNNI."""
+def int8_peak(threads: int) -> float:
+    """Operations a second in ONNX Runtime's large product: PyTorch's is fast only with VNNI."""
     from onnx import TensorProto, helper, numpy_helper
 
+    size = _PRODUCT_SIZE["cpu"]
     graph = helper.make_graph(
         [helper.make_node("MatMulInteger", ["left", "right"], ["out"])],
         "product",
@@ -104,12 +108,12 @@ def _int8_product(size: int) -> Callable[[], object]:
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     inputs = {"left": np.ones((size, size), np.uint8)}
-    return lambda: session.run(None, inputs)
+    return 2 * size**3 / _least_seconds(lambda: session.run(None, inputs))
 
 
 def _least_seconds(call: Callable[[], object]) -> float:

@@ -4,93 +4,89 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gla.benchmarks.reports.charts import Bar, Chart
-from gla.benchmarks.reports.report import DECODER_COLUMNS, Column, Report, Row, Table
-from gla.benchmarks.speed.ratios import name_of
-from gla.benchmarks.speed.selection import is_ours
+from gla.benchmarks.reports.report import Column, Report, Row, Table
+from gla.benchmarks.speed import columns
+from gla.benchmarks.speed.engines.table import is_ours
+from gla.benchmarks.speed.ratios import fastest, fastest_baseline, name_of
 from gla.benchmarks.speed.timing import FEWEST_FOR_SPREAD
 
-_ENGINE = (
-    Column("engine", "{engine}", is_text=True),
-    Column("precision", "{precision}", is_text=True),
-    Column("bundle", "{bundle}", is_text=True),
-    Column("batch", "{batch}"),
-)
-_SPEED = (
-    *_ENGINE,
-    Column("photos/s", "{photos_per_second:.2f}"),
-    Column("spread", "{spread:.0%}"),
-    Column("p50 ms", "{p50_ms:.1f}"),
-    Column("p90 ms", "{p90_ms:.1f}"),
-    Column("p99 ms", "{p99_ms:.1f}"),
-    Column("speed-up", "{speedup:.2f}x"),
-    Column("vs fastest", "{vs_fastest:.2f}x"),
-    Column("same", "{same_captions}/{compared}"),
-    Column("words", "{same_words:.0%}"),
-    Column("fastest alike", "{fastest_baseline}", is_text=True),
-)
-_COSTS = (
-    *_ENGINE,
-    *(Column(f"{s} ms", f"{{stages_ms[{s}]:.1f}}") for s in ("load", "encoder", "decoder")),
-    Column("cold start s", "{cold_start_s:.1f}"),
-    Column("peak MB", "{peak_memory_mb:.0f}"),
-    Column("back end", "{backend}", is_text=True),
-)
-_FLOOR = (
-    *_ENGINE,
-    Column("read GB/s", "{bandwidth_gb_s:.1f}"),
-    Column("arithmetic GOP/s", "{arithmetic_gop_s:.0f}"),
-    Column("bound by", "{floor_bound}", is_text=True),
-    Column("floor ms", "{floor_ms:.2f}"),
-    Column("median ms", "{median_ms:.2f}"),
-    Column("of floor", "{times_floor:.2f}x"),
-)
-_CHANGES = (
-    *_ENGINE,
-    Column("against", "{against}", is_text=True),
-    Column("old", "{old:.2f}x"),
-    Column("new", "{new:.2f}x"),
-    Column("verdict", "{verdict}", is_text=True),
-)
 _TITLES = {"decoder": "The decoder alone", "throughput": "Photo files to captions"}
 _UNITS = {"decoder": "captions", "throughput": "photos"}
+_LEAST_NOISE = 0.03  # one engine's processes differ by this much, which no repeat in one shows
 _METHOD = (
-    "Engines took turns on the same inputs and threads. A bar is the median, and its whisker the "
-    "slowest and fastest run. “Speed-up” is against PyTorch eager, and “vs fastest” against the "
-    "fastest baseline of like precision, float or int8. “Same” counts the captions that equal the "
-    "fp32 reference's, and “words” is the share of words that the two have in common."
+    "Engines took turns on the same inputs and threads. A bar is the median, and its whisker runs "
+    "from the slowest repeat to the fastest. After it come the rate, the speed-up, and the count "
+    "of captions that equal the reference's."
 )
+_TERMS = {
+    "reference": "The PyTorch model in fp32, whose captions count as right.",
+    "tie": "Two times that differ by less than the sum of their spreads, or by less than "
+    f"{_LEAST_NOISE:.0%}.",
+}
 
 
 def speed_report(result: dict[str, Any]) -> Report:
-    rows = result["rows"]
-    if result["benchmark"] == "decoder":
-        floors = [row for row in rows if "floor_ms" in row]
-        tables = [Table("Speed", DECODER_COLUMNS, rows), Table("The floor", _FLOOR, floors)]
+    rows, kind = result["rows"], result["benchmark"]
+    tables = [Table("Speed", columns.SPEED, rows)]
+    for title, own_columns, field in columns.DETAILS:
+        tables.append(Table(title, own_columns, [row for row in rows if row.get(field)]))
+    tables.append(Table("Beside the earlier run", columns.CHANGES, result.get("comparison", [])))
+    notes = [*_failure_notes(result), *_notes(result)]
+    charts = charts_of(result)
+    return Report(_TITLES[kind], result, tables, charts, notes, _METHOD, _headline(rows), _TERMS)
+
+
+def _by_batch(rows: Sequence[Row]) -> dict[int, list[Row]]:
+    sizes = dict.fromkeys(row["batch"] for row in rows)
+    return {batch: [row for row in rows if row["batch"] == batch] for batch in sizes}
+
+
+def _headline(rows: Sequence[Row]) -> str:
+    outcomes = [f"t batch {batch}, {_outcome(some)}" for batch, some in _by_batch(rows).items()]
+    return f"A{'; a'.join(outcomes)}." if outcomes else "No engine ran."
+
+
+def _outcome(rows: Sequence[Row]) -> str:
+    """gla's fastest row against its fastest baseline or, lacking either, the two fastest rows."""
+    pair = rows
+    if (ours := fastest(filter(is_ours, rows))) and (baseline := fastest_baseline(ours, rows)):
+        pair = [ours, baseline]
+    winner, *others = sorted(pair, key=lambda row: row["median_ms"])
+    if not others:
+        return f"only {_label(winner, rows)} ran"
+    loser = others[0]
+    first, second = _label(winner, rows), _label(loser, rows)
+    ratio = loser["median_ms"] / winner["median_ms"]
+    if ratio - 1 <= max((winner["spread"] or 0) + (loser["spread"] or 0), _LEAST_NOISE):
+        outcome = f"{first} and {second} tie within the noise"
+    elif winner["spread"] is None:
+        outcome = f"{first} leads {second} by {ratio:.2f} times, on too few repeats to be sure"
     else:
-        tables = [Table("Speed", _SPEED, rows), Table("Stages of a photo, and costs", _COSTS, rows)]
-    tables.append(changes_table(result))
-    notes = [*not_run_notes(result["not_run"]), *_notes(rows)]
-    return Report(_TITLES[result["benchmark"]], result, tables, charts_of(result), notes, _METHOD)
-
-
-def changes_table(result: dict[str, Any]) -> Table:
-    return Table("Ratios beside the earlier run's", _CHANGES, result.get("comparison", []))
+        outcome = f"{first} wins, {ratio:.2f} times as fast as {second}"
+    if (overall := fastest(rows)) and overall["median_ms"] < winner["median_ms"]:
+        outcome += f", but {_label(overall, rows)} is faster than both"
+    return outcome
 
 
 def charts_of(result: dict[str, Any], batches: Sequence[int] = ()) -> list[Chart]:
     """One for each batch size, or for each of `batches`."""
-    rows, kind = result["rows"], result["benchmark"]
-    charts = []
-    for batch in dict.fromkeys(row["batch"] for row in rows):
-        if not batches or batch in batches:
-            shown = [row for row in rows if row["batch"] == batch]
-            names = [name_of(row) for row in shown]
-            bars = [_bar(row, names.count(name_of(row)) > 1) for row in shown]
-            charts.append(Chart(f"{_TITLES[kind]}, batch {batch}: {_UNITS[kind]} a second", bars))
-    return charts
+    kind = result["benchmark"]
+    return [
+        Chart(
+            f"{_TITLES[kind]}, batch {batch}: {_UNITS[kind]} a second",
+            [_bar(row, _label(row, rows)) for row in rows],
+        )
+        for batch, rows in _by_batch(result["rows"]).items()
+        if not batches or batch in batches
+    ]
 
 
-def _bar(row: Row, needs_bundle: bool) -> Bar:
+def _label(row: Row, rows: Sequence[Row]) -> str:
+    is_ambiguous = [*map(name_of, rows)].count(name_of(row)) > 1
+    return f"{name_of(row)} ({row.get('bundle')})" if is_ambiguous else name_of(row)
+
+
+def _bar(row: Row, label: str) -> Bar:
     slowest, rate, fastest = (
         1000 * row["batch"] / row[f"{t}_ms"] for t in ("max", "median", "min")
     )
@@ -100,7 +96,6 @@ def _bar(row: Row, needs_bundle: bool) -> Bar:
         Column("", "{same_captions}/{compared} same").cell(row),
         "unstable" if row.get("unstable") else "",
     ]
-    label = f"{name_of(row)} ({row.get('bundle')})" if needs_bundle else name_of(row)
     return Bar(label, rate, " · ".join(filter(None, parts)), is_ours(row), (slowest, fastest))
 
 
@@ -108,15 +103,29 @@ def not_run_notes(not_run: Sequence[Row]) -> list[str]:
     """One for each engine and reason."""
     batches: dict[tuple[str, str], list[str]] = {}
     for row in not_run:
-        sizes = batches.setdefault((name_of(row), row["reason"]), [])
-        sizes.extend([str(row["batch"])] if row["batch"] else [])
+        batches.setdefault((name_of(row), row["reason"]), []).append(str(row["batch"]))
     return [
-        f"not run: {name}{' at batch ' if sizes else ''}{', '.join(sizes)}: {reason}"
+        f"not run: {name} at batch {', '.join(sizes)}: {reason}"
         for (name, reason), sizes in batches.items()
     ]
 
 
-def _notes(rows: Sequence[Row]) -> Iterator[str]:
+def _failure_notes(result: dict[str, Any]) -> Iterator[str]:
+    def engines(rows: Sequence[Row]) -> set[tuple[str, str | None]]:
+        return {(name_of(row), row.get("bundle")) for row in rows if row["engine"] != "roofline"}
+
+    failed = engines(result["not_run"])
+    yield f"engines that failed: {len(failed)} of {len(failed | engines(result['rows']))}"
+    yield from not_run_notes(result["not_run"])
+
+
+def _notes(result: dict[str, Any]) -> Iterator[str]:
+    rows = result["rows"]
+    if result.get("seeded"):
+        yield (
+            "the weights are seeded and not trained: the times are real, but the captions mean "
+            "nothing, and int8 changes more of them than of a trained model's"
+        )
     if unstable := [
         f"{name_of(row)} at batch {row['batch']} ({row['spread']:.0%})"
         for row in rows
@@ -127,8 +136,8 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
         yield f"with under {FEWEST_FOR_SPREAD} repeats, an unstable run goes unnoticed"
     if any(row.get("compared_in") == "the export" for row in rows):
         yield (
-            "with no --checkpoint there are no baselines, and “same” is the count from the "
-            "bundle's export, on other photos"
+            "with no --checkpoint there are no baselines and no share of the int8 peak, and “same” "
+            "is the count from the bundle's export, on other photos"
         )
-    if any(row.get("times_floor", 1) < 1 for row in rows):
-        yield "gla is under the floor, so the machine's rates were measured too low"
+    if any(row.get("times_floor", 1) < 1 or row.get("share_of_peak", 0) > 1 for row in rows):
+        yield "an engine beats the roofline, so the machine's rates were measured too low"

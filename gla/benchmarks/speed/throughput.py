@@ -4,8 +4,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter, sleep
@@ -13,25 +12,19 @@ from time import perf_counter, sleep
 import numpy as np
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.agreement import agreement
-from gla.benchmarks.speed.entrants import Entrant
-from gla.benchmarks.speed.ratios import add_ratios
-from gla.benchmarks.speed.selection import noting_failure
-from gla.benchmarks.speed.timing import Timing
-from gla.benchmarks.speed.workers import Opener, Pass, Worker
+from gla.benchmarks.speed.engines.base import Engine
+from gla.benchmarks.speed.engines.on_gla import BundleEngine
+from gla.benchmarks.speed.failures import noting_failure
+from gla.benchmarks.speed.ratios import agreement
+from gla.benchmarks.speed.roofline import int8_peak
+from gla.benchmarks.speed.timing import Timing, pause_for
+from gla.benchmarks.speed.workers import Pass, Worker
+from gla.bundle.reader import open_bundle
+from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
 WARM_UP_PHOTOS = 4
 PERCENTILES = (50, 90, 99)
-
-
-@dataclass
-class _Runner:
-    entrant: Entrant
-    worker: Worker
-    backend: str
-    cold_start_s: float
-    passes: list[Pass] = field(default_factory=list)
 
 
 def whole_batches(sample: int, batch: int) -> int:
@@ -39,107 +32,87 @@ def whole_batches(sample: int, batch: int) -> int:
     return math.ceil(sample / batch) * batch
 
 
-class Throughput:
-    def __init__(
-        self,
-        entrants: Sequence[Entrant],
-        photos: Sequence[Path],
-        reference_captions: Sequence[str] | None,
-        pause: float,
-    ) -> None:
-        self._entrants, self._photos = entrants, photos
-        self._expected, self._pause = reference_captions, pause
-        self.not_run: list[Row] = []
+@dataclass
+class _Running:
+    engine: Engine
+    worker: Worker
+    row: Row
+    passes: list[Pass] = field(default_factory=list)
 
-    def prepare(self, batch: int) -> list[tuple[Entrant, Opener]]:
-        prepared = []
-        for entrant in self._entrants:
-            with self._noting_failure(entrant, batch):
-                prepared.append((entrant, entrant.prepare(batch)))
-        return prepared
 
-    def measure(
-        self, prepared: Sequence[tuple[Entrant, Opener]], batch: int, sample: int, repeats: int
-    ) -> list[Row]:
-        files = list(itertools.islice(itertools.cycle(self._photos), whole_batches(sample, batch)))
-        batches = [files[first : first + batch] for first in range(0, len(files), batch)]
-        with _workers() as workers:
-            runners: list[_Runner] = []
-            for entrant, opener in prepared:
-                log.info("batch %d: starting %s %s", batch, entrant.engine, entrant.precision)
-                with self._noting_failure(entrant, batch):
-                    runners.append(self._start(entrant, opener, batches[0], workers))
-            for turn in range(repeats):
-                log.info("batch %d: pass %d of %d", batch, turn + 1, repeats)
-                runners = list(self._one_pass_each(runners, batches))
-            rows = []
-            for runner in runners:
-                with self._noting_failure(runner.entrant, batch):
-                    rows.append(self._row(runner, batches))
-        add_ratios(rows)
+@dataclass
+class ThroughputBenchmark:
+    settings: Settings
+    photos: Sequence[Path]
+    sample: int
+    repeats: int
+    # With a checkpoint: the reference's caption of each photo, and its encoder's work on one.
+    expected: Sequence[str] | None = None
+    encoder_operations: int | None = None
+
+    def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
+        photos = itertools.cycle(self.photos)
+        count = whole_batches(self.sample, batch) // batch
+        batches = [list(itertools.islice(photos, batch)) for _ in range(count)]
+        running, rows = [], []
+        with contextlib.ExitStack() as workers:
+            for engine in engines:
+                log.info("batch %d: starting %s %s", batch, engine.name, engine.precision)
+                with noting_failure(not_run, engine.fields(batch)):
+                    running.append(self._start(engine, batches[0], workers))
+            for turn in range(self.repeats):
+                log.info("batch %d: pass %d of %d", batch, turn + 1, self.repeats)
+                for each in running:
+                    sleep(pause_for(self.settings))
+                    with noting_failure(not_run, each.engine.fields(batch)):
+                        each.passes.append(each.worker.caption(batches))
+                running = [each for each in running if len(each.passes) > turn]
+            for each in running:
+                with noting_failure(not_run, each.engine.fields(batch)):
+                    rows.append(each.row | _speed(each, batches[0]) | self._agreement(each))
+        with noting_failure(not_run, {"engine": "roofline", "precision": "int8", "batch": batch}):
+            self._add_shares_of_peak(rows)
         return rows
 
-    def _start(
-        self, entrant: Entrant, opener: Opener, files: Sequence[Path], workers: list[Worker]
-    ) -> _Runner:
-        sleep(self._pause)
+    def _start(self, engine: Engine, files: list[Path], workers: contextlib.ExitStack) -> _Running:
+        sleep(pause_for(self.settings))
         start = perf_counter()
-        workers.append(worker := Worker())
-        backend = worker.open(opener)
+        worker = workers.enter_context(Worker())
+        row = engine.fields(len(files)) | {"backend": worker.open(engine, len(files))}
         worker.caption([files])
-        cold_start_s = perf_counter() - start
+        row["cold_start_s"] = perf_counter() - start
         worker.caption([files] * math.ceil(WARM_UP_PHOTOS / len(files) - 1))
-        return _Runner(entrant, worker, backend, cold_start_s)
+        return _Running(engine, worker, row)
 
-    def _one_pass_each(
-        self, runners: Sequence[_Runner], batches: Sequence[Sequence[Path]]
-    ) -> Iterator[_Runner]:
-        """Yields those that did not fail."""
-        for runner in runners:
-            sleep(self._pause)
-            with self._noting_failure(runner.entrant, len(batches[0])):
-                runner.passes.append(runner.worker.caption(batches))
-                yield runner
-
-    def _row(self, runner: _Runner, batches: Sequence[Sequence[Path]]) -> Row:
-        batch = len(batches[0])
-        latencies = np.array([done.latencies_ms for done in runner.passes])  # [passes, batches]
-        timing = Timing.of(latencies.mean(axis=1).tolist())
-        return {
-            **runner.entrant.fields(batch),
-            "backend": runner.backend,
-            **timing.fields(),
-            "photos_per_second": 1000 * batch / timing.median_ms,
-            **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
-            "calls": latencies.size,
-            "cold_start_s": runner.cold_start_s,
-            "peak_memory_mb": runner.worker.peak_memory_mb(),  # before the stages load again
-            "stages_ms": runner.worker.stage_ms(batches[0]),
-            **self._agreement(runner),
-        }
-
-    def _agreement(self, runner: _Runner) -> Row:
-        if self._expected is not None:
-            pairs = zip(self._expected, runner.passes[-1].captions, strict=False)
+    def _agreement(self, running: _Running) -> Row:
+        if self.expected is not None:
+            pairs = zip(self.expected, running.passes[-1].captions, strict=False)
             expected, found = zip(*((a.split(), b.split()) for a, b in pairs), strict=True)
             return agreement(expected, found) | {"compared_in": "this run"}
         # With no checkpoint there is no reference to run, but the export gate had one.
-        bundle = runner.entrant.bundle
-        gate = next(iter(bundle.manifest.parity), {}) if bundle else {}
+        assert isinstance(running.engine, BundleEngine)
+        gate = next(iter(open_bundle(running.engine.bundle).manifest.parity), {})
         counts = {"same_captions": gate.get("same_captions"), "compared": gate.get("photos")}
         return counts | {"same_words": None, "compared_in": "the export"}
 
-    def _noting_failure(self, entrant: Entrant, batch: int) -> AbstractContextManager[None]:
-        return noting_failure(self.not_run, **entrant.fields(batch))
+    def _add_shares_of_peak(self, rows: Sequence[Row]) -> None:
+        timed = [row for row in rows if row["precision"] == "int8" and row["stages_ms"]]
+        if timed and self.encoder_operations and not self.settings.needs_gpu:
+            peak = int8_peak(self.settings.thread_count)
+            for row in timed:
+                rate = 1000 * self.encoder_operations / row["stages_ms"]["encoder"]
+                row |= {"encoder_gop_s": rate / 1e9, "int8_peak_gop_s": peak / 1e9}
+                row["share_of_peak"] = rate / peak
 
 
-@contextlib.contextmanager
-def _workers() -> Iterator[list[Worker]]:
-    workers: list[Worker] = []
-    is_interrupted = True
-    try:
-        yield workers
-        is_interrupted = False
-    finally:
-        for worker in workers:
-            worker.close(wait=not is_interrupted)
+def _speed(running: _Running, files: list[Path]) -> Row:
+    latencies = np.array([done.latencies_ms for done in running.passes])  # [passes, batches]
+    timing = Timing.of(latencies.mean(axis=1).tolist())
+    return {
+        **timing.fields(),
+        "photos_per_second": 1000 * len(files) / timing.median_ms,
+        **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
+        "calls": latencies.size,
+        "peak_memory_mb": running.worker.peak_memory_mb(),  # before the stages load again
+        "stages_ms": running.worker.stages_ms(files),
+    }

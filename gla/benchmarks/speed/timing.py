@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from time import perf_counter, sleep
 from typing import Any
 
-# Lets the last engine's threads stop spinning. A GPU gets none: it would lower its clocks.
-CPU_PAUSE_SECONDS = 0.05
+from gla.runtime.settings import Settings
+
 UNSTABLE_SPREAD = 0.10
 FEWEST_FOR_SPREAD = 3
 
@@ -31,6 +31,11 @@ class Timing:
 
     def fields(self) -> dict[str, Any]:
         return {**asdict(self), "unstable": (self.spread or 0) > UNSTABLE_SPREAD}
+
+
+def pause_for(settings: Settings) -> float:
+    """Seconds for the last engine's threads to stop spinning. A GPU would lower its clocks."""
+    return 0 if settings.needs_gpu else 0.05
 
 
 def time_in_turns(

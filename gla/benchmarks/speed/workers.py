@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from gla.benchmarks.speed.pipelines import FilesToCaptions
-from gla.benchmarks.speed.selection import reason_of
+from gla.benchmarks.speed.engines.base import Engine
+from gla.benchmarks.speed.failures import reason_of
 from gla.errors import GlaError
 
-Opener: TypeAlias = Callable[[], FilesToCaptions]  # it must be picklable
 Answer = TypeVar("Answer")
 _SECONDS_TO_LEAVE = 10
 
@@ -35,9 +34,9 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    def open(self, opener: Opener) -> str:
+    def open(self, engine: Engine, batch: int) -> str:
         """The back end that really runs."""
-        return self._ask(_Host.open, opener)
+        return self._ask(_Host.open, engine, batch)
 
     def caption(self, batches: Sequence[Sequence[Path]]) -> Pass:
         return self._ask(_Host.caption, batches)
@@ -50,19 +49,22 @@ class Worker:
                 return int(found[1]) * 1024 / 1e6
         return None
 
-    def stage_ms(self, files: Sequence[Path]) -> dict[str, float]:
-        return self._ask(_Host.stage_ms, files)
+    def stages_ms(self, files: Sequence[Path]) -> dict[str, float]:
+        return self._ask(_Host.stages_ms, files)
 
-    def close(self, *, wait: bool = True) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, interruption: object, *_: object) -> None:
         """Waiting lets a runtime remove its temporary files."""
         self._connection.close()
-        self._process.join(_SECONDS_TO_LEAVE if wait else 0)
+        self._process.join(0 if interruption else _SECONDS_TO_LEAVE)
         self._process.kill()
         self._process.join()
 
-    def _ask(self, method: Callable[["_Host", Any], Answer], argument: Any) -> Answer:
+    def _ask(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
         try:
-            self._connection.send((method, argument))
+            self._connection.send((method, arguments))
             reason, answer = self._connection.recv()
         except (EOFError, OSError):
             self._process.join(_SECONDS_TO_LEAVE)
@@ -75,21 +77,21 @@ class Worker:
 
 
 class _Host:
-    def open(self, opener: Opener) -> str:
-        self._engine = opener()
-        return self._engine.backend
+    def open(self, engine: Engine, batch: int) -> str:
+        self._engine, self._opened = engine, engine.open(batch)
+        return self._opened.backend
 
     def caption(self, batches: Sequence[Sequence[Path]]) -> Pass:
         done = Pass([], [])
         for files in batches:
             start = perf_counter()
-            captions = self._engine.caption(files)
+            captions = self._opened.caption(files)
             done.latencies_ms.append(1000 * (perf_counter() - start))
             done.captions.extend(captions)
         return done
 
-    def stage_ms(self, files: Sequence[Path]) -> dict[str, float]:
-        return self._engine.stage_ms(files)
+    def stages_ms(self, files: Sequence[Path]) -> dict[str, float]:
+        return self._engine.stages_ms(self._opened, files)
 
 
 def _serve(connection: Connection) -> None:
@@ -99,9 +101,9 @@ def _serve(connection: Connection) -> None:
     reply: tuple[str | None, Any]  # why it failed, or the answer
     with contextlib.suppress(EOFError, OSError):
         while True:
-            method, argument = connection.recv()
+            method, arguments = connection.recv()
             try:
-                reply = None, method(host, argument)
+                reply = None, method(host, *arguments)
             except Exception as error:  # the runtimes' exceptions share no other base
                 reply = reason_of(error), None
             connection.send(reply)

@@ -5,25 +5,39 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gla.benchmarks.reports.report import versions_of
-from gla.benchmarks.speed.baselines.graph import Graph, cached_file
+from gla.benchmarks.machine import versions_of
+from gla.benchmarks.speed.engines.graph import Graph, cached_file
 from gla.runtime.onnx_session import import_onnxruntime
 
 BATCH_AXIS = "batch"
+# The names of the nodes that the model asks to keep in float. Every baseline grants that too.
+FP32_NODES = r"[^/]*_fp32[./].*"
 
 
 def export_facts(graph: Graph) -> list[Any]:
     return [graph.key, versions_of("torch", "transformers", "onnxruntime", "onnxruntime-gpu")]
 
 
-def plain_onnx(graph: Graph) -> Path:
-    name = f"{graph.name}-fp32.onnx"
-    return cached_file(name, export_facts(graph), lambda path: _export(graph, path))
+def plain_onnx(graph: Graph, precision: str = "fp32") -> Path:
+    write = _to_half if precision == "fp16" else _export
+    name = f"{graph.name}-{precision}.onnx"
+    return cached_file(name, export_facts(graph), lambda path: write(graph, path))
+
+
+def _to_half(graph: Graph, path: Path) -> None:
+    """A strongly typed TensorRT, like ONNX Runtime, runs in fp16 only what is written so."""
+    import onnx
+
+    from gla.export.half import to_half
+
+    onnx.save(to_half(onnx.load(plain_onnx(graph)), graph.name), path)
 
 
 def _export(graph: Graph, path: Path) -> None:
     import torch
     from onnx_ir.passes.common import NameFixPass
+
+    from gla.export.graphs import _named_by_module as named_by_module
 
     onnxruntime = import_onnxruntime()
     inputs = tuple(map(torch.from_numpy, graph.example(2)))  # an axis of 1 would be fixed
@@ -36,7 +50,7 @@ def _export(graph: Graph, path: Path) -> None:
         program = torch.onnx.export(traced, opset_version=20, optimize=False, verbose=False)
     assert program is not None
     NameFixPass()(program.model)  # a buffer and a node may share a name
-    model = program.model_proto
+    model = named_by_module(program.model_proto)
     del model.graph.value_info[:]  # they know the batch axis by the exporter's name for it
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = BATCH_AXIS

@@ -8,39 +8,42 @@ import copy
 import warnings
 from pathlib import Path
 
-from gla.benchmarks.reports.report import cpu_fact, versions_of
-from gla.benchmarks.speed.baselines.graph import Graph, Run, cached_file
+from gla.benchmarks.machine import cpu_fact, versions_of
+from gla.benchmarks.speed.engines.base import GraphEngine
+from gla.benchmarks.speed.engines.graph import Graph, Run, cached_file
 
-BACKEND = "aot-inductor"
 # Or it builds and starts a program for each instruction set that the CPU says it has.
 _TRUST_THE_CPU = {"cpp.vec_isa_ok": True}
 
 
-def build(graph: Graph, precision: str, batch: int, threads: int) -> Path:
-    """The kernels are made for one batch size, thread count and CPU."""
-    machine = [cpu_fact("model name"), cpu_fact("flags"), versions_of("torch", "transformers")]
-    return cached_file(
-        f"{graph.name}-inductor-batch{batch}.pt2",
-        [graph.key, threads, *machine],
-        lambda path: _compile(graph, path, batch, threads),
-    )
+class Inductor(GraphEngine):
+    backend = "aot-inductor"
 
+    def build(self, graph: Graph, batch: int) -> Path:
+        """The kernels are made for one batch size, thread count and CPU."""
+        threads = self.settings.thread_count
+        machine = [cpu_fact("model name"), cpu_fact("flags"), versions_of("torch", "transformers")]
+        return cached_file(
+            f"{graph.name}-inductor-batch{batch}.pt2",
+            [graph.key, threads, *machine],
+            lambda path: _compile(graph, path, batch, threads),
+        )
 
-def load(path: Path, batch: int, threads: int) -> Run:
-    import torch._inductor.config
+    def load(self, graph: str, path: Path, batch: int) -> Run:
+        import torch._inductor.config
 
-    from gla.benchmarks.speed.baselines.torch_modules import on_arrays
+        from gla.benchmarks.speed.engines.torch_modules import on_arrays
 
-    torch.set_num_threads(threads)
-    with torch._inductor.config.patch(_TRUST_THE_CPU):
-        return on_arrays(torch._inductor.aoti_load_package(str(path)))  # type: ignore[arg-type]
+        torch.set_num_threads(self.settings.thread_count)
+        with torch._inductor.config.patch(_TRUST_THE_CPU):
+            return on_arrays(torch._inductor.aoti_load_package(str(path)))  # type: ignore[arg-type]
 
 
 def _compile(graph: Graph, path: Path, batch: int, threads: int) -> None:
     import torch._inductor
     from torch._inductor.utils import fresh_cache
 
-    from gla.benchmarks.speed.baselines.torch_modules import PlainOutputs, at_its_fastest
+    from gla.benchmarks.speed.engines.torch_modules import PlainOutputs, at_its_fastest
 
     torch.set_num_threads(threads)
     inputs = tuple(map(torch.from_numpy, graph.example(batch)))

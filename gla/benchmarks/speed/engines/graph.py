@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from torch import nn
 
 log = logging.getLogger("gla")
-RECIPE = 1  # raise it when a baseline is built in another way, so that the cache is not reused
+RECIPE = 2  # raise it when a baseline is built in another way, so that the cache is not reused
 
 Arrays: TypeAlias = Sequence[np.ndarray]
-Run: TypeAlias = Callable[[Arrays], Arrays]  # its outputs may last only until its next call
+# A loaded graph. Its outputs may last only until its next call.
+Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,11 @@ class Graph:
     calibration_key: str
 
 
-def benchmark_cache() -> Path:
-    return cache_folder() / "benchmarks"
-
-
 def cached_file(
     name: str, facts: Sequence[Any], build: Callable[[Path], object], level: int = logging.INFO
 ) -> Path:
     """The file that `build` writes, with any that it puts beside it, made once for `facts`."""
-    folder = benchmark_cache() / f"{Path(name).stem}-{key_of(RECIPE, *facts)}"
+    folder = cache_folder() / "benchmarks" / f"{Path(name).stem}-{key_of(RECIPE, *facts)}"
     if not (folder / name).exists():
         log.log(level, "preparing %s, once", folder / name)
         # Compilers and quantisers print their progress where the results go.

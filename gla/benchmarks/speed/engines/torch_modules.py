@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gla.benchmarks.speed.baselines.beam_loop import BEAM, BeamLoop, shortlist_length
-from gla.benchmarks.speed.baselines.graph import Arrays, Run
+from gla.benchmarks.speed.engines.beam_loop import BeamLoop, shortlist_length
+from gla.benchmarks.speed.engines.graph import Arrays, Run
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.model.decoder import AttentionDecoder, Memory, State
@@ -36,19 +35,42 @@ class Prepare(nn.Module):
 class Step(nn.Module):
     """Gives each hypothesis's best few words, so that no [B, K, V] array reaches numpy."""
 
-    def __init__(self, decoder: AttentionDecoder, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, decoder: AttentionDecoder, vocabulary: Vocabulary, options: SearchOptions
+    ) -> None:
         super().__init__()
-        self.decoder, self._shortlist = decoder, shortlist_length(vocabulary)
+        self.decoder, self._vocabulary, self._options = decoder, vocabulary, options
+        rules = options.tokenised(vocabulary)
+        self._shortlist, self._prefix = shortlist_length(vocabulary, rules), rules.prefix
 
     def forward(self, words: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         state, memory = State(*tensors[:4]), Memory(*tensors[4:])
         log_probabilities, _, state = self.decoder.step(words, state, memory)
-        return *log_probabilities.topk(self._shortlist), *state
+        gains, shortlist = log_probabilities.topk(self._shortlist)
+        if self._prefix:
+            prefix = torch.tensor(self._prefix).expand(*words.shape, -1)
+            shortlist = torch.cat([shortlist, prefix], dim=2)
+            gains = log_probabilities.gather(2, shortlist)
+        return gains, shortlist, *state
+
+    def typical_inputs(self, photos: Iterable[Arrays]) -> list[Arrays]:
+        """What it is given in a search on each photo's features and mask."""
+        seen: list[Arrays] = []
+
+        def noting(inputs: Arrays) -> Arrays:
+            seen.append(inputs)
+            return on_arrays(self)(inputs)
+
+        prepare, width = on_arrays(Prepare(self.decoder)), self.decoder.config.hidden_width
+        search = BeamLoop(prepare, noting, 1, width, self._vocabulary, self._options)
+        for features, mask in photos:
+            search(features, mask)
+        return seen
 
 
 def at_its_fastest(encoder: nn.Module) -> nn.Module:
     """Turn on fused attention and channels-last convolutions, which the reference forgoes."""
-    for network in encoder.children():
+    for network in encoder.modules():
         # set_attn_implementation would refuse, for the sake of a backbone that has no attention.
         if getattr(network, "_supports_sdpa", False):
             network.config._attn_implementation = "sdpa"  # type: ignore[union-attr]
@@ -61,31 +83,3 @@ def on_arrays(module: nn.Module) -> Run:
         return [output.numpy() for output in module(*map(torch.from_numpy, inputs))]
 
     return run
-
-
-def prepare_example(decoder: AttentionDecoder, rows: int, batch: int) -> Arrays:
-    features = np.zeros((batch, rows, decoder.config.feature_width), np.float32)
-    return features, np.ones((batch, rows), bool)
-
-
-def step_example(decoder: AttentionDecoder, rows: int, batch: int) -> Arrays:
-    state = (np.zeros((batch, BEAM, decoder.config.hidden_width), np.float32) for _ in range(4))
-    memory = on_arrays(Prepare(decoder))(prepare_example(decoder, rows, batch))
-    return np.zeros((batch, BEAM), np.int64), *state, *memory
-
-
-def step_inputs(
-    decoder: AttentionDecoder, vocabulary: Vocabulary, photos: Iterable[Arrays]
-) -> list[Arrays]:
-    """What the step is given in searches on each photo's features and mask."""
-    seen: list[Arrays] = []
-    step = on_arrays(Step(decoder, vocabulary))
-
-    def noting(inputs: Arrays) -> Arrays:
-        seen.append(inputs)
-        return step(inputs)
-
-    loop = BeamLoop(on_arrays(Prepare(decoder)), noting, vocabulary, decoder.config.hidden_width)
-    for features, mask in photos:
-        loop.search(features, mask, SearchOptions())
-    return seen
