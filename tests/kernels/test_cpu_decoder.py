@@ -2,11 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 
 from gla.core.search import SearchOptions
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
-from gla.parity.limits import LIMITS
+from tests.kernels import int8_model
 from tests.support.agreement import assert_agrees
 from tests.support.search_rules import BackendRules, scores, summary
 from tests.support.strategies import decoding_cases
@@ -46,27 +47,61 @@ def gentle(decoder, vocabulary):
     return decoder, vocabulary
 
 
-@each_instruction_set
+def int8_case(model, features, mask):
+    """The kernel's arguments, and those of its model in numpy, which is checked on the way."""
+    reference = reference_of(*model, "fp16")
+    arguments = kernel_arguments(*model, mask.shape[1], "int8")
+    words = np.random.default_rng(0).integers(len(model[1]), size=(len(mask), 3))
+    visible = model[0].visible_rows(torch.tensor(mask)).numpy()
+    case = (*arguments[:2], features, visible, words)
+    unrounded = int8_model.force(*case, round_weights=np.asarray)
+    for (found,), expected in zip(unrounded, reference.force(features, mask, words), strict=True):
+        np.testing.assert_allclose(found, expected, atol=int8_model.FP32_ERROR)
+    return arguments, case
+
+
+def assert_int8_is_within_its_rounding(model, features, mask, options):
+    arguments, case = int8_case(model, features, mask)
+    decoders = [FusedCpuDecoder(*arguments, 2, isa) for isa in instruction_sets()]
+    forced = [fused.force(features, mask, case[-1]) for fused in decoders]
+    assert int8_model.excess([np.stack(part) for part in zip(*forced, strict=True)], *case) <= 1
+
+    # A search runs the same steps, so the bound holds for it too.
+    for fused in decoders:
+        for photo, beam in enumerate(fused.search(features, mask, options)):
+            assert beam
+            for found in (hypothesis for hypothesis in beam if hypothesis.tokens):
+                inputs = np.array([[model[1].start, *found.tokens[:-1]]])
+                (steps,), (attention,) = fused.force(
+                    features[photo, None], mask[photo, None], inputs
+                )
+                assert found.word_scores == tuple(steps[range(len(steps)), found.tokens])
+                assert np.array_equal(found.attention, attention)
+
+
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(case=decoding_cases(widest=300, most_words=300, most_photos=12, most_steps=6))
-def test_the_int8_kernel_is_close_to_the_reference_at_any_shape(isa, case):
-    model, (features, mask), options = case
-    reference = reference_of(*gentle(*model))
-    fused = FusedCpuDecoder(*kernel_arguments(*model, mask.shape[1], "int8"), 2, isa)
-    assert_agrees(reference, fused, features, mask, options, LIMITS["int8"])
+def test_the_int8_kernel_is_within_its_rounding_at_any_shape(case):
+    model, photos, options = case
+    assert_int8_is_within_its_rounding(gentle(*model), *photos, options)
 
 
-@each_instruction_set
 @pytest.mark.parametrize("sign", [1, -1])
-def test_int8_sums_do_not_saturate_at_the_largest_weights_and_inputs(isa, sign):
+def test_int8_sums_do_not_saturate_at_the_largest_weights_and_inputs(sign):
     decoder, vocabulary = gentle(*make_decoder())
     decoder.lstm2.weight_ih.data[:, decoder.config.hidden_width :] = sign * 0.1
     decoder.context.weight.data.fill_(1 / FEATURE_WIDTH)
     decoder.context.weight.data[0] = 0  # all other inputs are then at the top of their range
-    features, mask = np.ones((3, 11, FEATURE_WIDTH), np.float32), np.ones((3, 11), bool)
-    fused = FusedCpuDecoder(*kernel_arguments(decoder, vocabulary, 11, "int8"), 1, isa)
-    reference = reference_of(decoder, vocabulary)
-    assert_agrees(reference, fused, features, mask, SearchOptions(2, 1, 3), LIMITS["int8"])
+    photos = np.ones((3, 11, FEATURE_WIDTH), np.float32), np.ones((3, 11), bool)
+    assert_int8_is_within_its_rounding((decoder, vocabulary), *photos, SearchOptions(2, 1, 3))
+
+
+@pytest.mark.parametrize("name", ["context_gates", "from_layer1", "from_layer2"])
+def test_the_int8_bound_notices_a_scale_that_is_a_tenth_off(name):
+    photos = make_features(0, 6)
+    (shape, weights, *rest), case = int8_case(gentle(*make_decoder()), *photos)
+    wrong = FusedCpuDecoder(shape, weights | {name: weights[name] * 1.1}, *rest, 1)
+    assert int8_model.excess(wrong.force(*photos, case[-1]), *case) > 1
 
 
 @each_instruction_set
