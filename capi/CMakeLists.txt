@@ -63,7 +63,7 @@ optional_part(GLA_WITH_SERVICE "${microhttpd_FOUND}" "libmicrohttpd, for the exa
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/bundle/*.cpp src/photos/*.cpp src/runtime/*.cpp
      ${kernels}/core/*.cpp ${kernels}/cpu/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/abi\\.cpp$") # the edge for Python
+list(FILTER sources EXCLUDE REGEX "abi\\.cpp$") # the edge for Python
 add_library(gla_objects OBJECT ${sources})
 set_target_properties(gla_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -1,5 +1,6 @@
-// The int8 product of an Isa. The including file first defines, in an unnamed namespace: Floats,
-// Sums, kLanes, kByteTileRows and add_products(). The rule on templates in vector_kernels.h holds.
+// The decoder's int8 product. The including file first defines, in an unnamed namespace: Floats,
+// Sums, kLanes, kByteTileRows, and either GLA_ADDS_QUADS with add_quads(), or add_pairs() with
+// widen_pairs(). The rule on templates in vector_kernels.h holds.
 #pragma once
 
 constexpr int kByteStepSize = 4 * kLanes * kByteStep;  // of a panel, for kByteStep inputs
@@ -14,6 +15,15 @@ inline Sums repeat_four(const uint8_t* inputs) {
   int32_t four;
   std::memcpy(&four, inputs, sizeof four);
   return Sums{} + four;
+}
+
+// Eight products a lane. Without VNNI, the weights' scale keeps the 16-bit sums in range.
+inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+#ifdef GLA_ADDS_QUADS
+  return add_quads(add_quads(sums, inputs1, weights1), inputs2, weights2);
+#else
+  return sums + widen_pairs(add_pairs(add_pairs(Sums{}, inputs1, weights1), inputs2, weights2));
+#endif
 }
 
 // Up to kRows rows over the steps from `begin` to `end`. Between blocks of steps the integer sums

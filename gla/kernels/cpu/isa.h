@@ -1,11 +1,13 @@
-// The arithmetic of a step, compiled once for each instruction set and chosen at run time.
-// The unit of work is a panel (see core/columns.h) that is four vectors wide.
+// The arithmetic, compiled once for each instruction set and chosen at run time.
+// The decoder's unit of work is a panel (see core/columns.h) that is four vectors wide.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <vector>
+
+#include "network_format.h"
 
 #if defined(__x86_64__) && __has_include(<avxvnniintrin.h>)
 #define GLA_HAS_VNNI
@@ -65,6 +67,30 @@ struct Softmax {
   float sum;  // of exp(logit - largest)
 };
 
+constexpr int kMostTileRows = 12;
+
+// Two vectors of columns of a fused network's int8 product, for Isa::network_tile_rows rows.
+struct ByteTile {
+  const uint8_t* inputs;  // [groups, rows, steps, 4]
+  const int8_t* weights;  // the first column, in its panel's first line
+  int depth;
+  float* sums;           // [rows, 2 vectors], aligned; it gets int32s
+  const char* upcoming;  // to fetch meanwhile
+  int lines_a_group;
+};
+
+// One thread's share of an operation of a fused network.
+struct Task {
+  const Operation* operation;
+  const float* file;
+  float* workspace;
+  float* scratch;
+  int first_row, end_row;
+  int first_column, end_column;
+  bool fetches_weights;
+  void (*sum_tile)(const ByteTile& tile);
+};
+
 struct Isa {
   const char* name;
   int lanes;
@@ -82,12 +108,22 @@ struct Isa {
   // Adds the bias to one panel of logits in place.
   Softmax (*finish_logits)(float* logits, const float* bias);
 
+  int network_tile_rows;
+  // Exact, so all instruction sets give the same sums.
+  void (*sum_tile)(const ByteTile& tile);
+  void (*run_task)(const Task& task);
+
   int panel_width() const { return 4 * lanes; }
 };
 
 extern const Isa kPortable, kAvx2, kAvx512;
-void multiply_bytes_avx2_vnni(const ByteProduct& product);
-void multiply_bytes_avx512_vnni(const ByteProduct& product);
+
+// All that VNNI changes.
+struct VnniKernels {
+  decltype(Isa::multiply_bytes) multiply_bytes;
+  decltype(Isa::sum_tile) sum_tile;
+};
+extern const VnniKernels kAvx2Vnni, kAvx512Vnni;
 
 // What this CPU can run, fastest first.
 std::vector<const Isa*> supported_isas();

@@ -27,21 +27,28 @@ inline Floats load(const uint16_t* halves) {
 using Sums = int32_t __attribute__((vector_size(32)));
 constexpr int kByteTileRows = 3;
 
-// Five instructions for eight products a lane. The weights' scale keeps the 16-bit sums in range.
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
-  using Raw = __m256i;
-  const Raw fours = _mm256_add_epi16(_mm256_maddubs_epi16(Raw(inputs1), Raw(weights1)),
-                                     _mm256_maddubs_epi16(Raw(inputs2), Raw(weights2)));
-  return sums + Sums(_mm256_madd_epi16(fours, _mm256_set1_epi16(1)));
+constexpr int kNetworkTileRows = 6;
+
+inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
+  // Left to itself, the compiler makes products early and then has no registers for the sums.
+  Sums products;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+               : "+x"(pairs), "=&x"(products)
+               : "x"(inputs), "xm"(weights));
+  return pairs;
 }
 
-#include "byte_kernels.h"
-#include "vector_kernels.h"
+inline Sums widen_pairs(Sums pairs) {
+  return Sums(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
+}
+
+#include "isa_body.h"
 
 }  // namespace
 
-const Isa kAvx2 = {"avx2",   kLanes,      multiply,  multiply_bytes,
-                   quantise, update_cell, relevance, finish_logits};
+const Isa kAvx2 = {"avx2",           kLanes,      multiply,  multiply_bytes,
+                   quantise,         update_cell, relevance, finish_logits,
+                   kNetworkTileRows, sum_tile,    run_task};
 
 }  // namespace gla::cpu
 

@@ -17,17 +17,20 @@ using Sums = int32_t __attribute__((vector_size(32)));
 constexpr int kLanes = 8;
 constexpr int kByteTileRows = 3;
 
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+constexpr int kNetworkTileRows = 6;
+
+#define GLA_ADDS_QUADS
+inline Sums add_quads(Sums sums, Sums inputs, Sums weights) {
   using Raw = __m256i;
-  const Raw partial = _mm256_dpbusd_avx_epi32(Raw(sums), Raw(inputs1), Raw(weights1));
-  return Sums(_mm256_dpbusd_avx_epi32(partial, Raw(inputs2), Raw(weights2)));
+  return Sums(_mm256_dpbusd_avx_epi32(Raw(sums), Raw(inputs), Raw(weights)));
 }
 
 #include "byte_kernels.h"
+#include "byte_tile.h"
 
 }  // namespace
 
-void multiply_bytes_avx2_vnni(const ByteProduct& product) { multiply_bytes(product); }
+const VnniKernels kAvx2Vnni = {multiply_bytes, sum_tile};
 
 }  // namespace gla::cpu
 

@@ -28,21 +28,26 @@ inline Floats load(const uint16_t* halves) {
 using Sums = int32_t __attribute__((vector_size(64)));
 constexpr int kByteTileRows = 4;
 
-// Five instructions for eight products a lane. The weights' scale keeps the 16-bit sums in range.
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+constexpr int kNetworkTileRows = 12;
+
+inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
   using Raw = __m512i;
-  const Raw fours = _mm512_add_epi16(_mm512_maddubs_epi16(Raw(inputs1), Raw(weights1)),
-                                     _mm512_maddubs_epi16(Raw(inputs2), Raw(weights2)));
-  return sums + Sums(_mm512_madd_epi16(fours, _mm512_set1_epi16(1)));
+  Raw sums = _mm512_add_epi16(Raw(pairs), _mm512_maddubs_epi16(Raw(inputs), Raw(weights)));
+  asm("" : "+v"(sums));  // or the compiler regroups the sums, and runs out of registers
+  return Sums(sums);
 }
 
-#include "byte_kernels.h"
-#include "vector_kernels.h"
+inline Sums widen_pairs(Sums pairs) {
+  return Sums(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
+}
+
+#include "isa_body.h"
 
 }  // namespace
 
-const Isa kAvx512 = {"avx512", kLanes,      multiply,  multiply_bytes,
-                     quantise, update_cell, relevance, finish_logits};
+const Isa kAvx512 = {"avx512",         kLanes,      multiply,  multiply_bytes,
+                     quantise,         update_cell, relevance, finish_logits,
+                     kNetworkTileRows, sum_tile,    run_task};
 
 }  // namespace gla::cpu
 

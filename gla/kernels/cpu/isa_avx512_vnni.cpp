@@ -17,17 +17,20 @@ using Sums = int32_t __attribute__((vector_size(64)));
 constexpr int kLanes = 16;
 constexpr int kByteTileRows = 4;
 
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+constexpr int kNetworkTileRows = 12;
+
+#define GLA_ADDS_QUADS
+inline Sums add_quads(Sums sums, Sums inputs, Sums weights) {
   using Raw = __m512i;
-  const Raw partial = _mm512_dpbusd_epi32(Raw(sums), Raw(inputs1), Raw(weights1));
-  return Sums(_mm512_dpbusd_epi32(partial, Raw(inputs2), Raw(weights2)));
+  return Sums(_mm512_dpbusd_epi32(Raw(sums), Raw(inputs), Raw(weights)));
 }
 
 #include "byte_kernels.h"
+#include "byte_tile.h"
 
 }  // namespace
 
-void multiply_bytes_avx512_vnni(const ByteProduct& product) { multiply_bytes(product); }
+const VnniKernels kAvx512Vnni = {multiply_bytes, sum_tile};
 
 }  // namespace gla::cpu
 

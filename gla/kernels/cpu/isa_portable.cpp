@@ -38,24 +38,24 @@ inline Floats load(const uint16_t* halves) {
 using Sums = int32_t __attribute__((vector_size(16)));
 constexpr int kByteTileRows = 3;
 
-// In 16-bit lanes, as on x86: the weights' scale keeps each sum of four products in range.
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+constexpr int kNetworkTileRows = 4;
+
+// In 16-bit lanes, as on x86.
+inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
   using Shorts = int16_t __attribute__((vector_size(16)));
   using Pairs = uint16_t __attribute__((vector_size(16)));
-  const auto twos = [](Sums inputs, Sums weights) {
-    const Shorts even = Shorts(Pairs(weights) << 8) >> 8, odd = Shorts(weights) >> 8;
-    return Shorts(Pairs(inputs) & 255) * even + Shorts(Pairs(inputs) >> 8) * odd;
-  };
-  const Sums fours = Sums(twos(inputs1, weights1) + twos(inputs2, weights2));
-  return sums + (Sums(Ints(fours) << 16) >> 16) + (fours >> 16);
+  const Pairs even = Pairs(Shorts(Pairs(weights) << 8) >> 8), odd = Pairs(Shorts(weights) >> 8);
+  return Sums(Pairs(pairs) + (Pairs(inputs) & 255) * even + (Pairs(inputs) >> 8) * odd);
 }
 
-#include "byte_kernels.h"
-#include "vector_kernels.h"
+inline Sums widen_pairs(Sums pairs) { return (Sums(Ints(pairs) << 16) >> 16) + (pairs >> 16); }
+
+#include "isa_body.h"
 
 }  // namespace
 
-const Isa kPortable = {"portable", kLanes,      multiply,  multiply_bytes,
-                       quantise,   update_cell, relevance, finish_logits};
+const Isa kPortable = {"portable",       kLanes,      multiply,  multiply_bytes,
+                       quantise,         update_cell, relevance, finish_logits,
+                       kNetworkTileRows, sum_tile,    run_task};
 
 }  // namespace gla::cpu
