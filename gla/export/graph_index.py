@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, ValueInfoProto, helper, numpy_helper
 
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
 
@@ -67,16 +67,22 @@ class GraphIndex:
         columns = tuple(self.constants[product.input[1]].dims[1:])
         return (addition, bias) if addition and bias is not None and bias.shape == columns else None
 
-    def build(self, nodes: Sequence[NodeProto]) -> onnx.ModelProto:
-        """Nodes and constants that no output needs are left out."""
-        needed, kept = set(self.outputs), []
+    def build(
+        self,
+        nodes: Sequence[NodeProto],
+        inputs: Sequence[ValueInfoProto] = (),
+        outputs: Sequence[ValueInfoProto] = (),
+    ) -> onnx.ModelProto:
+        """Nodes and constants that no output needs are left out. The ends default to the old."""
+        old = self.model.graph
+        inputs, outputs = inputs or old.input, outputs or old.output
+        needed, kept = {tensor.name for tensor in outputs}, []
         for node in reversed(nodes):
             if needed.intersection(node.output):
                 kept.append(node)
                 needed.update(filter(None, node.input))
-        old = self.model.graph
         model = helper.make_model(
-            helper.make_graph(kept[::-1], old.name, old.input, old.output),
+            helper.make_graph(kept[::-1], old.name, inputs, outputs),
             ir_version=self.model.ir_version,
             opset_imports=self.model.opset_import,
         )

@@ -1,7 +1,7 @@
 """The fp32 graphs, as a bundle of each precision holds them. None of this needs torch."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gla.bundle.manifest import ENCODER, GPU_ENCODER
 from gla.errors import PhotoError
+from gla.export.fused.form import write_fused
 from gla.export.half import to_half
 from gla.export.int8.calibration import Calibration
 from gla.export.int8.cpu_form import cpu_form
@@ -47,40 +48,27 @@ def write_graphs(
     for_gpu: bool = True,
 ) -> None:
     """int8 needs `calibration`, and only int8 has a second encoder `for_gpu`."""
-    for name, graph in _converted(graphs, precision, calibration, for_gpu):
-        onnx.save(graph, folder / name)
-
-
-def in_precision(
-    graphs: Mapping[str, onnx.ModelProto], precision: str, photos: Sequence[Path], image_size: int
-) -> Iterator[tuple[str, onnx.ModelProto]]:
-    is_int8 = precision == "int8"
-    chosen = spread(photos, CALIBRATION_PHOTOS)
-    calibration = calibrate_encoder(graphs[ENCODER], chosen, image_size) if is_int8 else None
-    return _converted(graphs, precision, calibration, True)
-
-
-def _converted(
-    graphs: Mapping[str, onnx.ModelProto],
-    precision: str,
-    calibration: Calibration | None,
-    for_gpu: bool,
-) -> Iterator[tuple[str, onnx.ModelProto]]:
-    """Each file's name and graph, one at a time because they are large."""
     for name, graph in graphs.items():
         if precision == "fp32":
-            yield name, simplify(graph) if name == ENCODER else graph
+            onnx.save(simplify(graph) if name == ENCODER else graph, folder / name)
         elif precision == "fp16" or name != ENCODER:
             # Not simplified: rounded after folding, the default detector misses the fp16 limits.
-            yield name, to_half(graph, name)
+            onnx.save(to_half(graph, name), folder / name)
         else:
             assert calibration is not None
-            plan = Plan(simplify(graph), calibration)
-            count = sum(layer.is_int8 for layer in plan.layers.values())
-            log.info("%d of the encoder's %d layers go to int8", count, len(plan.layers))
-            yield ENCODER, cpu_form(plan)
-            if for_gpu:
-                yield GPU_ENCODER, to_half(gpu_form(plan), GPU_ENCODER)
+            _write_int8(folder, Plan(simplify(graph), calibration), for_gpu)
+
+
+def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
+    count = sum(layer.is_int8 for layer in plan.layers.values())
+    log.info("%d of the encoder's %d layers go to int8", count, len(plan.layers))
+    if share := write_fused(plan, folder):
+        log.info("the fused CPU kernels take %.0f%% of the work that suits int8", 100 * share)
+    else:
+        log.info("this encoder's layers do not suit the fused CPU kernels, so ONNX Runtime runs it")
+    onnx.save(cpu_form(plan), folder / ENCODER)
+    if for_gpu:
+        onnx.save(to_half(gpu_form(plan), GPU_ENCODER), folder / GPU_ENCODER)
 
 
 def spread(photos: Sequence[Path], most: int) -> list[Path]:

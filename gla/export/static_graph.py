@@ -1,6 +1,7 @@
 """What is known of a graph's tensors once its batch size is fixed, without running it."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,13 @@ _MOST_AXES = 16  # a constant with more elements is no shape, so inference need 
 class StaticGraph:
     """Shape inference and constant folding, node by node, since each needs the other's results."""
 
-    def __init__(self, index: GraphIndex, batch: int) -> None:
+    def __init__(
+        self,
+        index: GraphIndex,
+        batch: int,
+        spell_out: Callable[[NodeProto], list[NodeProto]] = lambda node: [node],
+    ) -> None:
+        """`spell_out` gives the nodes that one stands for, if its weights are held elsewhere."""
         self._index = index
         self._values: dict[str, NDArray[Any]] = {}
         self._types: dict[str, TypeProto] = {}
@@ -30,7 +37,8 @@ class StaticGraph:
         for node in index.nodes:
             inputs = list(filter(None, node.input))
             if all(map(self.is_fixed, inputs)):
-                self._evaluate(node, {name: self.value(name) for name in inputs})
+                for part in spell_out(node):
+                    self._evaluate(part, {name: self.value(name) for name in part.input if name})
             elif node.op_type == "Shape" and (shape := self.shape(inputs[0])) is not None:
                 self._evaluate(node, {inputs[0]: np.broadcast_to(0, shape)})
             elif all(name in self._types for name in inputs):
@@ -48,12 +56,14 @@ class StaticGraph:
         sizes = tuple(axis.dim_value for axis in tensor.shape.dim)
         return sizes if tensor.HasField("shape") and all(sizes) else None
 
-    def _evaluate(self, node: NodeProto, inputs: dict[str, NDArray[Any]]) -> None:
+    def run(self, node: NodeProto, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         opsets = {opset.domain: opset.version for opset in self._index.model.opset_import}
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets).run(None, inputs)
-        for name, result in zip(node.output, results, strict=True):
-            self._values[name] = value = np.asarray(result)
+            return list(map(np.asarray, ReferenceEvaluator(node, opsets).run(None, inputs)))
+
+    def _evaluate(self, node: NodeProto, inputs: dict[str, NDArray[Any]]) -> None:
+        for name, value in zip(node.output, self.run(node, inputs), strict=True):
+            self._values[name] = value
             kind = helper.np_dtype_to_tensor_dtype(value.dtype)
             self._types[name] = helper.make_tensor_type_proto(kind, value.shape)
 

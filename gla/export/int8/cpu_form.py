@@ -5,6 +5,7 @@ convolution to the next.
 """
 
 import copy
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,14 @@ from gla.export.int8.plan import Plan
 
 
 def cpu_form(plan: Plan) -> onnx.ModelProto:
+    return plan.index.build(cpu_nodes(plan, plan.index.nodes))
+
+
+def cpu_nodes(plan: Plan, nodes: Iterable[NodeProto]) -> list[NodeProto]:
     writer = _Writer(plan)
-    for node in plan.index.nodes:
+    for node in nodes:
         writer.write(node)
-    return plan.index.build(writer.nodes)
+    return writer.nodes
 
 
 def unsaturated_scales(weight: Floats) -> Floats:

@@ -45,6 +45,11 @@ class _Structure:
     def layer_of(self, node: NodeProto) -> Layer | None:
         return self.layers.get(node.output[0])
 
+    def float_nodes(self, node: NodeProto) -> list[NodeProto]:
+        """A layer's own node has lost its bias, and has weights from before SmoothQuant."""
+        layer = self.layer_of(node)
+        return layer.float_nodes(self.index) if layer else [node]
+
     def _chains(self) -> list[tuple[list[str], int]]:
         """Tensors whose channels can only be rescaled together, and the axis of those."""
         chain_of: dict[str, tuple[list[str], int]] = {}
@@ -82,9 +87,9 @@ class Plan(_Structure):
         self.ranges = {n: calibration.range(n, n, self._divisors[n]) for n in self.channel_axes}
 
         layers = list(self.layers.values())
-        least_work = _LEAST_WORK * sum(map(self.work, layers))
+        self.least_work = _LEAST_WORK * sum(map(self.work, layers))
         for layer in layers:
-            layer.is_int8 = self.may_be_int8(layer) and self.work(layer) >= least_work
+            layer.is_int8 = self.may_be_int8(layer) and self.work(layer) >= self.least_work
         for name in dict.fromkeys(layer.input for layer in layers if not layer.kernel):
             self._balance_with_a_product(name)
         for layer in filter(lambda layer: layer.is_int8, layers):

@@ -1,0 +1,1 @@
+"""The int8 encoder as fused CPU kernels run it, between two small ONNX graphs."""

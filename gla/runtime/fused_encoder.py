@@ -1,0 +1,89 @@
+"""The int8 encoder on the fused CPU kernels. ONNX Runtime runs what comes before and after them."""
+
+import logging
+import time
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gla.bundle.manifest import ENCODER_OUTPUTS, FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS
+from gla.bundle.reader import Bundle
+from gla.errors import OptionError
+from gla.kernels.cpu import network
+from gla.kernels.native import NotCompiledError
+from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.onnx_session import Session
+from gla.runtime.protocols import Encoded, EncoderBackend
+from gla.runtime.settings import Settings
+
+log = logging.getLogger("gla")
+
+
+class FusedEncoder:
+    def __init__(self, bundle: Bundle, threads: int, instruction_set: str | None = None) -> None:
+        self._network = network.FusedNetwork(bundle.folder / FUSED_LAYERS, instruction_set)
+        self.name, self._threads = self._network.name, threads
+        size, shape = bundle.manifest.image_size, bundle.manifest.decoder
+        self._before = Session(bundle.folder / FUSED_BEFORE, threads)
+        self._after = Session(bundle.folder / FUSED_AFTER, threads)
+        self._before.check_shapes(pixels=(size, size, 3))
+        self._after.check_shapes(features=(shape.features, shape.feature_width))
+        self._inputs = tuple(map(network.input_name, range(len(self._network.input_shapes))))
+
+    def encode(
+        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
+    ) -> Encoded:
+        return self._encode(pixels, None)
+
+    def part_ms(self, pixels: NDArray[np.uint8]) -> dict[str, float]:
+        """Where the time of one `encode` goes."""
+        seconds, start = np.zeros(len(network.OPERATION_KINDS)), time.perf_counter()
+        self._encode(pixels, seconds)
+        parts = dict(zip(network.OPERATION_KINDS, seconds.tolist(), strict=True))
+        parts["ONNX Runtime and copies"] = time.perf_counter() - start - sum(parts.values())
+        return {part: 1000 * spent for part, spent in parts.items()}
+
+    def _encode(self, pixels: NDArray[np.uint8], seconds: NDArray[np.float64] | None) -> Encoded:
+        encoded: list[list[NDArray[Any]]] = []
+        # A photo for each thread at a time, so that memory does not grow with the batch.
+        for first in range(0, len(pixels), self._threads):
+            photos = pixels[first : first + self._threads, None]
+            inputs = [self._before.run(self._inputs, pixels=photo) for photo in photos]
+            outputs = self._network.run(inputs, self._threads, seconds)
+            for photo, matrices in zip(photos, outputs, strict=True):
+                named = {network.output_name(n): matrix for n, matrix in enumerate(matrices)}
+                encoded.append(self._after.run(ENCODER_OUTPUTS, pixels=photo, **named))
+        return Encoded(*map(np.concatenate, zip(*encoded, strict=True)))
+
+
+def open_cpu_encoder(bundle: Bundle, settings: Settings) -> EncoderBackend:
+    """The one that `settings` name, or else the faster on this processor."""
+    threads = settings.thread_count
+    if settings.encoder == "fused":
+        if not bundle.manifest.is_fused:
+            raise OptionError(
+                f"{bundle.folder} has no fused encoder; an int8 export makes one if the model's "
+                "layers suit it"
+            )
+        return FusedEncoder(bundle, threads)
+    if settings.encoder == "onnx-cpu" or not bundle.manifest.is_fused:
+        return OnnxEncoder(bundle, threads)
+    try:
+        standing = network.standing()
+    except NotCompiledError as error:
+        log.warning("encoding on the slower ONNX Runtime, because %s", error)
+        return OnnxEncoder(bundle, threads)
+    if standing is network.Standing.UNKNOWN:
+        both: list[EncoderBackend] = [FusedEncoder(bundle, threads), OnnxEncoder(bundle, threads)]
+        size = bundle.manifest.image_size
+        pixels = np.zeros((1, size, size, 3), np.uint8)
+        return min(both, key=lambda encoder: _least_seconds(lambda: encoder.encode(pixels)))
+    is_faster = standing is network.Standing.FASTER
+    return FusedEncoder(bundle, threads) if is_faster else OnnxEncoder(bundle, threads)
+
+
+def _least_seconds(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=3))
