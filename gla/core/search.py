@@ -146,9 +146,3 @@ class Hypothesis:
     @property
     def length(self) -> int:
         return len(self.tokens) + (not self.cut_off)
-
-
-def best_first(beam: Iterable[Hypothesis], options: SearchOptions) -> list[Hypothesis]:
-    """The final order of a beam that is given in slot order."""
-    ranked = sorted(beam, key=lambda found: -found.score / found.length**options.length_penalty)
-    return ranked[: options.n_best]

@@ -45,7 +45,7 @@ class Beams(NamedTuple):
     lengths: NDArray[np.int32]  # [B, K]
     tokens: NDArray[np.int32]  # [B, K, T]
     attention: NDArray[np.float32]  # [B, K, T, F]
-    word_scores: NDArray[np.float32] | None = None  # [B, K, T] each token's log-probability
+    word_scores: NDArray[np.float32]  # [B, K, T] each token's log-probability
 
     @classmethod
     def allocate(cls, photos: int, features: int, options: SearchOptions) -> "Beams":
@@ -69,8 +69,7 @@ class Beams(NamedTuple):
         kept = np.arange(len(slots))[:, None], slots
         # Indexing copies, so no result points into a buffer that the decoder reuses.
         attention = self.attention[kept]
-        per_word = self.tokens if self.word_scores is None else self.word_scores
-        parts = (self.scores, self.lengths, self.tokens, per_word)
+        parts = (self.scores, self.lengths, self.tokens, self.word_scores)
         return [
             [
                 Hypothesis(
