@@ -3,13 +3,14 @@
 import logging
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gla.errors import GlaError, OptionError
-from gla.runtime.settings import check_device
+from gla.runtime.settings import DECODERS, ENCODERS, check_device
 from gla.version import VERSION
 
 PATH = click.Path(path_type=Path)
@@ -54,3 +55,17 @@ threads_option = click.option(
     "--threads", type=click.IntRange(1, 1024), show_default="the CPUs allowed", help="CPU threads."
 )
 version_option = click.version_option(VERSION)
+
+
+def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the arguments `encoder` and `decoder`. The shorter flags are their first names."""
+    for part, names in (("decoder", DECODERS), ("encoder", ENCODERS)):
+        command = click.option(
+            f"--{part}-backend",
+            f"--{part}",
+            part,
+            type=click.Choice(names),
+            default="auto",
+            help=f"What runs the {part}.",
+        )(command)
+    return command

@@ -4,17 +4,16 @@ import csv
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+import sqlite3
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO, TypeAlias, TypeVar
+from typing import TextIO, TypeAlias
 
-from gla.core.scratch import scratch_database
 from gla.errors import GlaError
 from gla.jobs import parquet
 from gla.jobs.rows import Format, Outcome, Packing, Row, record_of, row_of
 
 Results: TypeAlias = Iterable[Row]
-AnyPath = TypeVar("AnyPath", str, Path)
 COLUMNS = ["path", "caption", "score", "error"]
 
 
@@ -84,32 +83,39 @@ def _parse_coco(line: str) -> Row | None:
     raise ValueError("it has no image_id and caption")
 
 
-def coco_id(path: str | Path) -> int:
-    stem = Path(path).stem
-    digits = stem[len(stem.rstrip("0123456789")) :]
-    if not digits:
+def coco_id(path: str) -> int:
+    last_word = re.split("[^a-z0-9]", Path(path).stem.lower())[-1]
+    digits = last_word[len(last_word.rstrip("0123456789")) :]
+    if not digits or _is_hash(last_word):
         raise GlaError(
             f"{path}: --format coco takes the image id from the digits that end a file's name, "
-            "and this has none; use --format jsonl"
+            f"and {'a name that is a hash gives no id' if digits else 'this has none'}; "
+            "use --format jsonl"
         )
     return int(digits)
 
 
-def with_distinct_coco_ids(paths: Iterable[AnyPath]) -> Iterator[AnyPath]:
-    with scratch_database("CREATE TABLE seen (id TEXT PRIMARY KEY, path BLOB)") as seen:
+def _is_hash(word: str) -> bool:
+    """As 03fa9c1b52 and x7k2m19 are, and img7 and cam2frame7 are not."""
+    letters_after_digits = len(re.findall("[0-9][a-z]", word))
+    return letters_after_digits >= (1 if re.fullmatch("[0-9a-f]+", word) else 2)
+
+
+class CocoIds:
+    SCHEMA = "CREATE TABLE seen (id TEXT PRIMARY KEY, path BLOB)"
+
+    def __init__(self, seen: sqlite3.Connection) -> None:
+        self._seen = seen
+
+    def distinct(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:
             image_id = str(coco_id(path))
-            for (other,) in seen.execute("SELECT path FROM seen WHERE id = ?", (image_id,)):
+            for (other,) in self._seen.execute("SELECT path FROM seen WHERE id = ?", (image_id,)):
                 raise GlaError(
                     f"{os.fsdecode(other)} and {path} would both be COCO image {image_id}"
                 )
-            seen.execute("INSERT INTO seen VALUES (?, ?)", (image_id, os.fsencode(path)))
+            self._seen.execute("INSERT INTO seen VALUES (?, ?)", (image_id, os.fsencode(path)))
             yield path
-
-
-def check_coco_ids(paths: Iterable[Path]) -> None:
-    for _ in with_distinct_coco_ids(paths):
-        pass
 
 
 def _ended(record: str) -> str:
@@ -130,18 +136,16 @@ FORMATS = {
     form.name: form
     for form in (
         Format("text", write_text, _parse_text, printable),
-        Format("jsonl", write_jsonl, _parse_jsonl),
+        Format("jsonl", write_jsonl, _parse_jsonl, holds_details=True),
         Format("csv", write_csv, _parse_csv, lambda p: str(_as_text(p)), quotes_line_breaks=True),
-        Format("coco", write_coco, _parse_coco, lambda path: str(coco_id(path))),
+        Format("coco", write_coco, _parse_coco, lambda p: str(coco_id(p)), holds_only_ids=True),
         Format(
             "parquet",
             write_jsonl,
             _parse_jsonl,
             parquet.as_utf8,
             packing=Packing(parquet.pack, parquet.unpack),
+            holds_details=True,
         ),
     )
-}
-WRITERS: dict[str, Callable[[Results, TextIO], None]] = {
-    name: form.write for name, form in FORMATS.items() if not form.packing
 }

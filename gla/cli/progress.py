@@ -24,13 +24,16 @@ class Progress:
     def __str__(self) -> str:
         return f"{self.done:,} done, {self.failed:,} failed"
 
+    def fail(self, message: str) -> None:
+        log.error("Error: %s", printable(message))
+        self.failed += 1
+
     def counting(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """A row counts once its reader has asked for the next, and so has written it."""
+        """A caption counts once its reader has asked for the next, and so has written it."""
         for path, result in rows:
             if result.error:
-                log.error("Error: %s", printable(result.error))
+                self.fail(result.error)
             yield path, result
-            self.failed += bool(result.error)
             self.done += not result.error
 
     @contextlib.contextmanager

@@ -74,7 +74,10 @@ def read_path_list(path: Path, error: type[GlaError]) -> Iterator[str]:
     place = "stdin" if piped else path
     with (
         _reading(place, error),
-        contextlib.nullcontext(sys.stdin.buffer) if piped else _opened(path) as file,
+        # Unbuffered, since Python aborts if it exits while a thread waits on stdin's buffer.
+        contextlib.nullcontext(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))
+        if piped
+        else _opened(path) as file,
     ):
         for _, line in _lines(file, place, error, any_bytes=True):
             exact = os.fsdecode(line.removesuffix("\n").encode("utf-8", "surrogateescape"))
@@ -148,6 +151,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     partial = _partial(path)
     try:
         partial.write_bytes(data)
+        with contextlib.suppress(OSError):  # there is no old file, or the file system has no modes
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -4,8 +4,10 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 from gla.core.results import Caption, FailedCaption
+from gla.core.search import SearchOptions
 from gla.errors import PhotoError
 from gla.jobs.stores import fetch, is_url
 from gla.photos.pixels import UnreadablePhoto
@@ -15,7 +17,7 @@ DOWNLOADS_AT_ONCE = 16
 
 
 def caption_paths(
-    captioner: BundleCaptioner, paths: Iterable[str], beam: int
+    captioner: BundleCaptioner, paths: Iterable[str], search: SearchOptions
 ) -> Iterator[tuple[str, Caption | FailedCaption]]:
     in_flight: deque[tuple[str, UnreadablePhoto | None]] = deque()
 
@@ -28,7 +30,7 @@ def caption_paths(
                 in_flight.append((path, None))
                 yield photo
 
-    for result in captioner.caption_iter(photos(), beam_size=beam):
+    for result in captioner.caption_iter(photos(), **asdict(search)):
         path, failed_download = in_flight.popleft()
         if result.error and is_url(path):  # the captioner knew its bytes only as "photo N"
             cause = failed_download or str(result.error).partition(": ")[2]

@@ -1,25 +1,36 @@
 """Writing the --explain page as a job's results go by."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
+from typing import TypeAlias
 
+from gla.core.files import check_own_file
 from gla.core.results import Backend, Caption, FailedCaption
+from gla.errors import GlaError
 from gla.explain import markup
 from gla.explain.pictures import picture_of
-from gla.jobs.rows import Row
 from gla.jobs.sink import file_sink
 from gla.jobs.stores import fetch, is_url
 
 log = logging.getLogger("gla")
 MAX_PHOTOS = 500
+_PAGE_SIGNATURE = rb"<!doctype html>.*<title>What each word looked at</title>"
+Result: TypeAlias = tuple[str, Caption | FailedCaption]
+
+
+def check_page(page: Path, *, force: bool) -> None:
+    check_own_file(page, kind="page", signature=_PAGE_SIGNATURE)
+    if page.is_file() and not force:
+        raise GlaError(f"{page} already exists; pass --force to replace it")
 
 
 def explained(
-    results: Iterable[tuple[str, Caption | FailedCaption]], page: Path, backend: Backend
-) -> Iterator[Row]:
+    results: Iterable[Result], page: Path, backend: Backend, *, force: bool
+) -> Generator[Result, None, None]:
     """A job that is stopped still leaves a whole page, of the photos so far."""
     count, most_words = 0, 0
+    check_page(page, force=force)  # again, since opening the model may have taken minutes
     with file_sink(page, page) as out:
         out.write(markup.page_start(backend))
         try:

@@ -3,55 +3,101 @@
 import itertools
 import os
 import pickle
+import queue
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 from gla.core.files import read_path_list
 from gla.errors import GlaError
 from gla.jobs.stores import find_objects, is_url
 from gla.photos.finding import Skipped, find_photos
 
+# Runs of paths. Whoever reads a pipe answers one run before waiting for the next.
+Bursts: TypeAlias = Iterator[Iterator[str]]
+_PAUSE_SECONDS = 0.02  # of silence on a pipe, which end a burst
+_PATHS_READ_AHEAD = 1024
+
 
 class Inputs:
     """The photos of each argument, then each line of the list. Only arguments are walked."""
 
-    def __init__(self, arguments: Sequence[str], path_list: Path | None) -> None:
-        self._arguments, self._list = arguments, path_list
+    def __init__(
+        self, arguments: Sequence[str], path_list: Path | None, exclude: Sequence[str]
+    ) -> None:
+        self._arguments, self._list, self._exclude = arguments, path_list, exclude
         self.skipped = Skipped()
         # A pipe may stay open for as long as its writer likes, so it cannot be counted first.
         self.is_piped = path_list is not None and (
             str(path_list) == "-" or not os.path.isfile(path_list)
         )
 
-    def paths(self) -> Iterator[str]:
-        """Raises now if there is none."""
-        paths = self._find()
-        if (first := next(paths, None)) is not None:
-            return itertools.chain([first], paths)
+    def bursts(self) -> Bursts:
+        """One in all, unless the list is on a pipe. Raises now if there is no photo."""
+        bursts: Bursts
+        if self.is_piped:
+            bursts = itertools.chain([self._found()], _as_they_arrive(self._listed()))
+        else:
+            bursts = iter([itertools.chain(self._found(), self._listed())])
+        for burst in bursts:
+            for first in burst:
+                return itertools.chain([itertools.chain([first], burst)], bursts)
         places = list(self._arguments)
         if self._list:
             places.append("stdin" if str(self._list) == "-" else str(self._list))
         skipped = f" (skipped {self.skipped})" if self.skipped else ""
         raise GlaError(f"found no photo in {', '.join(places)}{skipped}")
 
-    def _find(self) -> Iterator[str]:
+    def _found(self) -> Iterator[str]:
         for argument in self._arguments:
             if is_url(argument):
-                yield from find_objects(argument, self.skipped, ())
+                yield from find_objects(argument, self.skipped, self._exclude)
             else:
-                yield from map(str, find_photos([Path(argument)], self.skipped))
+                yield from map(str, find_photos([Path(argument)], self.skipped, self._exclude))
+
+    def _listed(self) -> Iterator[str]:
         if self._list:
             for line in read_path_list(self._list, GlaError):
                 yield line if is_url(line) else str(Path(line))
 
 
-def spooled(paths: Iterable[str]) -> tuple[int, Iterator[str]]:
-    """Run through `paths` now, and give their number and a replay, by way of a temporary file."""
+def _as_they_arrive(paths: Iterator[str]) -> Bursts:
+    arrived: queue.Queue[str | Exception | None] = queue.Queue(_PATHS_READ_AHEAD)
+    has_ended = False
+
+    def read() -> None:
+        try:
+            for path in paths:
+                arrived.put(path)
+            arrived.put(None)
+        except Exception as error:
+            arrived.put(error)
+
+    def burst() -> Iterator[str]:
+        nonlocal has_ended
+        item = arrived.get()
+        while isinstance(item, str):
+            yield item
+            try:
+                item = arrived.get(timeout=_PAUSE_SECONDS)
+            except queue.Empty:
+                return
+        has_ended = True
+        if item:
+            raise item
+
+    threading.Thread(target=read, name="gla-paths", daemon=True).start()
+    while not has_ended:
+        yield burst()
+
+
+def spooled(bursts: Bursts) -> tuple[int, Bursts]:
+    """Run through the paths now, and give their number and a replay, by way of a temporary file."""
     file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115
     try:
-        for path in paths:
+        for path in itertools.chain.from_iterable(bursts):
             pickle.dump(path, file)
             count += 1
         file.seek(0)
@@ -60,7 +106,7 @@ def spooled(paths: Iterable[str]) -> tuple[int, Iterator[str]]:
             f"cannot keep the list of photos in {tempfile.gettempdir()}: {error.strerror}; "
             "set TMPDIR to a folder with room"
         ) from error
-    return count, _replay(file, count)
+    return count, iter([_replay(file, count)])
 
 
 def _replay(file: IO[bytes], count: int) -> Iterator[str]:

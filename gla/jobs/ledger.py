@@ -1,5 +1,6 @@
 """Which photos a resumed job has done. It is on disk, so memory does not grow with the job."""
 
+import itertools
 import json
 import os
 import sqlite3
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from gla.errors import GlaError
 from gla.jobs.rows import Row, record_of, row_of
 
 
@@ -16,26 +18,37 @@ class Ledger:
     SCHEMA = """
         CREATE TABLE entries (id INTEGER PRIMARY KEY, key BLOB, record TEXT, input_number INTEGER);
         CREATE INDEX unclaimed ON entries (key) WHERE input_number IS NULL;
+        CREATE TABLE sources (key BLOB PRIMARY KEY, path BLOB) WITHOUT ROWID;
     """
 
     def __init__(
-        self, database: sqlite3.Connection, done: Iterable[Row], stored_path: Callable[[str], str]
+        self,
+        database: sqlite3.Connection,
+        done: Iterable[Row],
+        stored_path: Callable[[str], str],
+        sources: Iterable[str],
     ) -> None:
+        """`sources` are the paths of the rows, if those hold only ids."""
         self._database, self._stored_path, self._folder = database, stored_path, os.getcwd()
         self._lock = threading.Lock()  # inputs may be drawn on another thread than results
-        entries = ((self._key(str(row[0])), json.dumps(record_of(*row))) for row in done)
+        entries = ((self._key(row[0]), json.dumps(record_of(*row))) for row in done)
         inserted = database.executemany("INSERT INTO entries (key, record) VALUES (?, ?)", entries)
         self.done_earlier = self._written = max(inserted.rowcount, 0)
+        self._numbers = itertools.count()
+        pairs = ((self._key(path), os.fsencode(path)) for path in sources)
+        database.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?)", pairs)
 
     def remaining(self, paths: Iterable[str]) -> Iterator[str]:
-        for number, path in enumerate(paths):
+        for path, number in zip(paths, self._numbers, strict=False):
             is_done = self._change(
                 "UPDATE entries SET input_number = ? WHERE id = "
                 "(SELECT min(id) FROM entries WHERE key = ? AND input_number IS NULL)",
                 number,
                 self._key(path),
             )
-            if not is_done:
+            if is_done:
+                self._check_source(path)
+            else:
                 self._change("INSERT INTO entries (input_number) VALUES (?)", number)
                 yield path
 
@@ -58,6 +71,15 @@ class Ledger:
             "FROM entries WHERE input_number IS NOT NULL) WHERE back"
         )
         return steps_back.fetchone() is not None
+
+    def _check_source(self, path: str) -> None:
+        with self._lock:
+            query = "SELECT path FROM sources WHERE key = ?"
+            found = self._database.execute(query, (self._key(path),)).fetchone()
+        if found and os.path.realpath(source := os.fsdecode(found[0])) != os.path.realpath(path):
+            raise GlaError(
+                f"{source}, which is done, and {path} would both be image {self._stored_path(path)}"
+            )
 
     def _rows(self, order: str) -> Iterator[Row]:
         query = f"SELECT record FROM entries WHERE record IS NOT NULL ORDER BY {order}"

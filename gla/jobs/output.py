@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from gla.core.files import check_own_file
 from gla.core.scratch import scratch_database
 from gla.errors import GlaError, OptionError
 from gla.jobs.job_file import Job, JobFile
@@ -16,6 +17,11 @@ from gla.jobs.sink import file_sink, stdout_sink, writing
 from gla.jobs.stores import is_url
 
 _LONGEST_RECORD = 2**16  # so that one stray quote does not swallow the rest of a file
+# How results start, in any format. A user's own tables can look like the second kind, so those
+# count only beside a job file.
+_RESULTS = rb'\{"path": "|path,caption,score,error\r?\n|\[\r?\n(\]|\{"image_id": [0-9]+, "caption")'
+_RESULTS_OF_A_JOB = rb"[^\t\n\0]+\t|\[\r?\n|PAR1"
+_TORN_FIRST_ROW = rb"[^\n\0]*\0*\Z"
 
 
 class Output:
@@ -31,6 +37,10 @@ class Output:
     def claimed_for(self, job: Job) -> Iterator[None]:
         """Hold this around `remaining` and `write`."""
         yield
+
+    def earlier_job(self) -> Job | None:
+        """The one that is to be resumed."""
+        return None
 
     def remaining(self, paths: Iterator[str]) -> Iterator[str]:
         return paths
@@ -59,13 +69,17 @@ class FileOutput(Output):
             self._refuse_to_overwrite()  # opening the model may have taken minutes
             stack.callback(self._remove_staging)
             self._job = job
-            earlier = self._journal if self._journal.exists() else self._target
-            if self._resume and earlier.exists() and earlier.stat().st_size:
+            if earlier := self._file_to_resume():
                 done = self._done_rows(earlier, self._job_file.check_same(job))
                 database = stack.enter_context(scratch_database(Ledger.SCHEMA))
-                self._ledger = Ledger(database, done, self._format.stored_path)
+                self._ledger = Ledger(
+                    database, done, self._format.stored_path, self._job_file.paths()
+                )
                 self.done_earlier = self._ledger.done_earlier
             yield
+
+    def earlier_job(self) -> Job | None:
+        return self._job_file.job() if self._file_to_resume() else None
 
     def remaining(self, paths: Iterator[str]) -> Iterator[str]:
         return self._ledger.remaining(paths) if self._ledger else paths
@@ -73,7 +87,10 @@ class FileOutput(Output):
     def write(self, rows: Iterator[Row]) -> None:
         # A job that cannot start leaves the old file as it was.
         rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
+        if self._format.holds_only_ids:
+            rows = self._recording_paths(rows)
         if self._ledger:
+            self._job_file.record_folder()
             self._continue(self._ledger, rows)
         else:
             with file_sink(self._journal, self._name) as out:
@@ -84,9 +101,21 @@ class FileOutput(Output):
                 self._format.write(rows, out)
         if packing := self._format.packing:
             with writing(self._name):
-                packing.pack(read_rows(self._journal, self._format), self._staging)
+                packing.pack(
+                    read_rows(self._journal, self._format), self._staging, self._job.details
+                )
                 self._put_in_place(self._target)
                 self._journal.unlink()
+
+    def _file_to_resume(self) -> Path | None:
+        earlier = self._journal if self._journal.exists() else self._target
+        return earlier if self._resume and earlier.exists() and earlier.stat().st_size else None
+
+    def _recording_paths(self, rows: Iterator[Row]) -> Iterator[Row]:
+        for path, outcome in rows:
+            if not outcome.error:
+                self._job_file.record_path(path)
+            yield path, outcome
 
     def _continue(self, ledger: Ledger, rows: Iterator[Row]) -> None:
         """Copy the good rows to a new file, put that in place, and go on writing to it."""
@@ -113,9 +142,9 @@ class FileOutput(Output):
             packing.unpack(earlier) if packing and is_packed else read_rows(earlier, self._format)
         )
         for path, result in rows:
-            if other_folder and not (os.path.isabs(path) or is_url(str(path))):
+            if other_folder and not (os.path.isabs(path) or is_url(path)):
                 raise GlaError(
-                    f"cannot resume {self._name} from this folder: it was started in {other_folder}"
+                    f"cannot resume {self._name} from this folder: it last ran in {other_folder}"
                 )
             if not result.error:
                 yield path, result
@@ -133,6 +162,14 @@ class FileOutput(Output):
             self._staging.unlink()
 
     def _refuse_to_overwrite(self) -> None:
+        starts = [_RESULTS]
+        if self._job_file.job():
+            starts += [_RESULTS_OF_A_JOB] + [_TORN_FIRST_ROW] * (
+                self._resume or not self._may_exist
+            )
+        for file in (self._name, self._journal):
+            signature = rb"(\xef\xbb\xbf)?(%s)" % b"|".join(starts)
+            check_own_file(file, kind="file of results", signature=signature)
         if not self._may_exist and (self._target.exists() or self._journal.exists()):
             found = self._name if self._target.exists() else self._journal
             raise GlaError(
@@ -141,7 +178,6 @@ class FileOutput(Output):
 
 
 def choose_output(path: Path | None, form: Format, *, force: bool, resume: bool) -> Output:
-    path = None if str(path) == "-" else path
     if path and path.is_dir():
         raise GlaError(f"{path} is a folder; -o names a file")
     if path and (path.is_file() or not path.exists()):

@@ -8,16 +8,25 @@ import os
 import pickle
 import queue
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.jobs.captioning import caption_paths
-from gla.jobs.rows import record_of
+from gla.jobs.ray_crashes import caption_block
+from gla.jobs.rows import Outcome, Row, record_of
 from gla.runtime.captioner import BundleCaptioner
 from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
+
+
+class Task(NamedTuple):
+    settings: Settings
+    search: SearchOptions
+    details: bool
 
 
 class CaptionActor:
@@ -27,15 +36,15 @@ class CaptionActor:
     `error` if the whole job must stop.
     """
 
-    def __init__(self, shipped: bytes, settings: Settings, beam: int, folder: str) -> None:
-        self._beam, self._error = beam, ""
+    def __init__(self, shipped: bytes, task: Task, witness: Any, folder: str) -> None:
+        self._task, self._witness, self._error = task, witness, ""
         self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.addHandler(logging.handlers.QueueHandler(self._notices))
         log.setLevel(logging.INFO)
         with contextlib.suppress(OSError):  # a node that reads only URLs need not have it
             os.chdir(folder)
         try:
-            self._captioner = _open_shipped(shipped, settings)
+            self._captioner = _open_shipped(shipped, task.settings)
             log.info("running %s", self._captioner.backend)
         except (GlaError, OSError) as error:
             self._error = str(error)
@@ -45,7 +54,7 @@ class CaptionActor:
         records = []
         if not self._error:
             try:
-                rows = caption_paths(self._captioner, paths, self._beam)
+                rows = caption_block(block["block"][0].as_py(), paths, self._caption, self._tell)
                 records = [record_of(*row) for row in rows]
             except GlaError as error:
                 self._error = str(error)
@@ -56,6 +65,15 @@ class CaptionActor:
             "error": self._error,
         }
         return {"report": [json.dumps(report)]}
+
+    def _caption(self, paths: list[str]) -> Iterator[Row]:
+        for path, result in caption_paths(self._captioner, paths, self._task.search):
+            yield path, Outcome.of(result, details=self._task.details)
+
+    def _tell(self, method: str, *arguments: Any) -> Any:
+        import ray
+
+        return ray.get(getattr(self._witness, method).remote(*arguments))
 
 
 def _open_shipped(reference: bytes, settings: Settings) -> BundleCaptioner:

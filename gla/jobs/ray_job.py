@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import os
-import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +14,8 @@ import numpy as np
 from gla.bundle.manifest import MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import Bundle
 from gla.errors import GlaError, one_line
-from gla.jobs.ray_actor import CaptionActor
+from gla.jobs.ray_actor import CaptionActor, Task
+from gla.jobs.ray_crashes import Witness
 from gla.jobs.ray_session import ray_session
 from gla.jobs.rows import Row, row_of
 from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
@@ -24,7 +24,6 @@ log = logging.getLogger("gla")
 CPUS_AN_ACTOR = 2
 BATCHES_A_BLOCK = 8  # a block is what a dead worker loses
 PATHS_A_DATASET = 1_000_000  # a longer job runs as several, which bounds this process's memory
-RETRIES = 5  # Ray's default, for ever, would never end on a photo that crashes its decoder
 
 
 class Pool(NamedTuple):
@@ -61,8 +60,7 @@ def plan_pool(nodes: list[dict[str, float]], settings: Settings, actors: int | N
 def caption_on_ray(
     paths: Iterator[str],
     bundle: Bundle,
-    settings: Settings,
-    beam: int,
+    task: Task,
     address: str,
     actors: int | None,
 ) -> Generator[Row, None, None]:
@@ -70,7 +68,7 @@ def caption_on_ray(
         return
     with ray_session(address) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        pool = plan_pool(nodes, settings, actors)
+        pool = plan_pool(nodes, settings := task.settings, actors)
         log.info("on Ray: up to %s each", pool)
         settings = replace(
             settings,
@@ -78,7 +76,12 @@ def caption_on_ray(
             batch_size=settings.batch_size or (GPU_BATCH if pool.gpus else CPU_BATCH),
             threads=pool.cpus,
         )
-        arguments = (_ship(ray, bundle), settings, beam, os.getcwd())
+        arguments = (
+            _ship(ray, bundle),
+            task._replace(settings=settings),
+            _start_witness(ray),
+            os.getcwd(),
+        )
         heard: set[str] = set()
         try:
             while some:
@@ -93,8 +96,17 @@ def _ship(ray: Any, bundle: Bundle) -> bytes:
     """Nodes get the bundle through the object store, so they need no copy of their own."""
     names = (MANIFEST, MANIFEST_CHECKSUM, *bundle.manifest.files)
     reference = ray.put({name: np.fromfile(bundle.folder / name, np.uint8) for name in names})
+    bundle.wait_until_verified()  # those were the files whose fingerprint the job records
     # Pickling pins the object while this process is connected, so a restarted actor finds it too.
     return bytes(ray.cloudpickle.dumps(reference))
+
+
+def _start_witness(ray: Any) -> Any:
+    """On this node, whose loss would end the job anyway."""
+    node = ray.get_runtime_context().get_node_id()
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+    return ray.remote(Witness).options(scheduling_strategy=here, **options).remote()
 
 
 def _reports(
@@ -108,13 +120,12 @@ def _reports(
 
     batch = settings.batch_size or CPU_BATCH
     size = batch * min(BATCHES_A_BLOCK, math.ceil(len(paths) / batch / pool.actors))
-    blocks = [
-        pyarrow.table({"path": [os.fsencode(path) for path in paths[start : start + size]]})
-        for start in range(0, len(paths), size)
-    ]
+    blocks = []
+    for start in range(0, len(paths), size):
+        names = [os.fsencode(path) for path in paths[start : start + size]]
+        blocks.append(pyarrow.table({"path": names, "block": [start] * len(names)}))
     actors = min(pool.actors, len(blocks))
-    # max_task_retries has no successor yet; the [ray] extra stops short of its removal.
-    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+    # Ray retries a dead worker's blocks for ever; caption_block sees to it that this ends.
     reports = ray.data.from_blocks(blocks).map_batches(
         CaptionActor,
         fn_constructor_args=arguments,
@@ -123,7 +134,6 @@ def _reports(
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
-        max_task_retries=RETRIES,
     )
     for block in reports.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         yield from map(json.loads, block["report"].to_pylist())

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO, TypeAlias
+from typing import Any, NamedTuple, TextIO, TypeAlias
 
 from gla.core.results import Caption, FailedCaption
+
+DETAILS = ("word_scores", "cut_off", "objects", "alternatives")
 
 
 class Outcome(NamedTuple):
@@ -13,20 +15,22 @@ class Outcome(NamedTuple):
     text: str = ""
     score: float = 0.0
     error: str | None = None
+    details: dict[str, Any] | None = None  # JSON values, under the names DETAILS
 
     @classmethod
-    def of(cls, result: "Result") -> "Outcome":
-        return cls(error=str(result.error)) if result.error else cls(result.text, result.score)
+    def of(cls, result: Caption | FailedCaption, *, details: bool) -> "Outcome":
+        if isinstance(result, FailedCaption):
+            return cls(error=str(result.error))
+        return cls(result.text, result.score, details=_details_of(result) if details else None)
 
 
-Result: TypeAlias = Caption | FailedCaption | Outcome
-Row: TypeAlias = tuple[str | Path, Result]
+Row: TypeAlias = tuple[str, Outcome]
 
 
 class Packing(NamedTuple):
     """For a file that cannot grow by the row. Rows go to a journal, which is packed at the end."""
 
-    pack: Callable[[Iterable[Row], Path], None]
+    pack: Callable[[Iterable[Row], Path, bool], None]  # the flag: with columns for the details
     unpack: Callable[[Path], Iterator[Row]]
 
 
@@ -39,18 +43,38 @@ class Format(NamedTuple):
     stored_path: Callable[[str], str] = str
     quotes_line_breaks: bool = False
     packing: Packing | None = None
+    holds_details: bool = False
+    holds_only_ids: bool = False  # which two photos may share, so the job file keeps their paths
 
 
-def record_of(path: str | Path, result: Result) -> dict[str, str | float]:
-    if result.error:
-        return {"path": str(path), "error": str(result.error)}
-    return {"path": str(path), "caption": result.text, "score": round(result.score, 6)}
+def record_of(path: str, outcome: Outcome) -> dict[str, Any]:
+    if outcome.error:
+        return {"path": path, "error": outcome.error}
+    record = {"path": path, "caption": outcome.text, "score": round(outcome.score, 6)}
+    return record | (outcome.details or {})
 
 
 def row_of(record: object) -> Row:
     match record:
         case {"path": str(path), "error": str(error)} if error:
             return path, Outcome(error=error)
-        case {"path": str(path), "caption": str(text), "score": float(score) | int(score)}:
-            return path, Outcome(text, score)
+        case {"path": str(path), "caption": str(text), "score": float(score) | int(score), **rest}:
+            details = {name: rest[name] for name in DETAILS if name in rest}
+            return path, Outcome(text, score, details=details or None)
     raise ValueError("it has no path with a caption and a score, or with an error")
+
+
+def _details_of(caption: Caption) -> dict[str, Any]:
+    def of_words(one: Caption) -> dict[str, Any]:
+        return {"word_scores": [round(s, 6) for s in one.word_scores], "cut_off": one.cut_off}
+
+    return of_words(caption) | {
+        "objects": [
+            {"label": o.label, "score": round(o.score, 6), "box": [round(x, 2) for x in o.box]}
+            for o in caption.objects
+        ],
+        "alternatives": [
+            {"caption": other.text, "score": round(other.score, 6), **of_words(other)}
+            for other in caption.alternatives
+        ],
+    }

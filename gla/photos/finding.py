@@ -17,7 +17,7 @@ from gla.photos.formats import RAW, SIGNATURE_BYTES, format_of, unsupported_form
 log = logging.getLogger("gla")
 HIDDEN, SYSTEM, EXCLUDED, NOT_AN_IMAGE = "hidden", "system", "excluded", "non-image"
 REPEATED = "linked in a loop or twice"
-_PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|avif|hei[cf]|hif)", re.I)
+PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|avif|hei[cf]|hif)", re.I)
 _UNSUPPORTED_SUFFIXES = {
     RAW: "3fr|arw|cr[23w]|dcr|dng|erf|fff|gpr|iiq|k25|kdc|mef|mos|mrw|nef|nrw|orf|pef|ra[fw]|rw[2l]"
     "|sr[2fw]|x3f",
@@ -98,7 +98,7 @@ def why_left_out(path: PurePath, exclude: Sequence[str]) -> str | None:
 
 def why_no_photo(suffix: str) -> str | None:
     """What a file with this extension counts as, unless that is a photo's."""
-    if _PHOTO_SUFFIX.fullmatch(suffix):
+    if PHOTO_SUFFIX.fullmatch(suffix):
         return None
     formats = _UNSUPPORTED_SUFFIXES.items()
     return next((n for n, ends in formats if re.fullmatch(ends, suffix[1:], re.I)), NOT_AN_IMAGE)

@@ -56,7 +56,16 @@ def test_coco_takes_ids_from_the_names(expected):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("cat.png", "this has none"), ("x7.png", "both be COCO image 7")]
+    ("name", "message"),
+    [
+        ("cat.png", "this has none"),
+        ("x7.png", "both be COCO image 7"),
+        ("COCO_val2014_000000000012.jpg", "both be COCO image 12"),
+        ("cam2frame007.jpg", "both be COCO image 7"),
+        ("03fa9c1be7d04a52.jpg", "a hash gives no id"),
+        ("550E8400-E29B-41D4-A716-4466F5440000.jpg", "a hash gives no id"),
+        ("shop_x7Kq2m19.jpg", "a hash gives no id"),
+    ],
 )
 def test_coco_refuses_a_missing_or_repeated_id_before_it_starts(name, message):
     result = run("photos", name, "--format", "coco")
@@ -83,10 +92,23 @@ def test_names_in_any_encoding_come_out_as_they_are_under_the_c_locale():
 
 
 def test_an_existing_output_needs_force():
-    Path("out.txt").write_text("precious")
+    run(NAMES[0], "-o", "out.txt")
     assert "--force" in run("photos", "-o", "out.txt").stderr
-    assert Path("out.txt").read_text() == "precious"
+    assert Path("out.txt").read_text().count("\n") == 1
     assert run("photos", "-o", "out.txt", "--force").exit_code == 0
+
+
+@pytest.mark.parametrize("ending", ["-backend", ""])
+def test_the_back_end_flags_work_under_both_names(ending):
+    result = run("photos", f"--encoder{ending}", "cpu", f"--decoder{ending}", "onnx")
+    assert (result.exit_code, "decoder onnx" in result.stderr) == (0, True)
+    assert "do not go together" in run("photos", f"--encoder{ending}", "tensorrt").stderr
+
+
+def test_the_help_lists_the_flags_under_headings():
+    sections = dict(part.split(":\n", 1) for part in run("--help").stdout.split("\n\n")[3:])
+    assert list(sections) == ["Input", "Output", "Model", "Beam search", "Hardware", "Other"]
+    assert "--ban" in sections["Beam search"]
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,6 @@ def test_the_page_stops_at_its_limit_and_the_job_goes_on(monkeypatch):
 
 def test_an_existing_page_needs_force():
     (photo,) = save_photos("photos", 1)
-    before = Path(photo).read_bytes()
-    assert "pass --force" in caption("--explain", photo, "photos").stderr
-    assert Path(photo).read_bytes() == before
+    caption("--explain", "page", photo, photo)
+    assert "pass --force" in caption("--explain", "page", photo).stderr
+    assert Path("page").read_text().count("<article") == 2

@@ -133,12 +133,30 @@ def test_a_worker_killed_midway_changes_nothing(cluster):
 
 
 @pytest.mark.slow
+def test_a_photo_that_kills_every_worker_fails_alone(cluster, names):
+    search = ("--beam", 2, "--min-length", 3, "--no-repeat-ngram-size", 1)
+    options = ("--details", *search, "--batch-size", 1)
+    expected = alone("photos", *options)
+    with held_at(names[2]) as pipe:
+        job = start_caption(*names, *options, "--ray", cluster.address, "--actors", 1)
+        for _ in range(3):
+            (worker := reader_of(pipe, cluster, job)).kill()
+            worker.wait(600)
+        out, errors = finish(job, 1)
+    records = list(map(json.loads, out.splitlines()))
+    assert records.pop(2)["error"].startswith(f"{names[2]}: its worker died each time")
+    assert records == expected[:2] + expected[3:]
+    assert our_lines(errors)[-1] == "5 done, 1 failed"
+
+
+@pytest.mark.slow
 def test_a_workers_refusal_is_one_line_and_replaces_nothing(cluster, names):
-    Path("out").write_text("precious")
+    caption(names[0], "-o", "out")
+    before = Path("out").read_text()
     options = ("--device", "cuda", "--encoder", "tensorrt", "--actors", 1, "-o", "out", "--force")
     _, errors = finish(start_caption("photos", "--ray", cluster.address, *options), 1)
     assert errors.splitlines()[-1].startswith("Error: on a Ray worker: ")
-    assert ("Traceback" in errors, Path("out").read_text()) == (False, "precious")
+    assert ("Traceback" in errors, Path("out").read_text()) == (False, before)
 
 
 @pytest.mark.slow

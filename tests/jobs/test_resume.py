@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from gla.cli.formats import FORMATS
+from gla.core.search import SearchOptions
 from gla.jobs.job_file import Job
 from gla.jobs.output import choose_output
 from gla.jobs.rows import Outcome
@@ -22,7 +23,7 @@ AWKWARD = ['=a,"b"\n\r1.png', "é\t\udce9 2.png", "bad3.png", "s3://b//4.png", "
 def write_job(format_name, paths, *, resume):
     """Returns the paths that had to be captioned."""
     output = choose_output(Path("out"), FORMATS[format_name], force=False, resume=resume)
-    with output.claimed_for(Job("bundle", 3, format_name)):
+    with output.claimed_for(Job("bundle", SearchOptions(), format_name)):
         todo = list(output.remaining(iter(paths)))
         output.write(
             (path, Outcome(error="bad") if "bad" in path else Outcome(f'-a "{len(path)}"', -1.25))
@@ -115,6 +116,9 @@ def test_other_spellings_settings_and_copies_of_the_bundle_resume(names, bundle_
         (("--bundle", TINY / "bundle-fp16"), "started with another bundle"),
         (("--beam", 2), "started with --beam 3"),
         (("--format", "csv"), "started with --format jsonl"),
+        (("--details",), "started without --details"),
+        (("--ban", "dog"), "started without --ban"),
+        (("--length-penalty", 1), "started with --length-penalty 0.0"),
     ],
 )
 def test_another_job_is_refused_and_loses_nothing(names, change, message):
@@ -128,9 +132,9 @@ def test_another_job_is_refused_and_loses_nothing(names, change, message):
 
 
 def test_a_file_of_unknown_origin_or_damaged_inside_is_left_alone(names):
-    Path("notes").write_text("precious")
-    assert ".notes.job, which says" in caption("photos", "-o", "notes", "--resume").stderr
-    assert (Path("notes").read_text(), Path(".notes.job").exists()) == ("precious", False)
+    Path("moved").write_text(rows := caption(names[0], *JSONL[:2]).stdout)
+    assert ".moved.job, which says" in caption("photos", "-o", "moved", "--resume").stderr
+    assert (Path("moved").read_text(), Path(".moved.job").exists()) == (rows, False)
 
     caption("photos", *JSONL)
     damaged = Path("out").read_text().replace('0002.png"', "0002.png")
@@ -145,9 +149,36 @@ def test_relative_paths_resume_only_where_they_mean_the_same(names, tmp_path, mo
     caption(names[0], *JSONL)
     monkeypatch.chdir(tmp_path)
     refused = caption("photos", "--format", "jsonl", "-o", "job/out", "--resume")
-    assert f"it was started in {tmp_path / 'job'}" in refused.stderr
+    assert f"it last ran in {tmp_path / 'job'}" in refused.stderr
     monkeypatch.chdir(Path("job").rename("moved"))
     assert "5 done, 0 failed; 1 done earlier" in caption("photos", *JSONL, "--resume").stderr
+    monkeypatch.chdir(tmp_path)
+    refused = caption("photos", "--format", "jsonl", "-o", "moved/out", "--resume")
+    assert f"it last ran in {tmp_path / 'moved'}" in refused.stderr
+
+
+def test_coco_refuses_another_photo_with_the_id_of_one_that_is_done(names):
+    shutil.copytree("photos", "others")
+    options = ("--format", "coco", "-o", "out", "--resume")
+    caption(names[0], *options)
+    with open(".out.job", "a") as job:
+        job.write('"photos/torn')
+    assert "1 done, 0 failed; 1 done" in caption(*map(os.path.abspath, names[:2]), *options).stderr
+    before = Path("out").read_bytes()
+    for number in (0, 1):
+        refused = caption(names[5], f"others/000{number}.png", *options)
+        assert (refused.exit_code, Path("out").read_bytes()) == (1, before)
+        assert f"and others/000{number}.png would both be image {number}" in refused.stderr
+
+
+def test_a_job_of_the_first_release_resumes(names):
+    whole = caption("photos", *JSONL[:2], "--beam", 2, "--batch-size", 1).stdout
+    Path("out").write_text(whole[:300])
+    released = {"bundle": "d5f3dd76f68a2ff3", "beam": 2, "format": "jsonl", "folder": os.getcwd()}
+    Path(".out.job").write_text(json.dumps(released) + "\n")
+    assert "started with --beam 2" in caption("photos", *JSONL, "--resume").stderr
+    resumed = caption("photos", *JSONL, "--resume", "--beam", 2, "--batch-size", 1)
+    assert ("done earlier" in resumed.stderr, Path("out").read_text()) == (True, whole)
 
 
 @pytest.mark.parametrize(("name", "journal"), [("out", "out"), ("x.parquet", "x.parquet.partial")])
@@ -184,7 +215,8 @@ def test_parquet_holds_the_jsonl_rows_and_resumes_when_finished(names):
 
 
 def test_a_job_that_cannot_start_replaces_nothing(names):
-    Path("out").write_text("precious")
-    for fault in (("--bundle", BUNDLE.parent), ("--explain", "absent/page.html")):
-        assert caption("photos", "-o", "out", "--force", *fault).exit_code == 1
-        assert Path("out").read_text() == "precious"
+    caption(names[0], "-o", "out")
+    before = Path("out").read_text()
+    for fault in (("--bundle", BUNDLE.parent), ("--explain", "no/page"), ("--prefix", "qqq")):
+        assert caption("photos", "-o", "out", "--force", *fault).exit_code != 0
+        assert Path("out").read_text() == before

@@ -13,8 +13,8 @@ from tests.support.object_store import serving_s3
 @pytest.fixture(autouse=True)
 def s3(tmp_path):
     stores._open_bucket.cache_clear()
-    with serving_s3(tmp_path):
-        yield
+    with serving_s3(tmp_path) as requests:
+        yield requests
 
 
 @pytest.mark.parametrize("top", ["photos", "photos/", "photos/more"])
@@ -26,6 +26,22 @@ def test_a_bucket_gives_the_rows_of_the_same_folder(names, top):
     local, remote = (caption(path, "--format", "jsonl") for path in (top, f"s3://{top}"))
     assert remote.stdout == local.stdout.replace('"photos/', '"s3://photos/')
     assert remote.stderr.endswith("done, 1 failed; skipped 1 hidden, 1 non-image\n")
+
+
+def test_a_prefix_skips_what_a_folder_does(names):
+    save_photos("photos/@eaDir", 1)
+    Path("photos/shot.dng").touch()
+    local, remote = (
+        caption(top, "--exclude", "photos/000[12]*") for top in ("photos", "s3://photos")
+    )
+    assert remote.stderr == local.stderr
+    assert "4 done, 0 failed; skipped 1 system, 2 excluded, 1 camera raw" in remote.stderr
+
+
+def test_an_object_is_read_in_one_request(names, s3):
+    Path(names[0]).write_bytes(data := bytes(range(256)) * 8000)
+    assert stores.fetch(f"s3://{names[0]}") == data
+    assert s3.count("GET") == 1
 
 
 def test_a_list_may_mix_files_and_urls_and_each_fails_by_name(names):

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import select
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,10 @@ def test_the_closing_count_has_done_failed_and_skipped(names):
         ("photos -o out --explain ./out", 2, "the same file"),
         ("photos -o out --explain page --resume", 2, "would miss"),
         ("photos -o s3://bucket/out", 2, "local file"),
+        ("photos --details --format csv", 2, "--details needs"),
+        ("photos --sidecar txt -o out --resume", 2, "resumes by itself"),
+        ("s3://bucket/photos --sidecar txt", 2, "needs local photos"),
+        ("photos --exclude *.png", 1, "found no photo in photos (skipped 6 excluded)"),
         ("photos --actors 2", 2, "needs --ray"),
         ("--ray photos --device cuda:1", 2, "each actor's GPU"),
         ("--ray photos --explain page", 2, "leave out --ray"),
@@ -90,6 +95,20 @@ def test_results_flow_while_stdin_is_open_and_a_closed_pipe_is_one_line(names):
     assert process.stderr.read().splitlines()[1:] == [
         "Error: cannot write stdout: its reader closed the pipe"
     ]
+
+
+@pytest.mark.parametrize("source", ["stdin", "fifo"])
+def test_each_piped_path_is_answered_before_the_next_is_written(names, source):
+    os.mkfifo("fifo")
+    Path("photos/0005.txt").touch()
+    listed = "-" if source == "stdin" else source
+    process = start_caption("--files-from", listed, "--threads", 2, "--sidecar", "txt")
+    with process.stdin if source == "stdin" else open("fifo", "w") as paths:
+        for name in names[:3]:
+            print(name, names[5], sep="\n", file=paths, flush=True)  # the second is skipped
+            assert select.select([process.stdout], [], [], 600)[0]
+            assert process.stdout.readline().startswith(f"{name}\t")
+    assert process.wait(600) == 0
 
 
 def test_stdout_on_a_full_disk_is_one_line(names):

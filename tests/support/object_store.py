@@ -11,6 +11,7 @@ import pytest
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.methods.append(self.command)
         url = urlsplit(self.path)
         query, path = dict(parse_qsl(url.query)), self.server.root / unquote(url.path).lstrip("/")
         if "list-type" in query:
@@ -52,12 +53,15 @@ def _listing(bucket, prefix):
 
 @contextlib.contextmanager
 def serving_s3(root):
-    """Each folder in `root` is a bucket, for this process and those that it starts."""
+    """Each folder in `root` is a bucket, for this process and those that it starts.
+
+    Yields a list that gets the method of each request.
+    """
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
-        server.root = root
+        server.root, server.methods = root, []
         endpoint = f"http://127.0.0.1:{server.server_port}"
         # With all of these the client has no reason to ask any other host for anything.
         for name, value in {
@@ -72,6 +76,6 @@ def serving_s3(root):
             patch.setenv(name, value)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield
+            yield server.methods
         finally:
             server.shutdown()

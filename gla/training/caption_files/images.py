@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from gla.core.words import split_words
 from gla.errors import GlaError
-from gla.photos.finding import _PHOTO_SUFFIX as PHOTO_SUFFIX
+from gla.photos.finding import PHOTO_SUFFIX
 
 ImageId: TypeAlias = int | str
 CAPTION_NUMBER = re.compile(r"#\d+$")  # after each photo's name in Flickr's token files

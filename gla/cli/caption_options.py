@@ -1,0 +1,193 @@
+"""gla-caption's flags, and which of them go together."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gla.cli.common import (
+    PATH,
+    Command,
+    backend_options,
+    device_option,
+    threads_option,
+    version_option,
+)
+from gla.cli.formats import FORMATS
+from gla.cli.search_options import search_options
+from gla.errors import OptionError
+from gla.jobs import sidecars
+from gla.jobs.ray_session import LOCAL
+from gla.jobs.stores import is_url
+from gla.runtime.settings import MAX_BATCH
+
+_RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:[0-9]+")
+_ANY_PATH = click.Path(readable=False)
+_HEADING_ABOVE = {
+    "files_from": "Input",
+    "output": "Output",
+    "bundle": "Model",
+    "beam_size": "Beam search",
+    "device": "Hardware",
+    "version": "Other",
+}
+_FLAGS: tuple[Callable[..., Any], ...] = (
+    click.argument("paths", nargs=-1, type=_ANY_PATH, metavar="PHOTO_OR_FOLDER..."),
+    click.option(
+        "--files-from", type=PATH, metavar="FILE", help="A list of photos, one a line; - is stdin."
+    ),
+    click.option(
+        "--exclude",
+        multiple=True,
+        metavar="GLOB",
+        help="In folders, skip the files and folders that match, such as thumbs or '*.png'. "
+        "Repeat the flag for more patterns.",
+    ),
+    click.option(
+        "-o", "--output", type=_ANY_PATH, metavar="FILE", help="Write here and not to stdout."
+    ),
+    click.option(
+        "--format",
+        type=click.Choice(list(FORMATS)),
+        show_default="text; jsonl with --details or --ray; parquet for a .parquet file",
+        help="The format of the results.",
+    ),
+    click.option(
+        "--details",
+        is_flag=True,
+        help="Add objects, word scores, cut_off and alternatives to jsonl or Parquet.",
+    ),
+    click.option(
+        "--sidecar",
+        type=click.Choice(sidecars.KINDS),
+        help="Also write each caption beside its photo, as photo.txt or photo.jpg.xmp. "
+        "A photo that has that file is skipped.",
+    ),
+    click.option(
+        "--explain",
+        type=PATH,
+        metavar="PAGE",
+        help="Also write an HTML page of what each word looked at.",
+    ),
+    click.option(
+        "--resume", is_flag=True, help="Continue the output file, and retry its failures."
+    ),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Replace an output, page or .txt sidecar that gla wrote, and the description and "
+        "keywords of an XMP sidecar.",
+    ),
+    click.option(
+        "--bundle",
+        type=PATH,
+        metavar="DIR",
+        show_default="the default model",
+        help="A bundle that gla-export wrote.",
+    ),
+    search_options,
+    device_option,
+    backend_options,
+    click.option(
+        "--batch-size",
+        type=click.IntRange(1, MAX_BATCH),
+        show_default="4 on a CPU, 32 on a GPU",
+        help="How many photos are encoded at once.",
+    ),
+    threads_option,
+    click.option(
+        "--ray",
+        metavar="[ADDRESS]",
+        help="Run on Ray: the cluster at HOST:PORT, auto or RAY_ADDRESS, or else a new local one.",
+    ),
+    click.option(
+        "--actors",
+        type=click.IntRange(1),
+        show_default="as many as fit",
+        help="With --ray: how many captioners run at once, each with --threads CPUs.",
+    ),
+    version_option,
+)
+
+
+def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the fields of `Flags` as arguments."""
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Flags:
+    paths: tuple[str, ...]
+    files_from: Path | None
+    exclude: tuple[str, ...]
+    output: str | None
+    format: str | None
+    details: bool
+    sidecar: str | None
+    explain: Path | None
+    resume: bool
+    force: bool
+    bundle: Path | None
+    search: dict[str, Any]
+    device: str
+    encoder: str
+    decoder: str
+    batch_size: int | None
+    threads: int | None
+    ray: str | None
+    actors: int | None
+
+    def __post_init__(self) -> None:
+        page, output = self.explain, self.output
+        for is_wrong, message in (
+            (not (self.paths or self.files_from), "name a photo or a folder, or pass --files-from"),
+            ("-" in self.paths and self.files_from, "- and --files-from are two lists; pass one"),
+            (self.resume and self.force, "--resume keeps the output and --force replaces it"),
+            (self.ray == "", "--ray= needs an address"),
+            (self.actors and not self.ray, "--actors needs --ray"),
+            (self.ray and ":" in self.device, "Ray chooses each actor's GPU; pass --device cuda"),
+            (page and self.ray, "--explain runs in one process; leave out --ray"),
+            (page and self.resume, "--explain would miss the photos that --resume skips"),
+            (
+                page and output and page.resolve() == Path(output).resolve(),
+                "--explain and -o name the same file",
+            ),
+            (output and is_url(output), "-o names a local file; upload it afterwards"),
+            (self.sidecar and self.resume, "--sidecar resumes by itself; leave out --resume"),
+            (self.sidecar and any(map(is_url, self.paths)), "--sidecar needs local photos"),
+            (
+                self.details and self.format and not FORMATS[self.format].holds_details,
+                "--details needs --format jsonl or parquet",
+            ),
+        ):
+            if is_wrong:
+                raise OptionError(message)
+
+
+class CaptionCommand(Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """In `--ray photos/` the folder is no address, though click would take it for one."""
+        args = list(args)
+        for index, (word, following) in enumerate(zip(args, [*args[1:], ""], strict=False)):
+            if word == "--":
+                break
+            if word == "--ray" and not _RAY_ADDRESS.fullmatch(following):
+                args[index] = f"--ray={os.environ.get('RAY_ADDRESS') or LOCAL}"
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        heading = ""
+        for parameter in self.get_params(ctx):
+            heading = _HEADING_ABOVE.get(str(parameter.name), heading)
+            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
+                sections.setdefault(heading, []).append(line)
+        for heading, lines in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(lines)
