@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 from gla.bundle.reader import Bundle
 from gla.core.results import Backend
-from gla.errors import BundleError, GlaError, GpuUnavailableError, NoGpuError
+from gla.errors import BundleError, GlaError, GpuUnavailableError, NoGpuError, OptionError
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import Gpu
 from gla.kernels.native import NotCompiledError
+from gla.runtime.fused_encoder import open_cpu_encoder
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.protocols import DecoderBackend, EncoderBackend
-from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
+from gla.runtime.settings import CPU_BATCH, CPU_ENCODERS, GPU_BATCH, Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
 
@@ -24,6 +25,7 @@ log = logging.getLogger("gla")
 
 Errors = tuple[type[GlaError], ...]
 _NOT_INSTALLED = (GpuUnavailableError, NotCompiledError)
+_BAD_INPUT = (BundleError, OptionError)  # no other route would mend these
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def open_gpu_stages(
     try:
         return _open_on_gpu(bundle, settings, passed_over) if settings.may_use_gpu else None
     except passed_over as error:
-        if settings.needs_gpu or isinstance(error, BundleError):
+        if settings.needs_gpu or isinstance(error, _BAD_INPUT):
             raise
         if not isinstance(error, NoGpuError):
             log.warning("using the CPU although there is a GPU, because %s", error)
@@ -70,8 +72,7 @@ def check_gpu_is_there(settings: Settings) -> None:
 
 
 def _open_on_cpu(bundle: Bundle, settings: Settings) -> Stages:
-    threads = settings.thread_count
-    encoder, decoder = OnnxEncoder(bundle, threads), _open_cpu_decoder(bundle, settings)
+    encoder, decoder = open_cpu_encoder(bundle, settings), _open_cpu_decoder(bundle, settings)
     backend = Backend(encoder.name, decoder.name, "cpu", bundle.manifest.precision)
     return Stages(encoder, decoder, backend, int(settings.batch_size or CPU_BATCH))
 
@@ -112,14 +113,14 @@ def _open_gpu_encoder(
     bundle: Bundle, settings: Settings, gpu: Gpu, batch_size: int, passed_over: Errors
 ) -> EncoderBackend:
     threads = settings.thread_count
-    if settings.encoder == "cpu":
-        return OnnxEncoder(bundle, threads)
+    if settings.encoder in CPU_ENCODERS:
+        return open_cpu_encoder(bundle, settings)
     if settings.encoder == "onnx-cuda":
         return OnnxEncoder(bundle, threads, gpu.index)
     try:
         return TensorRtEncoder(bundle, gpu, batch_size)
     except passed_over as error:
-        if settings.needs_gpu or isinstance(error, BundleError):
+        if settings.needs_gpu or isinstance(error, _BAD_INPUT):
             raise
         try:
             encoder = OnnxEncoder(bundle, threads, gpu.index)
