@@ -4,6 +4,7 @@ import click
 
 from gla.cli.bench_chart import chart
 from gla.cli.bench_decoder import decoder
+from gla.cli.bench_doctor import doctor
 from gla.cli.bench_paper import paper
 from gla.cli.bench_parity import parity
 from gla.cli.bench_quality import quality
@@ -19,6 +20,7 @@ def main() -> None:
 
 main.add_command(chart)
 main.add_command(decoder)
+main.add_command(doctor)
 main.add_command(paper)
 main.add_command(parity)
 main.add_command(quality)

@@ -113,7 +113,7 @@ def test_a_t4_is_accepted_and_a_v100_refused(counters):
 def test_the_papers_shape(gpu, is_emulated, precision, photos, beam):
     if is_emulated:
         pytest.skip("needs an NVIDIA GPU: emulating it would take hours")
-    from gla.benchmarks.engines import seeded_model
+    from gla.benchmarks.speed.decoder import seeded_model
 
     decoder, vocabulary = seeded_model(PAPER_SHAPE)
     check(

@@ -15,12 +15,16 @@ pytest.importorskip("PIL")
 pytest.importorskip("onnx")
 pytest.importorskip("transformers")
 
+import onnx
 from click.testing import CliRunner
 
+from gla.benchmarks.doctor.routes import check_route
 from gla.bundle.reader import open_bundle
+from gla.bundle.writer import seal
 from gla.cli.caption import main as caption_command
 from gla.cli.export import main as export_command
 from gla.core.search import SearchOptions
+from gla.kernels.cuda.compiler import cached_cubin
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Stream, _primary_context
 from gla.model.checkpoint import load_checkpoint
@@ -34,6 +38,7 @@ from gla.runtime.settings import Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
 from gla.zoo.bundles import DEFAULT_CHECKPOINT
+from tests.support import every_option
 from tests.support.agreement import assert_forced_agree
 from tests.support.onnx_graphs import dequantised_types
 from tests.support.pictures import encoded, pictures
@@ -127,6 +132,12 @@ def test_eight_threads_with_batches_of_their_own_get_the_serial_results(tensorrt
     with gla.Captioner(BUNDLE, "cuda", batch_size=1) as captioner, ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda i: texts(captioner, PHOTOS[i % 4 : i % 4 + 2]), range(8)))
     assert found == [[c.text for c in expected[i % 4 : i % 4 + 2]] for i in range(8)]
+
+
+def test_every_search_option_reaches_the_kernels():
+    with gla.Captioner(BUNDLE, "cuda", encoder="cpu") as captioner:
+        found = captioner.caption(every_option.PHOTOS, **every_option.EVERY_OPTION)
+    assert every_option.texts_of(found) == every_option.expected_texts()
 
 
 def test_features_stay_on_the_device_and_the_next_batch_uploads_during_the_engine(
@@ -325,8 +336,6 @@ def test_fp16_overflow_in_the_engine_names_the_stage(stand_in, monkeypatch):
 @pytest.fixture
 def export(checkpoint_folder, tmp_path, monkeypatch):
     """gla-export --tensorrt, with the stored bundle's graphs in place of a slow trace."""
-    import onnx
-
     encoder, *decoder = (
         onnx.load(BUNDLE / f"{n}.onnx") for n in ("encoder", "decoder_prepare", "decoder_step")
     )
@@ -407,6 +416,57 @@ def test_the_cuda_provider_leaves_an_int8_graphs_biases_in_float(cuda_provider):
     assert "int32" not in dequantised_types(cuda_provider.optimised)
 
 
+@pytest.mark.parametrize("encoder", ["tensorrt", "onnx-cuda"])
+def test_the_doctor_passes_a_sound_route(request, is_emulated, tensorrt, encoder):
+    if is_emulated:
+        request.getfixturevalue("cuda_provider")
+    status, detail = check_route(Settings("cuda", encoder))
+    assert status == "ok", detail
+    assert detail.count("decoder fused-cuda") == 2
+
+
+def test_the_doctor_fails_a_wrong_engine(stand_in, monkeypatch):
+    corrupt_features(stand_in, monkeypatch, lambda features: features * 1.01)
+    assert check_route(Settings("cuda", "tensorrt")).status == "FAILED"
+
+
+def test_the_doctor_says_what_to_install(no_tensorrt):
+    status, detail = check_route(Settings("cuda", "tensorrt"))
+    assert (status, "[gpu] extra" in detail) == ("cannot run", True)
+
+
+def test_an_engine_may_find_no_objects(tensorrt, bundle_copy):
+    model = onnx.load(bundle_copy / "encoder.onnx")
+    graph, make_node = model.graph, onnx.helper.make_node
+    for name, value in (("none", 0), ("objects_axis", 1)):
+        graph.initializer.append(onnx.numpy_helper.from_array(np.array([value]), name))
+    for output in graph.output[2:]:
+        for node in graph.node:
+            for names in (node.input, node.output):
+                names[:] = [f"all_{name}" if name == output.name else name for name in names]
+        inputs = [f"all_{output.name}", "none", "none", "objects_axis"]
+        graph.node.append(make_node("Slice", inputs, [output.name]))
+        output.type.tensor_type.shape.dim[1].dim_value = 0
+    del graph.value_info[:]
+    onnx.save(model, bundle_copy / "encoder.onnx")
+    seal(bundle_copy, open_bundle(BUNDLE).manifest)
+    with gla.Captioner(bundle_copy, "cuda") as captioner:
+        found = captioner.caption(PHOTOS[0], **SHORT)
+    assert (found.text, found.objects) == (texts(gla.Captioner(BUNDLE, "cpu"))[0], ())
+
+
+def test_with_no_home_folder_nothing_is_cached(stand_in, monkeypatch, caplog, expected):
+    def homeless():
+        raise gla.GlaError("there is no home folder")
+
+    cubin = cached_cubin("sm_90")
+    monkeypatch.setattr("gla.kernels.cuda.decoder.cached_cubin", lambda _: cubin)
+    monkeypatch.setattr("gla.core.artifacts.cache_folder", homeless)
+    with gla.Captioner(BUNDLE, "cuda") as captioner:
+        assert texts(captioner) == [c.text for c in expected]
+    assert "cannot save the TensorRT engine, because there is no home folder" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("device", "prelude", "environment", "status", "message"),
     [
@@ -421,7 +481,15 @@ def test_the_command_says_what_ran_or_what_is_missing(
 ):
     (tmp_path / "photo.png").write_bytes(encoded(PHOTOS[0]))
     code = f"import sys\n{prelude}\nfrom gla.cli.caption import main\nmain()"
-    arguments = [tmp_path / "photo.png", "--bundle", BUNDLE, "--device", device, "--encoder", "cpu"]
+    arguments = [
+        tmp_path / "photo.png",
+        "--bundle",
+        BUNDLE,
+        "--device",
+        device,
+        "--encoder-backend",
+        "cpu",
+    ]
     _, errors = run_python(code, *arguments, status=status, **environment)
     (line,) = errors.splitlines()
     assert message in line

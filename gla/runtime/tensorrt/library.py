@@ -80,5 +80,5 @@ def load_tensorrt() -> TensorRt:
         return TensorRt(module)
     raise GpuUnavailableError(
         f"TensorRT cannot be imported ({failures[0]}); install gla with its [gpu] extra, or choose "
-        "--encoder onnx-cuda or --encoder cpu"
+        "--encoder-backend onnx-cuda or cpu"
     )
