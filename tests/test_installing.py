@@ -41,12 +41,7 @@ def test_a_bundle_captions_with_no_torch_no_network_and_no_writable_home(tmp_pat
     ("absent", "command", "arguments", "message"),
     [
         ("onnxruntime", "caption", ["x.jpg", "--bundle", BUNDLE], "[cpu] or [gpu] extra"),
-        (
-            "torch",
-            "caption",
-            ["x.jpg"],
-            "needs torch, which is not installed; install gla with its [export]",
-        ),
+        ("onnx", "caption", ["x.jpg"], "onnx, which is not installed; install gla with its [cpu]"),
         ("torch", "export", ["default", "-o", "x"], "[export] extra"),
         ("torch", "train", ["--captions", "c", "--photos", "p", "-o", "x"], "[export] extra"),
         ("torch", "bench", ["decoder"], "[bench] extra"),
@@ -102,6 +97,8 @@ def test_installs_from_a_wheel_and_from_git_with_no_compiler(tmp_path):
     shipped = zipfile.ZipFile(wheel).namelist()
     assert {
         "gla/zoo/models/coco-small/checkpoint/decoder.safetensors",
+        "gla/zoo/models/coco-small/recipe/recipe.json",
+        "gla/zoo/models/cat.png",
         "gla/kernels/cuda/device/kernels.cu",
     } < set(shipped)
 
@@ -112,6 +109,12 @@ def test_installs_from_a_wheel_and_from_git_with_no_compiler(tmp_path):
     run(programs / "pip", "install", f"{wheel}[cpu]")
     compiled = run(*caption, cwd=tmp_path)
     assert "decoder fused-" in compiled.stderr
+
+    assert "torch" not in run(programs / "pip", "list").stdout
+    cat = ROOT / "gla" / "zoo" / "models" / "cat.png"
+    first = run(programs / "gla-caption", cat, "--model", "coco-small", cwd=tmp_path)
+    assert "cat" in first.stdout.split("\t")[1].split()
+    assert run(programs / "gla-fetch", "coco-small").stdout.strip() in first.stderr
 
     reinstall = [
         "install",

@@ -129,10 +129,10 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
         )
     assert program is not None
     NameFixPass()(program.model)  # a buffer and a node may share a name
-    return _named_by_module(program.model_proto)
+    return named_by_module(program.model_proto)
 
 
-def _named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
+def named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
     """So that an error message can name the layer."""
     for node in model.graph.node:
         notes = {note.key: note.value for note in node.metadata_props}

@@ -1,57 +1,92 @@
-"""The checkpoint that ships in the package, and its bundle in the user's cache."""
+"""The shipped models' bundles in the user's cache."""
 
+import contextlib
 import logging
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT
-from gla.core.files import cache_folder, key_of, sha256_of_file
+from gla.bundle.reader import read_manifest
+from gla.core.files import cache_folder, key_of, sha256_of_file, staged_folder
 from gla.core.shipped import checkpoint_folder as checkpoint_folder
-from gla.core.shipped import shipped_checkpoint
-from gla.errors import GlaError, needing_extra
-from gla.runtime.backends import check_gpu_is_there
+from gla.core.shipped import model_folder, model_name, shipped_checkpoint
+from gla.errors import BundleError, GlaError, needing_extra
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
+from gla.version import VERSION
+from gla.zoo.recipe import RECIPE
 
 log = logging.getLogger("gla")
 DEFAULT_CHECKPOINT = shipped_checkpoint("default")
 
 
 def default_bundle(settings: Settings) -> Path:
-    """Export the default model if the cache lacks it. Of two processes, one waits for the other."""
-    checksums = [sha256_of_file(file) for file in sorted(DEFAULT_CHECKPOINT.iterdir())]
-    bundle = (
-        cache_folder() / "bundles" / f"default-{key_of(checksums, FORMAT_VERSION, WEIGHT_LAYOUT)}"
-    )
-    if bundle.is_dir():
-        return bundle
+    return shipped_bundle("coco-small", "fp32")
 
-    import_onnxruntime()
-    check_gpu_is_there(settings)
-    with needing_extra("export", "with no bundle named, exporting the default model"):
-        from filelock import FileLock
 
-        try:
-            bundle.parent.mkdir(parents=True, exist_ok=True)
-            log.warning(
-                "exporting the default model to %s; this happens once, downloads 255 MB and takes "
-                "a few minutes",
-                bundle,
-            )
-            with FileLock(bundle.with_suffix(".lock")):
-                if not bundle.is_dir():
-                    _export(bundle, settings)
-        except OSError as error:
-            raise GlaError(
-                f"cannot export the default model to {bundle.parent}: {error.strerror or error}; "
-                "set GLA_CACHE_DIR to a writable folder, or name a bundle"
-            ) from error
+def shipped_bundle(model: str, precision: str, *, for_gpu: bool = False) -> Path:
+    """Build it if the cache lacks it. Only int8 needs more `for_gpu`: a second encoder."""
+    name, for_gpu = model_name(model), for_gpu and precision == "int8"
+    # The recipe holds the checksums of everything else that the bundle is made from.
+    recipe = sha256_of_file(model_folder(name) / RECIPE)
+    key = key_of(recipe, for_gpu, VERSION, FORMAT_VERSION, WEIGHT_LAYOUT)
+    bundle = _bundles_folder() / f"{name}-{precision}-{key}"
+    try:
+        if not bundle.is_dir():
+            _build(name, bundle, precision, for_gpu)
+    except OSError as error:
+        raise GlaError(
+            f"cannot build the model {name} in {cache_folder()}: {error.strerror or error}; set "
+            "GLA_CACHE_DIR to a writable folder with 2 GB free, or name a bundle"
+        ) from error
     return bundle
 
 
-def _export(bundle: Path, settings: Settings) -> None:
-    from gla.export.exporter import export_checkpoint
+@contextlib.contextmanager
+def naming_the_remedy(cached: Path) -> Iterator[None]:
+    """For opening a bundle of the cache, which the user did not export and cannot copy again."""
+    try:
+        yield
+    except BundleError as error:
+        raise BundleError(f"{error} (delete {cached}, and the next run builds it)") from error
 
-    for left_by_a_kill in bundle.parent.glob(f".{bundle.name}.*"):
-        shutil.rmtree(left_by_a_kill)
-    export_checkpoint(DEFAULT_CHECKPOINT, bundle, settings=settings)
+
+def cached_bundle_with(fingerprint: str) -> Path | None:
+    """Earlier releases' bundles count too."""
+    for folder in sorted(_bundles_folder().glob("[!.]*/")):
+        with contextlib.suppress(BundleError):
+            if read_manifest(folder).fingerprint == fingerprint:
+                return folder
+    return None
+
+
+def _bundles_folder() -> Path:
+    return cache_folder() / "bundles"
+
+
+def _build(name: str, bundle: Path, precision: str, for_gpu: bool) -> None:
+    import_onnxruntime()
+    with needing_extra("cpu", "building a shipped model"):
+        from gla.zoo.building import build_bundle
+
+    with _only_builder():
+        if not bundle.is_dir():
+            log.warning("building the model %s in %s, once, as %s", name, precision, bundle)
+            with staged_folder(bundle) as staging:
+                build_bundle(model_folder(name), staging, precision, for_gpu=for_gpu)
+
+
+@contextlib.contextmanager
+def _only_builder() -> Iterator[None]:
+    """One lock for all bundles, since they share downloads and each takes gigabytes to build."""
+    from filelock import FileLock, Timeout
+
+    _bundles_folder().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(_bundles_folder() / ".lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.warning("waiting for another process, which is building a model in %s", cache_folder())
+        held = lock.acquire()
+    with held:
+        yield

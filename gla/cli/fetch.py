@@ -1,0 +1,46 @@
+"""gla-fetch"""
+
+import shutil
+from pathlib import Path
+
+import click
+
+from gla.bundle.manifest import ALL_FILES
+from gla.bundle.reader import open_bundle
+from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
+from gla.core.files import check_target, staged_folder
+from gla.core.folded import MATRIX_TYPES
+from gla.core.shipped import MODEL_NAMES
+from gla.runtime.settings import Settings
+from gla.zoo.bundles import naming_the_remedy
+from gla.zoo.choosing import model_bundle
+
+
+@click.command(cls=Command, context_settings=SETTINGS)
+@click.argument("model", type=click.Choice(["default", *MODEL_NAMES]), default="default")
+@click.option(
+    "--precision",
+    type=click.Choice(list(MATRIX_TYPES)),
+    show_default="int8 for a CPU, fp32 for a GPU",
+    help="Of the weights.",
+)
+@device_option
+@click.option(
+    "-o", "--output", type=PATH, metavar="DIR", help="Also copy the bundle here, to take elsewhere."
+)
+@click.option("--force", is_flag=True, help="Replace an existing bundle in DIR.")
+@version_option
+def main(model: str, precision: str | None, device: str, output: Path | None, force: bool) -> None:
+    """Download a shipped model and build its bundle now, and print the bundle's folder.
+
+    gla-caption then needs no network. --device cuda prepares for a GPU, and needs none itself.
+    """
+    if output:
+        check_target(output, force=force, kind="bundle", contents=ALL_FILES)
+    cached = model_bundle(model, precision, Settings(device))
+    with naming_the_remedy(cached):
+        open_bundle(cached)
+    if output:
+        with staged_folder(output, contents=ALL_FILES, force=force) as staging:
+            shutil.copytree(cached, staging, dirs_exist_ok=True)
+    click.echo(output or cached)

@@ -1,0 +1,97 @@
+"""A shipped model's bundle, from its recipe, its checkpoint and the pretrained weights."""
+
+import gzip
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from safetensors.numpy import save
+
+from gla.bundle import manifest as names
+from gla.bundle.manifest import Manifest
+from gla.bundle.writer import seal
+from gla.core.files import read_json
+from gla.core.stored_weights import read_weights
+from gla.core.vocabulary import Vocabulary
+from gla.errors import CheckpointError
+from gla.export.fold import fold_state
+from gla.export.int8.calibration import Calibration
+from gla.export.precision import write_graphs
+from gla.runtime.onnx_session import import_onnxruntime
+from gla.version import VERSION
+from gla.zoo.download import fetch
+from gla.zoo.recipe import (
+    CALIBRATION,
+    CHECKPOINT_FOLDER,
+    REFERENCE,
+    Recipe,
+    graph_files,
+    source_name,
+)
+from gla.zoo.reference import Reference
+from gla.zoo.weightless import Tensor, Weightless
+
+GRAPHS = (names.ENCODER, names.DECODER_PREPARE, names.DECODER_STEP)
+
+
+def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) -> None:
+    """Fill the empty `folder`. Raises ParityError unless it then gives the reference outputs."""
+    recipe, checkpoint = Recipe.read(model), model / CHECKPOINT_FOLDER
+    calibration = Calibration.from_bytes((model / CALIBRATION).read_bytes())
+    write_graphs(folder, filled_graphs(model, recipe), precision, calibration, for_gpu=for_gpu)
+
+    config = read_json(checkpoint / "config.json", CheckpointError)["decoder"]
+    state = read_weights(checkpoint / "decoder.safetensors")
+    weights = fold_state(state, precision, image_in_candidate=config["image_in_candidate"])
+    (folder / names.DECODER_WEIGHTS).write_bytes(save(weights))
+    Vocabulary.read(checkpoint / "vocabulary.json", CheckpointError).write(
+        folder / names.VOCABULARY
+    )
+
+    tools = {
+        "gla": VERSION,
+        "onnx": onnx.__version__,
+        "onnxruntime": import_onnxruntime().__version__,
+    }
+    fields = recipe.manifest | {
+        "format_version": names.FORMAT_VERSION,
+        "weight_layout": names.WEIGHT_LAYOUT,
+        "precision": precision,
+        "tools": recipe.manifest["tools"] | tools,
+        "parity": [],
+        "files": dict.fromkeys(names.CONTENTS, ""),
+    }
+    seal(folder, Manifest.from_json(fields))
+    Reference.read(model / REFERENCE).check(folder, precision)
+
+
+def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:
+    """The fp32 graphs that gla-export would trace."""
+    trained = checkpoint_tensors(model / CHECKPOINT_FOLDER)
+    pretrained = {}  # each tensor's bytes, and those after it
+    for wanted in recipe.downloads:
+        data = fetch(wanted)
+        pretrained |= {
+            source_name(wanted.network, t): data[at:] for t, at in wanted.offsets.items()
+        }
+
+    def source(name: str, shape: tuple[int, ...]) -> Tensor:
+        if name in trained:
+            return trained[name]
+        return np.frombuffer(pretrained[name].data, "<f4", math.prod(shape)).reshape(shape)
+
+    return {name: _weightless(model, name).filled(source) for name in GRAPHS}
+
+
+def checkpoint_tensors(checkpoint: Path) -> dict[str, Tensor]:
+    return {
+        source_name(file.name, name): tensor
+        for file in sorted(checkpoint.glob("*.safetensors"))
+        for name, tensor in read_weights(file).items()
+    }
+
+
+def _weightless(model: Path, graph: str) -> Weightless:
+    files = (model / name for name in graph_files(graph))
+    return Weightless(*(onnx.load_from_string(gzip.decompress(f.read_bytes())) for f in files))
