@@ -37,7 +37,7 @@ def _export(graph: Graph, path: Path) -> None:
     import torch
     from onnx_ir.passes.common import NameFixPass
 
-    from gla.export.graphs import _named_by_module as named_by_module
+    from gla.export.graphs import named_by_module
 
     onnxruntime = import_onnxruntime()
     inputs = tuple(map(torch.from_numpy, graph.example(2)))  # an axis of 1 would be fixed
