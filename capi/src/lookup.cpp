@@ -37,15 +37,7 @@ std::vector<std::string> split_at(const char* separators, const std::string& tex
   return parts;
 }
 
-// Punctuation stands for itself.
-std::string key_of(const std::string& text) {
-  std::string key;
-  for (const std::string& word : split_words(text)) key += (key.empty() ? "" : " ") + word;
-  return key.empty() ? text : key;
-}
-
-}  // namespace
-
+// As in gla/core/words.py, but Greek's final sigma becomes the usual one.
 std::vector<std::string> split_words(const std::string& text) {
   std::string kept;
   for (const int32_t letter : nfkc(text)) {
@@ -63,6 +55,15 @@ std::vector<std::string> split_words(const std::string& text) {
   }
   return words;
 }
+
+// Punctuation stands for itself.
+std::string key_of(const std::string& text) {
+  std::string key;
+  for (const std::string& word : split_words(text)) key += (key.empty() ? "" : " ") + word;
+  return key.empty() ? text : key;
+}
+
+}  // namespace
 
 Lookup::Lookup(const Vocabulary& vocabulary) : words_(vocabulary.words) {
   for (int32_t token = 0; token < static_cast<int32_t>(words_.size()); ++token) {

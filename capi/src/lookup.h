@@ -9,10 +9,7 @@
 
 namespace gla::capi {
 
-// `split_words` of gla/core/words.py, but with every small sigma in its usual form. All here throw
-// GLA_INVALID_ARGUMENT for text that is not UTF-8.
-std::vector<std::string> split_words(const std::string& text);
-
+// It throws GLA_INVALID_ARGUMENT, also for text that is not UTF-8.
 class Lookup {
  public:
   // The vocabulary must outlive it.

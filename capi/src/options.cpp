@@ -5,20 +5,13 @@
 
 #include "cpus.h"
 #include "failure.h"
+#include "struct_layout.h"
 
 namespace gla::capi {
 namespace {
 
 constexpr int kCpuBatch = 4, kGpuBatch = 32, kQueuedBatches = 16;
 constexpr size_t kMostPhotos = size_t{1} << 20;
-constexpr size_t kLargestStruct = 1024;
-
-template <typename Struct>
-struct Layout {
-  const char* name;
-  size_t first_size;  // in the first released header
-  Struct defaults;
-};
 
 constexpr Layout<gla_options> kOptions = {"gla_options",
                                           offsetof(gla_options, reserved) + sizeof(int32_t), [] {
@@ -26,49 +19,8 @@ constexpr Layout<gla_options> kOptions = {"gla_options",
                                             defaults.log_level = GLA_LOG_INFO;
                                             return defaults;
                                           }()};
-constexpr Layout<gla_call_options> kCallOptions = {
-    "gla_call_options",
-    offsetof(gla_call_options, timeout_ms) + sizeof(int64_t),
-    {0, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, INT64_MAX, nullptr, nullptr, 0,
-     GLA_UNSET}};
 constexpr Layout<gla_photo> kPhoto = {
     "gla_photo", offsetof(gla_photo, stride) + sizeof(int32_t), {}};
-
-template <typename Struct>
-void check_size(const Layout<Struct>& layout, size_t size) {
-  if (size < layout.first_size || size > kLargestStruct || size % alignof(Struct)) {
-    throw Failure(GLA_INVALID_ARGUMENT, std::string(layout.name) + ".struct_size is " +
-                                            std::to_string(size) + "; set it to sizeof(" +
-                                            layout.name + ")");
-  }
-}
-
-template <typename Struct>
-void write(const Layout<Struct>& layout, Struct* target, size_t size) {
-  if (!target) throw Failure(GLA_INVALID_ARGUMENT, "options is NULL");
-  check_size(layout, size);
-  std::memset(target, 0, size);
-  std::memcpy(target, &layout.defaults, std::min(size, sizeof(Struct)));
-  target->struct_size = size;
-}
-
-// Fields that an older caller lacks keep their defaults. A newer caller's must be unused.
-template <typename Struct>
-Struct read(const Layout<Struct>& layout, const void* source) {
-  Struct value = layout.defaults;
-  if (!source) return value;
-  size_t size;
-  std::memcpy(&size, source, sizeof size);
-  check_size(layout, size);
-  const size_t known = std::min(size, sizeof value);
-  const char* bytes = static_cast<const char*>(source);
-  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
-    throw Failure(GLA_INVALID_ARGUMENT,
-                  std::string(layout.name) + " sets a field that this libgla lacks; upgrade it");
-  }
-  std::memcpy(&value, source, known);
-  return value;
-}
 
 }  // namespace
 
@@ -79,21 +31,10 @@ void Log::write(gla_log_level level, const std::string& message) const noexcept 
   }
 }
 
-void write_defaults(gla_options* options, size_t size) { write(kOptions, options, size); }
-void write_unset(gla_call_options* options, size_t size) { write(kCallOptions, options, size); }
-
-// Clients of the first header may read these back.
-void write_defaults(gla_call_options* options, size_t size) {
-  write_unset(options, size);
-  options->beam_size = 3;
-  options->min_length = 1;
-  options->max_length = 20;
-  options->n_best = 0;
-  options->length_penalty = 0;
-}
+void write_defaults(gla_options* options, size_t size) { write_struct(kOptions, options, size); }
 
 Settings read_settings(const gla_options* options) {
-  const gla_options given = read(kOptions, options);
+  const gla_options given = read_struct(kOptions, options);
   require_range("device", given.device, GLA_DEVICE_CPU, GLA_DEVICE_CUDA);
   require_range("encoder", given.encoder, GLA_ENCODER_DEFAULT, GLA_ENCODER_ONNX_CPU);
   require_range("decoder", given.decoder, GLA_DECODER_DEFAULT, GLA_DECODER_CUDA);
@@ -128,10 +69,6 @@ Settings read_settings(const gla_options* options) {
   return settings;
 }
 
-gla_call_options read_call_options(const gla_call_options* options) {
-  return read(kCallOptions, options);
-}
-
 std::vector<gla_photo> read_photos(const gla_photo* photos, size_t count) {
   if (count > kMostPhotos) {
     throw Failure(GLA_INVALID_ARGUMENT, "count is " + std::to_string(count) +
@@ -145,7 +82,7 @@ std::vector<gla_photo> read_photos(const gla_photo* photos, size_t count) {
       throw Failure(GLA_INVALID_ARGUMENT,
                     "photos[" + std::to_string(i) + "].struct_size differs from the first photo's");
     }
-    copies.push_back(read(kPhoto, photo));
+    copies.push_back(read_struct(kPhoto, photo));
   }
   return copies;
 }

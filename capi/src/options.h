@@ -46,12 +46,9 @@ struct CallSettings {
 };
 
 void write_defaults(gla_options* options, size_t struct_size);
-void write_defaults(gla_call_options* options, size_t struct_size);
-void write_unset(gla_call_options* options, size_t struct_size);
 
 // NULL gives the defaults.
 Settings read_settings(const gla_options* options);
-gla_call_options read_call_options(const gla_call_options* options);
 
 // The caller's array is laid out by the caller's header, so its step is their struct_size.
 std::vector<gla_photo> read_photos(const gla_photo* photos, size_t count);

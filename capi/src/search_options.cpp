@@ -4,12 +4,19 @@
 #include <cmath>
 
 #include "failure.h"
+#include "struct_layout.h"
 
 namespace gla::capi {
 namespace {
 
 // Keeps a deadline within the clock's range.
 constexpr int64_t kTenYearsMs = int64_t{10} * 365 * 24 * 3600 * 1000;
+
+constexpr Layout<gla_call_options> kCallOptions = {
+    "gla_call_options",
+    offsetof(gla_call_options, timeout_ms) + sizeof(int64_t),
+    {0, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, GLA_UNSET, INT64_MAX, nullptr, nullptr, 0,
+     GLA_UNSET}};
 
 std::vector<std::string> banned_words_of(const gla_call_options& given) {
   require_range("banned_word_count", given.banned_word_count, 0, INT32_MAX);
@@ -24,6 +31,30 @@ std::vector<std::string> banned_words_of(const gla_call_options& given) {
 }
 
 }  // namespace
+
+void write_unset(gla_call_options* options, size_t size) {
+  write_struct(kCallOptions, options, size);
+}
+
+// Clients of the first header may read these back.
+void write_defaults(gla_call_options* options, size_t size) {
+  write_unset(options, size);
+  options->beam_size = 3;
+  options->min_length = 1;
+  options->max_length = 20;
+  options->n_best = 0;
+  options->length_penalty = 0;
+}
+
+// Every option has a value here.
+struct SearchReader::Choices {
+  int32_t beam_size = 3, min_length = 1, max_length = 20, n_best = 0, no_repeat_ngram_size = 0;
+  double length_penalty = 0;
+  std::string prefix;
+  std::vector<std::string> banned_words;
+
+  void check_ranges() const;
+};
 
 void SearchReader::Choices::check_ranges() const {
   require_range("beam_size", beam_size, 1, kMaxBeam);
@@ -40,7 +71,7 @@ SearchReader::SearchReader(const Bundle& bundle)
     : vocabulary_(bundle.vocabulary),
       word_count_(std::count(vocabulary_.banned.begin(), vocabulary_.banned.end(), 0) - 1),
       lookup_(vocabulary_),
-      defaults_(defaults_of(bundle)) {}
+      defaults_(std::make_shared<Choices>(defaults_of(bundle))) {}
 
 SearchReader::Choices SearchReader::defaults_of(const Bundle& bundle) try {
   const Json& saved = bundle.manifest.search_defaults;
@@ -75,16 +106,16 @@ SearchReader::Choices SearchReader::defaults_of(const Bundle& bundle) try {
 SearchReader::Choices SearchReader::choose(const gla_call_options& given) const {
   const auto either = [](auto value, auto usual) { return value == +GLA_UNSET ? usual : value; };
   Choices chosen;
-  chosen.beam_size = either(given.beam_size, defaults_.beam_size);
-  chosen.max_length = either(given.max_length, defaults_.max_length);
+  chosen.beam_size = either(given.beam_size, defaults_->beam_size);
+  chosen.max_length = either(given.max_length, defaults_->max_length);
   // A default gives way to the caller's limit.
-  chosen.min_length = either(given.min_length, std::min(defaults_.min_length, chosen.max_length));
-  chosen.n_best = either(given.n_best, std::min(defaults_.n_best, chosen.beam_size));
-  chosen.no_repeat_ngram_size = either(given.no_repeat_ngram_size, defaults_.no_repeat_ngram_size);
-  chosen.length_penalty = either(given.length_penalty, defaults_.length_penalty);
-  chosen.prefix = given.prefix ? given.prefix : defaults_.prefix;
+  chosen.min_length = either(given.min_length, std::min(defaults_->min_length, chosen.max_length));
+  chosen.n_best = either(given.n_best, std::min(defaults_->n_best, chosen.beam_size));
+  chosen.no_repeat_ngram_size = either(given.no_repeat_ngram_size, defaults_->no_repeat_ngram_size);
+  chosen.length_penalty = either(given.length_penalty, defaults_->length_penalty);
+  chosen.prefix = given.prefix ? given.prefix : defaults_->prefix;
   chosen.banned_words = given.banned_words || given.banned_word_count ? banned_words_of(given)
-                                                                      : defaults_.banned_words;
+                                                                      : defaults_->banned_words;
   chosen.check_ranges();
   return chosen;
 }
@@ -118,7 +149,7 @@ void SearchReader::check_words(const SearchOptions& options) const {
 }
 
 CallSettings SearchReader::read(const gla_call_options* options) const {
-  const gla_call_options given = read_call_options(options);
+  const gla_call_options given = read_struct(kCallOptions, options);
   const std::chrono::milliseconds timeout(std::clamp<int64_t>(given.timeout_ms, 0, kTenYearsMs));
   const Clock::time_point deadline = Clock::now() + timeout;
   const Choices chosen = choose(given);

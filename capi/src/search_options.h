@@ -7,6 +7,10 @@
 
 namespace gla::capi {
 
+// gla_call_options_clear and gla_call_options_init.
+void write_unset(gla_call_options* options, size_t struct_size);
+void write_defaults(gla_call_options* options, size_t struct_size);
+
 class SearchReader {
  public:
   // The bundle must outlive it. Throws GLA_BAD_BUNDLE if its defaults are out of range.
@@ -16,15 +20,7 @@ class SearchReader {
   CallSettings read(const gla_call_options* options) const;
 
  private:
-  // Every option has a value here.
-  struct Choices {
-    int32_t beam_size = 3, min_length = 1, max_length = 20, n_best = 0, no_repeat_ngram_size = 0;
-    double length_penalty = 0;
-    std::string prefix;
-    std::vector<std::string> banned_words;
-
-    void check_ranges() const;
-  };
+  struct Choices;
 
   static Choices defaults_of(const Bundle& bundle);
   Choices choose(const gla_call_options& given) const;
@@ -33,7 +29,7 @@ class SearchReader {
   const Vocabulary& vocabulary_;
   const int32_t word_count_;  // without the special tokens
   const Lookup lookup_;
-  const Choices defaults_;
+  const std::shared_ptr<const Choices> defaults_;
 };
 
 }  // namespace gla::capi
