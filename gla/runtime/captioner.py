@@ -15,7 +15,7 @@ from gla.bundle.reader import Bundle, start_opening
 from gla.core.results import Caption, DetectedObject, FailedCaption, Origin
 from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, PhotoError
-from gla.photos.pixels import Photo, Pixels
+from gla.photos.pixels import Photo, Pixels, is_file_object
 from gla.runtime.backends import Stages, open_stages
 from gla.runtime.batches import Batch, load_batches
 from gla.runtime.features import checked_features, without_padding
@@ -227,10 +227,6 @@ class BundleCaptioner:
         return f"{cause}; it overflows fp16, so export in fp32" if is_half else cause
 
 
-def fingerprint_of(bundle: Bundle) -> str:
-    return bundle.manifest.fingerprint
-
-
 def search_options_of(bundle: Bundle, given: Mapping[str, Any]) -> SearchOptions:
     """The given options over the bundle's own. Refuses what its model cannot honour."""
     options = SearchOptions.of(given, bundle.manifest.search_defaults)
@@ -247,6 +243,6 @@ def _or_raise(result: Caption | FailedCaption) -> Caption:
 def _is_one_photo(photos: object) -> bool:
     if isinstance(photos, np.ndarray):
         return photos.ndim != 4 and photos.dtype.kind not in "OU"
-    if isinstance(photos, str | bytes | bytearray | memoryview) or hasattr(photos, "read"):
+    if isinstance(photos, str | bytes | bytearray | memoryview) or is_file_object(photos):
         return True  # a file can be iterated too, by lines
     return not isinstance(photos, Iterable)

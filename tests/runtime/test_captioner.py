@@ -1,3 +1,4 @@
+import io
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,17 @@ def test_every_kind_of_input_gives_the_same_caption(captioner, tmp_path):
     ]
     assert [c.score for c in found] == pytest.approx([found[0].score] * 11, abs=1e-4)
     assert len(set(texts(captioner.caption(pictures(6))))) > 1
+
+
+def test_a_binary_file_is_one_photo_alone_or_in_a_list(captioner, tmp_path):
+    path = tmp_path / "photo.jpg"
+    path.write_bytes(encoded(picture(1), "JPEG"))
+    expected = captioner.caption(path)
+    with path.open("rb") as file:
+        assert captioner.caption(file) == expected
+    assert captioner.caption(io.BytesIO(path.read_bytes())) == expected
+    assert captioner.caption([io.BytesIO(path.read_bytes())]) == [expected]
+    assert list(captioner.caption_iter(io.BytesIO(path.read_bytes()))) == [expected]
 
 
 def test_a_caption_describes_itself(captioner):

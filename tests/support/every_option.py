@@ -1,12 +1,13 @@
 """A value other than the default for every search option, and what the tiny bundle then says."""
 
 import functools
+import json
 import shutil
 
 import gla
 from gla.core.search import OPTION_NAMES
 from tests.support.captioning import reseal
-from tests.support.pictures import pictures
+from tests.support.pictures import encoded, pictures
 from tests.support.stored import BUNDLE
 
 EVERY_OPTION = {
@@ -40,3 +41,25 @@ def expected_texts():
 
 def bundle_with_defaults(folder, defaults):
     return reseal(shutil.copytree(BUNDLE, folder), search_defaults=defaults)
+
+
+def as_flags(options):
+    short = {"beam_size": "beam", "banned_words": "ban"}
+    return [
+        f"--{short.get(name, name.replace('_', '-'))}={value}"
+        for name, values in options.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None
+    ]
+
+
+def save_all_photos(folder):
+    paths = [folder / f"{number}.png" for number in range(len(PHOTOS))]
+    for path, photo in zip(paths, PHOTOS, strict=True):
+        path.write_bytes(encoded(photo))
+    return paths
+
+
+def texts_of_details(jsonl):
+    records = map(json.loads, jsonl.splitlines())
+    return [[each["caption"] for each in (best, *best["alternatives"])] for best in records]
