@@ -11,7 +11,7 @@ GPU_REPORT ?= $(or $(OUT),build)/gpu-check.json
 .PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-sanitizer gpu-check
 
 demo: .venv/demo
-	$(BIN)/gla-caption $$($(BIN)/python -c 'from gla.photos.finding import sample_photos as s; print(*s()[:4])')
+	$(BIN)/gla-caption gla/zoo/models/cat.png
 
 dev: .venv/dev
 
@@ -57,7 +57,7 @@ gpu-check:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/demo: EXTRAS = cpu,export
+.venv/demo: EXTRAS = cpu
 .venv/dev: EXTRAS = cpu,dev
 .venv/demo .venv/dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'

@@ -40,6 +40,7 @@ def _refuse_unexpected_skip(report):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GLA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("GLA_BUNDLE", raising=False)
 
 
 @pytest.fixture
@@ -77,10 +78,9 @@ def encoder(checkpoint):
 
 @pytest.fixture(scope="session")
 def default_bundle():
-    """The real model, exported as on first use. Test runs share it; make test-slow starts anew."""
+    """A real model, made as on first use. Test runs share it; make test-slow starts anew."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLA_CACHE_DIR", str(ROOT / "build" / "test-cache"))
-        from gla.runtime.settings import Settings
-        from gla.zoo.bundles import default_bundle
+        from gla.zoo.bundles import shipped_bundle
 
-        return default_bundle(Settings("cpu"))
+        return shipped_bundle("coco-small", "fp32")
