@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from gla.cli.column_options import column_options
 from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_option, version_option
 from gla.cli.training_options import (
     PASSES,
@@ -38,8 +39,7 @@ EXAMPLE = "Example: gla-train --init default --captions products.csv --photos ph
     "or a folder of .txt sidecars.",
 )
 @click.option("--photos", type=PATH, help="The folder of the photos that --captions names.")
-@click.option("--photo-column", metavar="NAME")
-@click.option("--caption-column", metavar="NAME")
+@column_options
 @split_option("--split", "splits", default="train,restval")
 @click.option(
     "--hold-out",
