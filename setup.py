@@ -24,6 +24,8 @@ setup(
                 "-fvisibility=hidden",
                 # Fusing at the compiler's whim would make a row's bits depend on its tile.
                 "-ffp-contract=off",
+                # Python's own flags make signed sums wrap, which slows the kernels' indexing.
+                "-fno-wrapv",
             ],
             extra_link_args=["-pthread"],
             py_limited_api=True,

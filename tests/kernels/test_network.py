@@ -71,6 +71,15 @@ def test_threads_and_batch_mates_change_no_bit(networks, kind):
                 np.testing.assert_array_equal(network.run(photos, threads), alone)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_many_rows_stream_past_small_weights(networks, plain_product, threads):
+    random = np.random.default_rng(0)
+    operations, inputs = plain_product(1001, normal(random, 70, 50) / 7), [normal(random, 1001, 50)]
+    for network in networks(operations):
+        found = network.run([inputs], threads)[0][0]
+        np.testing.assert_allclose(found, in_numpy(operations, inputs), atol=0.15)
+
+
 def test_the_integer_sums_are_exact_on_every_instruction_set(networks, plain_product):
     random = np.random.default_rng(0)
     weight = normal(random, 64, 320)

@@ -1,6 +1,6 @@
 // The decoder's int8 product. The including file first defines, in an unnamed namespace: Floats,
-// Sums, kLanes, kByteTileRows, and either GLA_ADDS_QUADS with add_quads(), or add_pairs() with
-// widen_pairs(). The rule on templates in vector_kernels.h holds.
+// Sums, kLanes, kByteTileRows, and either GLA_ADDS_QUADS with add_quads(), or multiply_pairs(),
+// add_pairs() and widen_pairs(). The rule on templates in vector_kernels.h holds.
 #pragma once
 
 constexpr int kByteStepSize = 4 * kLanes * kByteStep;  // of a panel, for kByteStep inputs
@@ -22,7 +22,7 @@ inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, S
 #ifdef GLA_ADDS_QUADS
   return add_quads(add_quads(sums, inputs1, weights1), inputs2, weights2);
 #else
-  return sums + widen_pairs(add_pairs(add_pairs(Sums{}, inputs1, weights1), inputs2, weights2));
+  return sums + widen_pairs(add_pairs(multiply_pairs(inputs1, weights1), inputs2, weights2));
 #endif
 }
 

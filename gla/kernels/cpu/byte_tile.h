@@ -6,7 +6,7 @@ inline void sum_tile(const ByteTile& tile) {
   constexpr int kSums = 2 * kNetworkTileRows;
   const uint8_t* inputs = tile.inputs;
   const int8_t* weights = tile.weights;
-  const char* upcoming = tile.upcoming;
+  const char* upcoming = static_cast<const char*>(tile.upcoming);
   const size_t second = kLanes < kPanelColumns ? sizeof(Sums) : int8_panel_bytes(tile.depth);
   Sums sums[kSums];
   const auto start_sums = [&] {

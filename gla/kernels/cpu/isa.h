@@ -75,7 +75,7 @@ struct ByteTile {
   const int8_t* weights;  // the first column, in its panel's first line
   int depth;
   float* sums;           // [rows, 2 vectors], aligned; it gets int32s
-  const char* upcoming;  // to fetch meanwhile
+  const void* upcoming;  // to fetch meanwhile
   int lines_a_group;
 };
 
@@ -87,7 +87,7 @@ struct Task {
   float* scratch;
   int first_row, end_row;
   int first_column, end_column;
-  bool fetches_weights;
+  bool streams_rows;  // the weights stay in the cache, and the rows after these come next
   void (*sum_tile)(const ByteTile& tile);
 };
 

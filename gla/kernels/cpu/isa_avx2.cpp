@@ -26,8 +26,11 @@ inline Floats load(const uint16_t* halves) {
 
 using Sums = int32_t __attribute__((vector_size(32)));
 constexpr int kByteTileRows = 3;
-
 constexpr int kNetworkTileRows = 6;
+
+inline Sums multiply_pairs(Sums inputs, Sums weights) {
+  return Sums(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights)));
+}
 
 inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
   // Left to itself, the compiler makes products early and then has no registers for the sums.

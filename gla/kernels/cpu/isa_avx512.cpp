@@ -27,12 +27,15 @@ inline Floats load(const uint16_t* halves) {
 
 using Sums = int32_t __attribute__((vector_size(64)));
 constexpr int kByteTileRows = 4;
-
 constexpr int kNetworkTileRows = 12;
+
+inline Sums multiply_pairs(Sums inputs, Sums weights) {
+  return Sums(_mm512_maddubs_epi16(__m512i(inputs), __m512i(weights)));
+}
 
 inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
   using Raw = __m512i;
-  Raw sums = _mm512_add_epi16(Raw(pairs), _mm512_maddubs_epi16(Raw(inputs), Raw(weights)));
+  Raw sums = _mm512_add_epi16(Raw(pairs), Raw(multiply_pairs(inputs, weights)));
   asm("" : "+v"(sums));  // or the compiler regroups the sums, and runs out of registers
   return Sums(sums);
 }

@@ -48,6 +48,7 @@ inline Sums add_pairs(Sums pairs, Sums inputs, Sums weights) {
   return Sums(Pairs(pairs) + (Pairs(inputs) & 255) * even + (Pairs(inputs) >> 8) * odd);
 }
 
+inline Sums multiply_pairs(Sums inputs, Sums weights) { return add_pairs(Sums{}, inputs, weights); }
 inline Sums widen_pairs(Sums pairs) { return (Sums(Ints(pairs) << 16) >> 16) + (pairs >> 16); }
 
 #include "isa_body.h"

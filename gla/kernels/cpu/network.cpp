@@ -19,9 +19,10 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Weights this small stay in the L2 cache, however few rows pass them at a time.
-bool has_small_weights(const Operation& operation) {
-  return int64_t{operation.weights.rows} * operation.weights.stride * sizeof(float) <= 160 << 10;
+// Small weights stay in the L2 cache while many rows stream by, as in a ResNet's first stages.
+bool streams_rows(const Operation& operation) {
+  const int64_t bytes = int64_t{operation.weights.rows} * operation.weights.stride * sizeof(float);
+  return bytes <= 160 << 10 && operation.result.rows >= 512;
 }
 
 // Where part `part` of `parts` nearly equal ones starts, in whole units.
@@ -31,10 +32,9 @@ int start_of_part(int count, int unit, int part, int parts) {
 
 }  // namespace
 
-// A block's inputs stay in the L2 cache while the weights stream by. Short blocks read and write
-// their rows almost in order, which suits tensors too large for that cache.
+// Otherwise a block's inputs stay there while the weights stream by.
 int Network::most_block_rows(const Operation& operation) const {
-  if (has_small_weights(operation)) return 2 * kMostTileRows;
+  if (streams_rows(operation)) return kMostTileRows;
   const int row_bytes = depth_of(operation) * (operation.kind == kInt8Product ? 1 : 4);
   return padded(std::clamp((320 << 10) / row_bytes, 48, 264), isa_.network_tile_rows);
 }
@@ -66,14 +66,20 @@ void Network::run_operation(const Operation& operation, Team& team, float* works
     }
     blocks = std::min(tiles, padded(blocks, std::max(1, threads / slices)));
   }
-  team.run(blocks * slices, [&](int task, int member) {
-    const int block = task / slices, slice = task % slices;
-    isa_.run_task({&operation, file_.floats(), workspace, scratches[member][0],
-                   start_of_part(rows, isa_.network_tile_rows, block, blocks),
-                   start_of_part(rows, isa_.network_tile_rows, block + 1, blocks),
-                   start_of_part(columns, slice_unit, slice, slices),
-                   start_of_part(columns, slice_unit, slice + 1, slices),
-                   !has_small_weights(operation) || block < threads, isa_.sum_tile});
+  // Rows that stream go to a thread in long runs, so that each block can fetch the next.
+  const bool streams = streams_rows(operation);
+  const int runs = streams ? std::min(blocks, 8 * threads) : blocks;
+  team.run(runs * slices, [&](int task, int member) {
+    const int run = task / slices, slice = task % slices, tile_rows = isa_.network_tile_rows;
+    const int end = start_of_part(blocks, 1, run + 1, runs);
+    for (int block = start_of_part(blocks, 1, run, runs); block < end; ++block) {
+      isa_.run_task({&operation, file_.floats(), workspace, scratches[member][0],
+                     start_of_part(rows, tile_rows, block, blocks),
+                     start_of_part(rows, tile_rows, block + 1, blocks),
+                     start_of_part(columns, slice_unit, slice, slices),
+                     start_of_part(columns, slice_unit, slice + 1, slices), streams,
+                     isa_.sum_tile});
+    }
   });
 }
 

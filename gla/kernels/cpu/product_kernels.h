@@ -1,10 +1,10 @@
-// The products and the attention of a fused network. Work goes by tiles of kNetworkTileRows rows
+// The products of a fused network. Work goes by tiles of kNetworkTileRows rows
 // and one strip of columns. Every row is treated alike, so how tasks divide them changes nothing.
 #pragma once
 
 #include "row_kernels.h"
 
-constexpr int kStrip = 2 * kLanes;
+constexpr int kStrip = 2 * kLanes, kLineFloats = kLine / sizeof(float);
 static_assert(kNetworkTileRows <= kMostTileRows && kStrip <= kColumnPadding);
 
 // Two vectors of columns, `second` apart, whose inputs are `stride` apart.
@@ -17,8 +17,7 @@ struct FloatStrip {
 inline void sum_float_tile(const float* inputs, size_t input_stride, FloatStrip strip, int depth,
                            float* outputs, size_t output_stride) {
   Floats sums[kNetworkTileRows][2] = {};
-#pragma GCC unroll 2
-  for (int k = 0; k < depth; ++k, strip.first += strip.stride) {
+  for (ptrdiff_t k = 0; k < depth; ++k, strip.first += strip.stride) {
     const Floats columns[2] = {load(strip.first), load(strip.first + strip.second)};
 #pragma GCC unroll 16
     for (int row = 0; row < kNetworkTileRows; ++row) {
@@ -60,15 +59,25 @@ void finish_tile(const Task& task, int first_row, int column, const float* sums,
   }
 }
 
-// Asks for what a tile's epilogue reads and writes, which arrives while its sums are made.
+// Asks for what a tile's epilogue will read and write.
 inline void fetch_tile(const Task& task, int first_row, int column) {
   const Operation& operation = *task.operation;
-  for (int row = first_row; row < smaller(first_row + kNetworkTileRows, task.end_row); ++row) {
-    for (int line = column; line < column + kStrip; line += kLine / sizeof(float)) {
+  const int end_row = smaller(first_row + kNetworkTileRows, operation.result.rows);
+  for (int row = first_row; row < end_row; ++row) {
+    for (int line = column; line < column + kStrip; line += kLineFloats) {
       __builtin_prefetch(result_row(task, row) + line);
       if (operation.residual.rows) __builtin_prefetch(row_of(task, operation.residual, row) + line);
     }
   }
+}
+
+// The first of the source's rows that the next task reads and this one does not.
+inline const float* upcoming_source(const Task& task) {
+  const Operation& operation = *task.operation;
+  const Window& window = operation.window;
+  const int place[2] = {task.end_row / window.result_width, task.end_row % window.result_width};
+  const int under = row_under(window, place, {window.kernel[0] - 1, window.kernel[1] - 1});
+  return row_of(task, operation.source, under < 0 ? 0 : under);
 }
 
 inline void run_product(const Task& task) {
@@ -90,20 +99,26 @@ inline void run_product(const Task& task) {
   constexpr decltype(&finish_tile<kRelu>) kFinishers[] = {finish_tile<kNoActivation>,
                                                           finish_tile<kRelu>, finish_tile<kGated>};
   constexpr int kPanelsAStrip = (kStrip + kPanelColumns - 1) / kPanelColumns;
-  // The tiles share the fetching of the next strip's weights.
-  const int lines_a_group = (kPanelsAStrip * kGroupBytes / kLine + tiles - 1) / tiles;
+  // The tiles share the fetching of what comes next: a strip's weights, or else a task's rows.
+  int64_t lines = kPanelsAStrip * kGroupBytes / kLine, sharers = tiles;
+  const float* upcoming = nullptr;
+  if (task.streams_rows) {
+    upcoming = upcoming_source(task);
+    lines = int64_t{rows} * operation.window.strides[1] * operation.source.stride / kLineFloats;
+    sharers *= depth / kGroupInputs * padded(task.end_column - task.first_column, kStrip) / kStrip;
+  }
+  const int lines_a_group = (lines + sharers - 1) / sharers;
   alignas(64) float sums[kNetworkTileRows * kStrip];
   for (int column = task.first_column; column < task.end_column; column += kStrip) {
     const float* panel = row_of(task, operation.weights, column / kPanelColumns);
     const float* strip = panel + column % kPanelColumns;
-    const char* upcoming =
-        reinterpret_cast<const char*>(panel + kPanelsAStrip * operation.weights.stride);
+    if (!task.streams_rows) upcoming = panel + kPanelsAStrip * operation.weights.stride;
     for (int row = 0; row < rows; row += kNetworkTileRows) {
-      fetch_tile(task, task.first_row + row, column);
+      fetch_tile(task, (task.streams_rows ? task.end_row : task.first_row) + row, column);
       if (is_int8) {
         task.sum_tile({bytes + row * depth, reinterpret_cast<const int8_t*>(strip), depth, sums,
-                       upcoming, task.fetches_weights ? lines_a_group : 0});
-        upcoming += lines_a_group * kLine * (depth / kGroupInputs);
+                       upcoming, lines_a_group});
+        upcoming += lines_a_group * kLineFloats * (depth / kGroupInputs);
       } else {
         const size_t second = kLanes < kPanelColumns ? kLanes : operation.weights.stride;
         sum_float_tile(floats + row * depth, depth, {strip, second, kPanelColumns}, depth, sums,
@@ -113,76 +128,4 @@ inline void run_product(const Task& task) {
                                        is_int8 ? steps + row : nullptr);
     }
   }
-}
-
-// Of scores in powers of two, in place and not yet divided by the sum, which is returned.
-inline float exponentiate(float* scores, int count) {
-  const int room = padded(count, kLanes);
-  for (int i = count; i < room; ++i) scores[i] = -__builtin_inff();
-  Floats tops = load(scores), sums{};
-  for (int i = kLanes; i < room; i += kLanes) tops = larger(load(scores + i), tops);
-  const float top = largest_of(tops);
-  for (int i = 0; i < room; i += kLanes) {
-    const Floats weights = power_of_two(load(scores + i) - top);
-    store(scores + i, weights);
-    sums += weights;
-  }
-  return total_of(sums);
-}
-
-// One head, whose columns are the task's. Its scores never leave the cache.
-inline void attend(const Task& task) {
-  const Operation& operation = *task.operation;
-  const int column = task.first_column, width = task.end_column - column;
-  const int keys = operation.keys.rows;
-  const int key_room = padded(keys, kStrip), room = padded(width, kStrip);
-  float* const key_strips = task.scratch;                    // [strips, width, kStrip]
-  float* const value_strips = key_strips + key_room * room;  // [strips, keys, kStrip]
-  float* const scores = value_strips + key_room * room;      // [tile rows, key_room]
-  float* const tile = scores + kNetworkTileRows * key_room;  // [tile rows, room]
-  if (width < room) std::memset(value_strips, 0, sizeof(float) * keys * room);
-  for (int key = 0; key < key_room; ++key) {
-    const float* from = row_of(task, operation.keys, smaller(key, keys - 1)) + column;
-    float* to = key_strips + key / kStrip * kStrip * width + key % kStrip;
-    for (int i = 0; i < width; ++i) to[i * kStrip] = from[i];
-  }
-  for (int key = 0; key < keys; ++key) {
-    const float* from = row_of(task, operation.values, key) + column;
-    for (int i = 0; i < width; i += kStrip) {
-      std::memcpy(value_strips + i * keys + key * kStrip, from + i,
-                  sizeof(float) * smaller(kStrip, width - i));
-    }
-  }
-
-  const float scale = operation.score_scale * kLog2E;
-  for (int first = task.first_row; first < task.end_row; first += kNetworkTileRows) {
-    const int rows = smaller(kNetworkTileRows, task.end_row - first);
-    for (int row = 0; row < kNetworkTileRows; ++row) {
-      const float* query = row_of(task, operation.source, first + smaller(row, rows - 1)) + column;
-      for (int i = 0; i < width; ++i) tile[row * room + i] = query[i] * scale;
-    }
-    for (int key = 0; key < keys; key += kStrip) {
-      sum_float_tile(tile, room, {key_strips + key * width, kLanes, kStrip}, width, scores + key,
-                     key_room);
-    }
-    float totals[kNetworkTileRows];
-    for (int row = 0; row < rows; ++row) totals[row] = exponentiate(scores + row * key_room, keys);
-    for (int i = 0; i < width; i += kStrip) {
-      sum_float_tile(scores, key_room, {value_strips + i * keys, kLanes, kStrip}, keys, tile + i,
-                     room);
-    }
-    for (int row = 0; row < rows; ++row) {
-      float* result = result_row(task, first + row) + column;
-      const float inverse = 1 / totals[row];
-      for (int i = 0; i < width; ++i) result[i] = tile[row * room + i] * inverse;
-    }
-  }
-}
-
-void run_task(const Task& task) {
-  const Operation& operation = *task.operation;
-  if (operation.kind == kAttention) return attend(task);
-  if (operation.kind != kRowwise) return run_product(task);
-  if (operation.activation == kNoActivation) return run_rowwise<kNoActivation>(task);
-  operation.activation == kRelu ? run_rowwise<kRelu>(task) : run_rowwise<kGated>(task);
 }
