@@ -12,8 +12,8 @@ from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.model.checkpoint import load_checkpoint
 from gla.training import job, trainer
+from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import Batch
-from gla.training.coco import CaptionedImage
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.loss import caption_loss

@@ -13,8 +13,9 @@ from gla.core.words import split_words
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
 from gla.training import feature_cache, trainer
+from gla.training.boxes import Box, read_boxes
+from gla.training.caption_files import read_captions
 from gla.training.caption_tokens import Batch
-from gla.training.coco import Box, read_boxes, read_captions
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures, cached_features, feature_folder
 from gla.training.job import NewModel, train

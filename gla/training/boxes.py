@@ -7,11 +7,7 @@ from typing import NamedTuple
 
 from gla.core.files import read_json
 from gla.errors import GlaError
-from gla.training.caption_files import TEST_SPLITS as TEST_SPLITS
-from gla.training.caption_files import CaptionedImage as CaptionedImage
-from gla.training.caption_files import ImageId as ImageId
-from gla.training.caption_files import photo_files as photo_files
-from gla.training.caption_files import read_captions as read_captions
+from gla.training.caption_files import ImageId
 from gla.training.caption_files.coco import check_listed, expecting
 
 
