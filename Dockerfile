@@ -5,7 +5,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends g++
 WORKDIR /source
 COPY tools/build-pycuda tools/
 RUN tools/build-pycuda python /wheels
-COPY pyproject.toml setup.py MANIFEST.in README.md ./
+COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE ./
 COPY gla gla
 RUN python -m venv /venv \
  && /venv/bin/pip install --no-cache-dir /wheels/pycuda-*.whl '.[gpu]' \

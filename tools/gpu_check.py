@@ -25,6 +25,7 @@ TOTAL_SECONDS = 470
 SANITIZED_TESTS = "edges_of_both_tilings or changing_size"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/gpu", "-m", "not slow"]
 FIND_GPU = "from gla.kernels.cuda.gpu import Gpu; gpu = Gpu(0); print(gpu.name, gpu.architecture)"
+REPORT_START = b'{\n "default model"'
 
 Result = dict[str, Any]
 
@@ -133,6 +134,8 @@ def main() -> int:
     parser.add_argument("--wheels", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
     options = parser.parse_args()
+    if options.output.exists() and not options.output.read_bytes().startswith(REPORT_START):
+        parser.error(f"{options.output} is not a report of this check, so it is never overwritten")
     options.output.parent.mkdir(parents=True, exist_ok=True)
 
     results: dict[str, Result] = {

@@ -24,6 +24,7 @@ from gla.bundle.writer import seal
 from gla.cli.caption import main as caption_command
 from gla.cli.export import main as export_command
 from gla.core.search import SearchOptions
+from gla.core.shipped import shipped_checkpoint
 from gla.kernels.cuda.compiler import cached_cubin
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Stream, _primary_context
@@ -37,7 +38,6 @@ from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.settings import Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
 from gla.runtime.tensorrt.library import load_tensorrt
-from gla.zoo.bundles import DEFAULT_CHECKPOINT
 from tests.support import every_option
 from tests.support.agreement import assert_forced_agree
 from tests.support.onnx_graphs import dequantised_types
@@ -517,16 +517,19 @@ def test_a_forked_child_is_refused_and_leaves_the_parents_gpu_alone():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_kernels_give_the_references_tokens_on_the_default_model(
-    gpu, default_bundle, precision
-):
-    model, bundle = load_checkpoint(DEFAULT_CHECKPOINT), open_bundle(default_bundle)
+def test_the_kernels_give_the_references_tokens_on_a_trained_model(gpu, default_bundle, precision):
+    model, bundle = load_checkpoint(shipped_checkpoint("coco-small")), open_bundle(default_bundle)
     pixels = np.stack(
         [load_pixels(p, bundle.manifest.image_size).square for p in sample_photos()[2:4]]
     )
     features, mask, *_ = OnnxEncoder(bundle, 2).encode(pixels)
-    fused = FusedCudaDecoder(*kernel_arguments(model.decoder, model.vocabulary, 11, precision), gpu)
-    reference, best = reference_of(model.decoder, model.vocabulary), SearchOptions(n_best=1)
+    fused = FusedCudaDecoder(
+        *kernel_arguments(model.decoder, model.vocabulary, mask.shape[1], precision), gpu
+    )
+    reference, best = (
+        reference_of(model.decoder, model.vocabulary),
+        SearchOptions.of({"n_best": 1}, model.search_defaults),
+    )
     assert summary(fused.search(features, mask, best)) == summary(
         reference.search(features, mask, best)
     )

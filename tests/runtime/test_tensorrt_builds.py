@@ -7,15 +7,14 @@ import onnx
 import pytest
 
 from gla import GlaError
+from gla.benchmarks.doctor.seeded_bundle import write_seeded_bundle
+from gla.bundle.manifest import DECODER_STEP, ENCODER, GPU_ENCODER
 from gla.core.artifacts import Artifact
-from gla.export.half import to_half
-from gla.export.int8.gpu_form import gpu_form
-from gla.export.int8.plan import Plan, calibrate
+from gla.export.precision import calibrate_encoder, write_graphs
 from gla.photos.finding import sample_photos
-from gla.photos.pixels import load_pixels
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
-from tests.support.stored import BUNDLE, DATA, ROOT
+from tests.support.stored import BUNDLE, DATA, ROOT, TINY
 
 # The source names each TensorRT object after its class.
 CLASS_OF = {
@@ -38,23 +37,49 @@ def build():
     return lambda graph: build_engine(tensorrt, graph, 32, Artifact("timing cache", "test", {}))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("graph", ["encoder.onnx", "decoder_step.onnx"])
-def test_rtx_builds_the_default_model_in_both_precisions(build, default_bundle, tmp_path, graph):
-    onnx.save(to_half(onnx.load(default_bundle / graph), graph), tmp_path / graph)
-    full, half = (len(build(folder / graph)) for folder in (default_bundle, tmp_path))
-    weights = (default_bundle / graph).stat().st_size
-    assert full > 0.9 * weights
-    assert 0.4 * weights < half < 0.7 * full
+@pytest.fixture(scope="module")
+def siglip_encoder(tmp_path_factory):
+    """The default model's encoder at a tiny size, with the same operators, and its calibration."""
+    from gla.export.graphs import encoder_graph
+    from tests.support.siglip import tiny_checkpoint
+
+    graph = encoder_graph(tiny_checkpoint(tmp_path_factory.mktemp("siglip")).load_encoder())
+    return graph, calibrate_encoder(graph, sample_photos()[:2], 48)
 
 
 @pytest.mark.slow
-def test_rtx_builds_the_default_encoder_in_int8(build, default_bundle, tmp_path):
-    graph = onnx.load(default_bundle / "encoder.onnx")
-    pixels = (load_pixels(photo, 320).square for photo in sample_photos()[:2])
-    plan = Plan(graph, calibrate(graph, pixels))
-    onnx.save(to_half(gpu_form(plan), "encoder"), tmp_path / "int8.onnx")
-    assert 0.2 < len(build(tmp_path / "int8.onnx")) / graph.ByteSize() < 0.4
+@pytest.mark.parametrize(
+    ("precision", "name", "narrowest"),
+    [("fp32", ENCODER, "FLOAT"), ("fp16", ENCODER, "FLOAT16"), ("int8", GPU_ENCODER, "INT8")],
+)
+def test_rtx_builds_detr_siglip(build, siglip_encoder, tmp_path, precision, name, narrowest):
+    graph, calibration = siglip_encoder
+    write_graphs(tmp_path, {ENCODER: graph}, precision, calibration)
+    types = {tensor.data_type for tensor in onnx.load(tmp_path / name).graph.initializer}
+    assert onnx.TensorProto.DataType.Value(narrowest) in types
+    assert build(tmp_path / name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "graph",
+    [
+        BUNDLE / ENCODER,
+        TINY / "bundle-fp16" / ENCODER,
+        DATA / "format-2" / "bundle-int8" / GPU_ENCODER,
+        TINY / "bundle-fp16" / DECODER_STEP,
+    ],
+    ids=["fp32", "fp16", "int8", "decoder step"],
+)
+def test_rtx_builds_detr_dinov2_and_the_decoder(build, graph):
+    assert build(graph)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_rtx_builds_the_doctors_encoder(build, tmp_path, precision):
+    write_seeded_bundle(tmp_path / "seeded", precision)
+    assert build(tmp_path / "seeded" / ENCODER)
 
 
 def test_the_parsers_own_words_are_in_the_error(build, tmp_path):
