@@ -68,7 +68,7 @@ def start_opening(path: str | os.PathLike[str]) -> Bundle:
     """The encoder's graphs are still being hashed, which takes about as long as loading them."""
     folder = Path(path).absolute()
     stamp, manifest = _stamp(folder), read_manifest(folder)
-    pool = ThreadPoolExecutor(1, "gla-checksums")
+    pool = ThreadPoolExecutor(2, "gla-checksums")
     graphs = [name for name in manifest.files if name in (names.ENCODER, *names.OPTIONAL_CONTENTS)]
     checks = tuple(
         pool.submit(_verify, folder / n, manifest.files[n], names.MANIFEST) for n in graphs

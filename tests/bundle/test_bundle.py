@@ -15,7 +15,8 @@ from gla.model.beam_search import beam_search
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.parity.limits import LIMITS
 from tests.support.pictures import pictures
-from tests.support.stored import DATA, TINY
+from tests.support.stored import BUNDLE, DATA, TINY
+from tests.support.tiny import make_features
 
 each_file = pytest.mark.parametrize("name", [MANIFEST, MANIFEST_CHECKSUM, *CONTENTS])
 STORED_BUNDLES = sorted(DATA.glob("format-*/bundle-*"))
@@ -40,6 +41,37 @@ def test_a_bundle_of_every_released_format_still_captions(stored, decoder):
         expected = [{"text": c.text, "score": c.score} for c in exact]
     assert [c.text for c in found] == [e["text"] for e in expected]
     assert [c.score for c in found] == pytest.approx([e["score"] for e in expected], abs=tolerance)
+
+
+def test_the_stored_fused_encoder_still_runs_with_its_search_defaults():
+    captioner = gla.Captioner(DATA / "format-3" / "fused-int8", "cpu", encoder="fused")
+    found = captioner.caption(PHOTOS, max_length=2, no_repeat_ngram_size=0)
+    exact = gla.Captioner(BUNDLE, "cpu").caption(PHOTOS, max_length=2)
+    assert [c.text for c in found] == [c.text for c in exact]
+    scores = pytest.approx([c.score for c in exact], abs=LIMITS["int8"].near_tie)
+    assert [c.score for c in found] == scores
+    assert all(len(set(c.words)) == len(c.words) for c in captioner.caption(PHOTOS, min_length=15))
+
+
+def test_fingerprints_are_as_released_and_cover_the_search_defaults():
+    """Job files hold them."""
+    manifest = open_bundle(BUNDLE).manifest
+    assert manifest.fingerprint == "d5f3dd76f68a2ff3"
+    assert replace(manifest, search_defaults={"beam_size": 2}).fingerprint != manifest.fingerprint
+
+
+@torch.no_grad()
+def test_a_compact_checkpoint_of_format_2_still_opens():
+    """The expected figures are those of the fp32 model that it was saved from."""
+    model = load_checkpoint(DATA / "checkpoint-format-2")
+    features, mask = map(torch.tensor, make_features(0, 1, width=33, rows=16))
+    log_probabilities, _ = model.decoder(features, mask, torch.tensor([[0, 5, 9]]))
+    assert log_probabilities[0, -1, 7].item() == pytest.approx(-4.9958, abs=5e-3)
+    assert model.encoder_tables["noun_keys"].norm(dim=1).tolist() == pytest.approx([1] * 20, 5e-3)
+    assert (model.encoder_config.noun_rows, model.search_defaults) == (
+        5,
+        {"no_repeat_ngram_size": 3},
+    )
 
 
 @pytest.mark.parametrize("stored", [path.parent for path in DATA.glob("format-*/checkpoint")])
