@@ -1,5 +1,6 @@
 """gla-export"""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from gla.cli.common import PATH, SETTINGS, Command, device_option, version_optio
 from gla.cli.import_options import import_options
 from gla.core.folded import MATRIX_TYPES
 from gla.errors import needing_extra
+from gla.parity.tally import describe_check, tightest
 
 
 @click.command(cls=Command, context_settings=SETTINGS)
@@ -23,9 +25,13 @@ from gla.errors import needing_extra
     type=PATH,
     metavar="DIR",
     show_default="scikit-image's samples",
-    help="Photos for the parity check.",
+    help="Photos for the parity check; int8 sets up to half aside for calibration.",
 )
 @click.option("--tensorrt", is_flag=True, help="Build and check the engine now; needs a GPU.")
+@click.option("--cpu-only", is_flag=True, help="In int8, leave out the encoder graph for GPUs.")
+@click.option(
+    "--libgla", type=PATH, metavar="FILE", help="Also check this libgla.so on the bundle."
+)
 @device_option
 @click.option("--force", is_flag=True, help="Replace an existing bundle.")
 @click.option(
@@ -34,10 +40,11 @@ from gla.errors import needing_extra
 @import_options
 @version_option
 def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **options: Any) -> None:
-    """Export a model to a bundle, if the bundle's captions prove to match the model's.
+    """Export a model to a bundle, if the bundle passes the parity check against the model.
 
     MODEL is a checkpoint folder; a state dict (.pt, .pth, .ckpt or .safetensors), with
-    --vocabulary; "default"; or "untrained:vgg16-frcnn", the paper's shape with seeded weights.
+    --vocabulary; a shipped model's name, or "default"; or "untrained:vgg16-frcnn", the paper's
+    shape with seeded weights.
     """
     if inspect:
         if checkpoint or output:
@@ -73,27 +80,37 @@ def describe(bundle: Bundle) -> str:
     ]
     if manifest.untrained:
         lines.insert(1, ("untrained", "the weights are seeded, so the captions mean nothing"))
+    if manifest.search_defaults:
+        options = manifest.search_defaults.items()
+        lines.append(("search", ", ".join(f"{name} {value!r}" for name, value in options)))
     for run in parity:
-        if met := run.get("expected_captions"):
-            lines.append(("expected", _expected(met)))
-        lines.append(
-            (
-                "parity",
-                f"{run['same_captions']} of {run['photos']} captions equal the reference's "
-                f"(encoder {run['encoder']}; decoders {', '.join(run['decoders'])})",
-            )
-        )
-        if share := run["limits"].get("stray_objects"):
-            strays = f"{run['stray_objects']} of {run['objects']}"
-            lines.append(("", f"stray objects: {strays} (limit {share:.0%})"))
-        for stage, difference in run["largest_differences"].items():
-            name, limit = stage.replace("_", "-"), run["limits"][stage]
-            lines.append(("", f"{name}: at most {difference:.2g} (limit {limit:g})"))
+        lines += _parity_lines(run)
     lines += [
         ("file", f"{name}, {(bundle.folder / name).stat().st_size / 1e6:.1f} MB")
         for name in manifest.files
     ]
     return "\n".join(f"{label:<10} {text}" for label, text in lines)
+
+
+def _parity_lines(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Bundles of formats 1 and 2 record only the largest differences."""
+    if met := run.get("expected_captions"):
+        yield "expected", _expected(met)
+    if calibration := run.get("calibration"):
+        seen = calibration["also_gated"]
+        gated = f"gated on {run['photos']} others"
+        if seen:
+            gated = f"{seen} of them are among the gate's {run['photos']}; give more --photos"
+        yield "int8", f"calibrated on {calibration['photos']} photos; {gated}"
+    backends = f"encoder {run['encoder']}; decoders {', '.join(run['decoders'])}"
+    same = f"{run['same_captions']} of {run['photos']} captions equal the reference's"
+    yield "parity", f"{same} ({backends})"
+    for check in tightest(run.get("checks", [])):
+        yield "", describe_check(check)
+    largest = (f"{stage} {value:.2g}" for stage, value in run["largest_differences"].items())
+    yield "", f"largest differences: {', '.join(largest).replace('_', '-')}"
+    for skipped in run.get("not_run", []):
+        yield "", "not run: {backend}: {reason}".format_map(skipped)
 
 
 def _expected(met: dict[str, Any]) -> str:

@@ -3,8 +3,8 @@
 import contextlib
 import importlib.metadata
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,59 +17,29 @@ from gla.bundle.reader import Bundle, open_bundle
 from gla.bundle.writer import seal
 from gla.core.files import check_target, staged_folder
 from gla.core.folded import MATRIX_TYPES
-from gla.core.vocabulary import Vocabulary
-from gla.errors import CheckpointError, GlaError
+from gla.errors import GlaError, OptionError
 from gla.export.fold import fold, shape_of
 from gla.export.graphs import decoder_graphs, encoder_graph
 from gla.export.own_graph import own_encoder_graph
-from gla.export.precision import CALIBRATION_PHOTOS, calibrate_encoder, spread, write_graphs
-from gla.export.ranges import ModelRanges
+from gla.export.precision import CALIBRATION_PHOTOS, calibrate_encoder, write_graphs
+from gla.export.ranges import HalfRanges
 from gla.importing.own_encoder import OwnEncoder
-from gla.model.checkpoint import Checkpoint, load_checkpoint
-from gla.model.decoder import AttentionDecoder
+from gla.model.checkpoint import load_checkpoint
 from gla.model.encoders.base import Encoder
-from gla.parity.decoder import ReferenceDecoder
+from gla.parity.candidates import open_candidates
+from gla.parity.driver import compare
 from gla.parity.expectation import Expectation
-from gla.parity.gate import BATCH_SIZES, Gate
-from gla.parity.probe import WrittenEncoder
+from gla.parity.reference import LoadedModel
 from gla.photos.finding import find_photos, sample_photos
-from gla.runtime.backends import check_gpu_is_there, open_gpu_stages, open_stages
-from gla.runtime.onnx_decoder import OnnxDecoder
+from gla.runtime.backends import check_gpu_is_there
 from gla.runtime.onnx_session import import_onnxruntime
-from gla.runtime.settings import GPU_BATCH, Settings
-from gla.runtime.tensorrt.builder import USES_TF32
+from gla.runtime.settings import Settings
 from gla.version import PREPROCESSING, VERSION
 
+__all__ = ["LoadedModel", "export_checkpoint", "export_model", "manifest_of"]
+
 log = logging.getLogger("gla")
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """All that a bundle is made from, in fp32 on the CPU."""
-
-    encoder: Encoder
-    decoder: AttentionDecoder
-    vocabulary: Vocabulary
-    untrained: bool = False
-    search_defaults: Mapping[str, Any] = field(default_factory=dict)  # fields of SearchOptions
-
-    def __post_init__(self) -> None:
-        given, taken = self.encoder.feature_width, self.decoder.config.feature_width
-        if given != taken:
-            raise CheckpointError(
-                f"the features of the encoder {self.encoder.config.name} are {given} wide, but the "
-                f"decoder takes {taken}; --encoder names the one that it was trained with"
-            )
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "LoadedModel":
-        return cls(
-            checkpoint.load_encoder(),
-            checkpoint.decoder,
-            checkpoint.vocabulary,
-            checkpoint.untrained,
-            checkpoint.search_defaults,
-        )
+FEWEST_TO_SPLIT = 8
 
 
 def export_checkpoint(
@@ -110,6 +80,12 @@ def export_model(
     """
     if precision not in MATRIX_TYPES:
         raise GlaError(f"precision must be one of {', '.join(MATRIX_TYPES)}, not {precision!r}")
+    if cpu_only:
+        if settings.needs_gpu:
+            raise OptionError("--cpu-only does not go with --tensorrt or --device cuda")
+        settings = replace(settings, device="cpu")
+    if libgla and not libgla.is_file():
+        raise GlaError(f"{libgla}: no such file; check --libgla")
     check_target(target, force=force, kind="bundle", contents=names.ALL_FILES)
     import_onnxruntime()
     check_gpu_is_there(settings)
@@ -121,35 +97,50 @@ def export_model(
     model = load()
     if model.untrained:
         log.warning("this model is untrained: its weights are seeded, so its captions mean nothing")
-    met = {}
+    notes: dict[str, Any] = {}
+    calibration_photos: list[Path] = []
+    if precision == "int8":
+        calibration_photos, gate_photos = _split(gate_photos)
     if expectation:
-        met["expected_captions"] = expectation.check(model.encoder, model.decoder, model.vocabulary)
+        met = expectation.check(model.encoder, model.decoder, model.vocabulary)
+        notes["expected_captions"] = met
         # So that on those very photos the bundle is tied to the user's code.
         gate_photos += [caption.photo for caption in expectation.captions]
         gate_photos = list({photo.resolve(): photo for photo in gate_photos}.values())
+    if calibration_photos:
+        seen = {photo.resolve() for photo in calibration_photos}
+        also_gated = sum(photo.resolve() in seen for photo in gate_photos)
+        notes["calibration"] = {"photos": len(calibration_photos), "also_gated": also_gated}
 
     with staged_folder(target, contents=names.ALL_FILES, force=force) as staging:
-        log.info("tracing the model to ONNX")
-        encoder = _traced(model.encoder)  # first, since a user's own may fail
-        prepare, step = decoder_graphs(model.decoder, model.encoder.rows)
-        graphs = {
-            names.ENCODER: encoder,
-            names.DECODER_PREPARE: prepare,
-            names.DECODER_STEP: step,
-        }
-        calibration = None
-        if precision == "int8":
-            chosen = spread(gate_photos, CALIBRATION_PHOTOS)
-            calibration = calibrate_encoder(encoder, chosen, model.encoder.config.image_size)
-        write_graphs(staging, graphs, precision, calibration, for_gpu=not cpu_only)
+        _write_graphs(staging, model, precision, calibration_photos, for_gpu=not cpu_only)
         bundle = _write(staging, model, precision)
-        ranges = None if precision == "fp32" else ModelRanges(graphs)
-        del graphs, encoder, prepare, step
-        parity = _check_parity(model, bundle, gate_photos, ranges, settings)
-        parity[0] |= met
+        parity = _gate(model, bundle, gate_photos, settings, libgla)
+        parity[0] |= notes
         manifest = replace(bundle.manifest, parity=parity)
         seal(staging, manifest)
     return manifest
+
+
+def _split(photos: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Photos to calibrate on, from all over the list since neighbours look alike, and the rest."""
+    if len(photos) < FEWEST_TO_SPLIT:
+        return photos, list(photos)
+    count = min(CALIBRATION_PHOTOS, (len(photos) + 1) // 2)
+    chosen = [photos[number * (len(photos) - 1) // (count - 1)] for number in range(count)]
+    return chosen, [photo for photo in photos if photo not in chosen]
+
+
+def _write_graphs(
+    folder: Path, model: LoadedModel, precision: str, photos: Sequence[Path], *, for_gpu: bool
+) -> None:
+    log.info("tracing the model to ONNX")
+    encoder = _traced(model.encoder)  # first, since a user's own may fail
+    prepare, step = decoder_graphs(model.decoder, model.encoder.rows)
+    graphs = {names.ENCODER: encoder, names.DECODER_PREPARE: prepare, names.DECODER_STEP: step}
+    size = model.encoder.config.image_size
+    calibration = calibrate_encoder(encoder, photos, size) if photos else None
+    write_graphs(folder, graphs, precision, calibration, for_gpu=for_gpu)
 
 
 def _traced(encoder: Encoder) -> onnx.ModelProto:
@@ -186,32 +177,22 @@ def manifest_of(model: LoadedModel, precision: str) -> Manifest:
     )
 
 
-def _check_parity(
+def _gate(
     model: LoadedModel,
     bundle: Bundle,
     photos: Sequence[Path],
-    ranges: ModelRanges | None,
     settings: Settings,
+    libgla: Path | None,
 ) -> list[dict[str, Any]]:
-    """The gate's result on the CPU, then on the GPU if `settings` lead to one."""
-    encoder, reference = model.encoder, ReferenceDecoder(model.decoder, model.vocabulary)
-    cpu = open_stages(bundle, Settings("cpu", threads=settings.threads))
-    decoders = [cpu.decoder]
-    if not isinstance(cpu.decoder, OnnxDecoder):
-        decoders.append(OnnxDecoder(bundle, settings.thread_count))
-    results = [Gate(encoder, reference, bundle, cpu.encoder, decoders).run(photos, ranges)]
-
-    if gpu := open_gpu_stages(bundle, _fitting_the_gate(settings)):
-        with contextlib.closing(gpu):
-            result = Gate(encoder, reference, bundle, gpu.encoder, [gpu.decoder]).run(photos)
-        results.append(result | {"tf32": USES_TF32})
-    elif names.GPU_ENCODER in bundle.manifest.files:
-        simulated = WrittenEncoder(bundle.folder / names.GPU_ENCODER)
-        few = spread(photos, sum(BATCH_SIZES))
-        results.append(Gate(encoder, reference, bundle, simulated, [cpu.decoder]).run(few))
+    """Raises ParityError, or gives each encoder's result for the manifest."""
+    log.info("checking parity on %d photos", len(photos))
+    ranges = None if bundle.manifest.precision == "fp32" else HalfRanges(bundle)
+    with contextlib.ExitStack() as stack:
+        candidates, not_run = open_candidates(bundle, settings, stack, libgla)
+        report = compare(model, bundle, candidates, photos, ranges.check if ranges else None)
+    for photo in report.unreadable:
+        log.warning("left out of the parity check: %s: %s", photo["photo"], photo["reason"])
+    report.raise_on_fault()
+    results = report.by_encoder()
+    results[0] |= {"not_run": not_run} | ({"largest_activation": ranges.largest} if ranges else {})
     return results
-
-
-def _fitting_the_gate(settings: Settings) -> Settings:
-    """The caller's batch size, whose engine is then in the cache, unless the gate needs more."""
-    return replace(settings, batch_size=max(settings.batch_size or GPU_BATCH, *BATCH_SIZES))

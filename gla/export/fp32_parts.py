@@ -16,7 +16,7 @@ def restore_fp32_parts(half: onnx.ModelProto, original: onnx.ModelProto) -> None
     if not originals:
         return
     graph = half.graph
-    narrowed = _half_tensors(half)
+    narrowed = half_tensors(half)
     weights = {weight.name: weight for weight in original.graph.initializer}
     read_outside = {name for n in graph.node if n.name not in originals for name in n.input}
 
@@ -55,7 +55,7 @@ def _wide(name: str) -> str:
     return f"{name}/fp32"
 
 
-def _half_tensors(model: onnx.ModelProto) -> set[str]:
+def half_tensors(model: onnx.ModelProto) -> set[str]:
     graph = onnx.shape_inference.infer_shapes(model).graph
     types = {tensor.name: tensor.type.tensor_type.elem_type for tensor in graph.value_info}
     types |= {weight.name: weight.data_type for weight in graph.initializer}

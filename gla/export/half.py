@@ -52,6 +52,18 @@ def to_half(original: onnx.ModelProto, stage: str) -> onnx.ModelProto:
     return model
 
 
+def widen(model: onnx.ModelProto) -> None:
+    """Make an fp16 graph compute in fp32, on the values that it stores."""
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    for tensor in (*model.graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_type == TensorProto.FLOAT16:
+            values = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT
+
+
 def _narrow(tensor: TensorProto, stage: str) -> None:
     if tensor.data_type != TensorProto.FLOAT:
         return

@@ -1,8 +1,7 @@
 """Comparing a decoder back end with the reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,8 +11,6 @@ from gla.core.vocabulary import Vocabulary
 from gla.kernels.arrays import Features, Forced
 from gla.model.beam_search import beam_search
 from gla.model.decoder import AttentionDecoder
-from gla.parity.limits import Tally, fault
-from gla.runtime.protocols import DecoderBackend
 
 Search = Callable[[SearchOptions], list[list[Hypothesis]]]
 
@@ -53,52 +50,45 @@ class ReferenceDecoder:
         ]
 
 
-def compare_forced(expected: Forced, found: Forced, tally: Tally, names: Sequence[str]) -> None:
-    """Step by step, so that a fault is blamed on the stage where it starts."""
-    differences = {
-        stage: np.abs(getattr(expected, stage) - getattr(found, stage)).max(-1)  # [B, T]
-        for stage in ("attention", "log_probabilities")
+def inputs_that_give(beams: list[list[Hypothesis]], start: int) -> np.ndarray:
+    """The words [B, T] that teacher-force each photo's best hypothesis."""
+    words = np.full((len(beams), max(beam[0].length if beam else 1 for beam in beams)), start)
+    for row, beam in zip(words, beams, strict=True):
+        for best in beam[:1]:
+            row[1 : best.length] = best.tokens[: best.length - 1]
+    return words
+
+
+def forced_errors(expected: Forced, found: Forced) -> dict[str, np.ndarray]:
+    """Each step's largest error [B, T], in attention and in log-probabilities."""
+    return {
+        name: np.abs(getattr(expected, name) - getattr(found, name)).max(-1)
+        for name in Forced._fields
     }
-    for step in range(expected.attention.shape[1]):
-        for stage, difference in differences.items():
-            worst = difference[:, step].argmax()
-            tally.record(stage, difference[worst, step], f"step {step} of {names[worst]}")
 
 
-def check_same_or_near_tie(
-    reference: ReferenceDecoder,
-    decoder: DecoderBackend,
-    reference_input: tuple[np.ndarray, np.ndarray],
-    decoder_input: tuple[np.ndarray, np.ndarray],
-    options: SearchOptions,
-    tally: Tally,
-    where: str,
-) -> None:
-    """For one photo whose captions differ: raise unless the searches part at a near-tie."""
-    step, gap = first_parting(
-        partial(reference.search, *reference_input),
-        partial(decoder.search, *decoder_input),
-        partial(reference.score, *reference_input),
-        options,
-    )
-    if not gap <= tally.limits.near_tie:
-        raise fault(
-            "tokens",
-            f"at step {step} of {where} the choices are {gap:.3g} apart, which is no near-tie "
-            f"(limit {tally.limits.near_tie:g})",
-        )
-    tally.record("near_tie", gap, where)
+def prediction_errors(expected: Forced, found: Forced) -> dict[str, np.ndarray]:
+    """Each step's [B, T] KL divergence, and whether its likeliest word changes."""
+    p, q = expected.log_probabilities, found.log_probabilities
+    return {
+        "divergence": (np.exp(p) * (p - q)).sum(-1).clip(0),
+        "top_word": p.argmax(-1) != q.argmax(-1),
+    }
 
 
 def first_parting(
-    reference: Search, other: Search, score: Callable[[Hypothesis], float], options: SearchOptions
+    reference: Search,
+    other: Search,
+    score: Callable[[Hypothesis], float],
+    options: SearchOptions,
+    prefix_length: int = 0,
 ) -> tuple[int, float]:
     """The first step at which two searches choose differently, and how far apart the choices score.
 
     Final scores cannot show this: one near-tie at the edge of the beam can lead to captions that
     score far apart. A search that is cut off after t steps returns its beam at step t.
     """
-    for length in range(1, options.max_length + 1):
+    for length in range(max(1, prefix_length), options.max_length + 1):
         shorter = replace(
             options, max_length=length, min_length=min(options.min_length, length), n_best=None
         )

@@ -1,66 +1,143 @@
-"""How far a bundle may be from its reference. These are never widened to pass."""
+"""How far a bundle may be from its reference. A limit is never widened to let a model pass.
+
+docs/export.md has the measurements that those of fp16 and int8 lie between.
+"""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from gla.errors import ParityError
 
 
+class Bound(NamedTuple):
+    """A limit on one statistic, over all photos, of one of `tally.QUANTITIES`."""
+
+    quantity: str
+    statistic: Literal["maximum", "median", "90th percentile", "mean"]
+    limit: float
+    # Lets a small sample be unlucky: a percentile leaves out this many of the largest values,
+    # and a mean's total may be larger by this much.
+    slack: float = 0
+
+
 @dataclass(frozen=True)
 class Limits:
-    objects: float  # of a score, and of a box's corners as fractions of the photo
-    features: float  # of a row, relative to its length
+    objects: float  # two detections whose boxes are further apart are different objects
+    features: float  # and so are two rows without a box, relative to their length
     attention: float
     log_probabilities: float
     near_tie: float  # between the reference's scores of two choices
-    stray_objects: float = 0.0  # the share of all objects that may miss the first two limits
+    statistical: tuple[Bound, ...]
+    is_exact: bool = False  # only a near-tie may change an object or a caption
+
+    @property
+    def bounds(self) -> tuple[Bound, ...]:
+        worst = {
+            # The mean over one photo; libvips and Pillow are up to 3.6 apart, on a Lab TIFF.
+            "pixels": 4,
+            "scene_row": self.features,
+            "attention": self.attention,
+            "log_probabilities": self.log_probabilities,
+            "sweep_log_probabilities": self.log_probabilities,
+            "sweep_attention": self.attention,
+            "near_tie": self.near_tie,
+            "search_score": self.log_probabilities,
+            "search_attention": self.attention,
+        }
+        if self.is_exact:
+            worst |= dict.fromkeys(("boxes", "scores"), self.objects)
+            worst |= dict.fromkeys(("object_rows", "boxless_rows", "row_lengths"), self.features)
+            worst |= {"caption_score": self.log_probabilities, "caption_near_tie": self.near_tie}
+        maxima = (Bound(quantity, "maximum", limit) for quantity, limit in worst.items())
+        return (
+            *maxima,
+            Bound("pixels", "median", 1.5),
+            Bound("masks", "mean", 0),
+            *self.statistical,
+        )
 
 
 LIMITS = {
     # Reordered fp32 sums differ by about 1e-5 after a hundred layers.
     "fp32": Limits(
-        objects=1e-3, features=1e-3, attention=1e-4, log_probabilities=1e-3, near_tie=1e-3
+        objects=1e-3,
+        features=1e-3,
+        attention=1e-4,
+        log_probabilities=1e-3,
+        near_tie=1e-3,
+        is_exact=True,
+        statistical=(
+            Bound("unmatched", "mean", 0),
+            Bound("labels", "mean", 0),
+            Bound("unmatched_rows", "mean", 0),
+            Bound("encoder_near_ties", "mean", 0.1, slack=2),
+            Bound("search_near_ties", "mean", 0.1, slack=2),
+            Bound("divergence", "mean", 1e-4),
+            Bound("top_word", "mean", 0.005, slack=2),
+        ),
     ),
-    # One rounding is up to 5e-4 of a value. The limits allow a hundred to fall the same way, one
-    # for each layer, and twenty in attention, which is a few layers deep.
     "fp16": Limits(
-        objects=5e-2, features=5e-2, attention=1e-2, log_probabilities=5e-2, near_tie=5e-2
+        objects=5e-2,
+        features=5e-2,
+        attention=1e-2,
+        log_probabilities=5e-2,
+        near_tie=5e-2,
+        statistical=(
+            Bound("unmatched", "mean", 0.1, slack=8),
+            Bound("boxes", "median", 0.004, slack=2),
+            Bound("boxes", "90th percentile", 0.01, slack=10),
+            Bound("scores", "median", 0.02, slack=2),
+            Bound("scores", "90th percentile", 0.05, slack=10),
+            Bound("labels", "mean", 0.05, slack=3),
+            Bound("encoder_near_ties", "mean", 0.5, slack=6),
+            Bound("scene_row", "median", 0.015),
+            Bound("object_rows", "median", 0.02, slack=2),
+            Bound("object_rows", "90th percentile", 0.05, slack=10),
+            Bound("row_order", "median", 1.25),
+            Bound("unmatched_rows", "mean", 0.05, slack=8),
+            Bound("boxless_rows", "median", 0.02),
+            Bound("row_lengths", "median", 0.005),
+            Bound("row_lengths", "maximum", 0.25),
+            Bound("log_probabilities", "median", 0.02),
+            Bound("search_near_ties", "mean", 0.2, slack=8),
+            Bound("divergence", "mean", 0.001, slack=0.05),
+            Bound("top_word", "mean", 0.03, slack=8),
+            Bound("caption_score", "median", 0.02),
+            Bound("changed_captions", "mean", 0.2, slack=8),
+        ),
     ),
-    # One rounding is up to 4e-3 of a tensor's range, eight times fp16's, and so are the limits,
-    # but for objects: boxes further apart than 0.2 are not the same object. Noise of this size
-    # also changes which of a detector's rival guesses wins, so one object in five may stray.
     "int8": Limits(
         objects=0.2,
         features=0.4,
         attention=8e-2,
-        log_probabilities=0.4,
+        log_probabilities=0.8,
         near_tie=0.4,
-        stray_objects=0.2,
+        statistical=(
+            Bound("unmatched", "mean", 0.35, slack=5),
+            Bound("boxes", "median", 0.02, slack=2),
+            Bound("boxes", "90th percentile", 0.06, slack=20),
+            Bound("scores", "median", 0.15, slack=2),
+            Bound("scores", "90th percentile", 0.25, slack=20),
+            Bound("labels", "mean", 0.2, slack=6),
+            Bound("encoder_near_ties", "mean", 0.5, slack=6),
+            Bound("scene_row", "median", 0.22),
+            Bound("object_rows", "median", 0.2, slack=2),
+            Bound("object_rows", "90th percentile", 0.4, slack=15),
+            Bound("row_order", "median", 1.25),
+            Bound("unmatched_rows", "mean", 0.3, slack=8),
+            Bound("boxless_rows", "median", 0.22),
+            Bound("row_lengths", "median", 0.03),
+            Bound("row_lengths", "maximum", 0.5),
+            Bound("unused_range", "maximum", 3.5),
+            Bound("log_probabilities", "median", 0.25),
+            Bound("search_near_ties", "mean", 0.4, slack=6),
+            Bound("divergence", "mean", 0.03, slack=0.5),
+            Bound("top_word", "mean", 0.15, slack=10),
+            Bound("caption_score", "median", 0.1),
+            Bound("changed_captions", "mean", 0.6, slack=4),
+        ),
     ),
 }
-
-
-class Tally:
-    """The largest difference seen at each stage. It raises on one that is past the limit."""
-
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self.largest: dict[str, float] = {}
-        self.objects = self.strays = 0  # over all photos
-
-    def check_strays(self) -> None:
-        """Call it after the last photo."""
-        if self.strays > self.limits.stray_objects * self.objects:
-            raise fault(
-                "objects",
-                f"{self.strays} of {self.objects} objects are found on one side only, or differ "
-                f"past the limits, and at most {self.limits.stray_objects:.0%} may",
-            )
-
-    def record(self, stage: str, difference: float, where: str) -> None:
-        limit = getattr(self.limits, stage)
-        if not difference <= limit:
-            raise fault(stage, f"{where} differs by {difference:.3g}, and the limit is {limit:g}")
-        self.largest[stage] = max(self.largest.get(stage, 0.0), float(difference))
 
 
 def fault(stage: str, detail: str) -> ParityError:

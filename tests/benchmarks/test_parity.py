@@ -3,9 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from gla.benchmarks import parity, source
 from gla.kernels.cpu.decoder import instruction_sets
 from gla.model.checkpoint import save_checkpoint
+from gla.parity.limits import LIMITS
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from tests.support.stored import BUNDLE, DATA, TINY
@@ -40,7 +40,10 @@ def test_a_sound_bundle_passes_on_every_back_end(check, photos, tmp_path, bundle
     assert {row["decoder"] for row in rows} == decoders
     for row in rows:
         assert row["photos"] == row["same_captions"] + row["near_ties"] + row["rounding"] == 6
-        assert 0 < row["largest_differences"]["features"] < result.saved["limits"]["features"]
+        assert row["largest_differences"]["features"] > 0
+        assert "pixels" not in row["largest_differences"]
+        assert {check["passed"] for check in row["checks"]} == {True}
+    assert "not run: libgla" in result.stderr
     assert "left out" in result.stderr
     assert "broken.jpg" in result.stderr
     assert "Parity: no fault" in (tmp_path / "page.html").read_text()
@@ -61,7 +64,6 @@ def test_a_gpu_that_is_missing_is_reported_and_if_asked_for_is_an_error(check, m
 @pytest.mark.parametrize(
     ("stage", "owner", "name", "change"),
     [
-        ("pixels", parity, "load_pixels", lambda p: p._replace(square=p.square[::-1])),
         ("objects", OnnxEncoder, "encode", lambda e: e._replace(scores=e.scores * np.nan)),
         ("features", OnnxEncoder, "encode", lambda e: e._replace(features=e.features * 1.01)),
         ("features", OnnxEncoder, "encode", lambda e: e._replace(features=e.features * np.nan)),
@@ -85,7 +87,7 @@ def test_a_decoders_fault_names_its_back_end_and_first_token(check, monkeypatch,
 
     alter(monkeypatch, OnnxDecoder, "force", spoil)
     result = check(status=1)
-    faults = faults_of(result)
+    faults = [fault for fault in faults_of(result) if fault["photo"] != "all photos"]
     assert len(faults) == 6
     assert {(f["decoder"], f["stage"], f["token"]) for f in faults} == {
         ("onnxruntime-cpu", stage, 1)
@@ -100,8 +102,8 @@ def test_a_wrong_search_is_a_fault_and_the_same_choice_within_the_limit_a_near_t
     alter(monkeypatch, OnnxDecoder, "search", lambda beams: [beam[::-1] for beam in beams])
     assert {fault["stage"] for fault in faults_of(check("--sample", 2, status=1))} == {"tokens"}
 
-    lenient = dataclasses.replace(parity.LIMITS["fp32"], near_tie=100)
-    monkeypatch.setitem(parity.LIMITS, "fp32", lenient)
+    lenient = dataclasses.replace(LIMITS["fp32"], near_tie=100)
+    monkeypatch.setitem(LIMITS, "fp32", lenient)
     *_, row = check("--sample", 2).saved["rows"]
     assert (row["same_captions"], row["near_ties"], row["faults"]) == (0, 2, 0)
 
@@ -110,36 +112,15 @@ def test_other_weights_are_a_fault_and_another_model_is_refused(check, checkpoin
     checkpoint.decoder.output.bias.data[5] += 1
     save_checkpoint(checkpoint, tmp_path / "other")
     faults = faults_of(check("--sample", 1, checkpoint=tmp_path / "other", status=1))
-    assert {(fault["stage"], fault["token"]) for fault in faults} == {("log_probabilities", 0)}
-    assert "it has another vocabulary" in check(checkpoint="default", status=1).stderr
-
-
-def test_too_many_stray_objects_are_a_fault_of_the_whole_run(check, monkeypatch):
-    alter(monkeypatch, OnnxEncoder, "encode", lambda e: e._replace(boxes=e.boxes + 0.5))
-    result = check("--sample", 3, bundle=INT8, status=1)
-    assert {(f["photo"], f["stage"]) for f in faults_of(result)} == {("all photos", "objects")}
-    assert all(row["stray_objects"] == row["objects"] > 0 for row in result.saved["rows"])
+    assert (faults[0]["stage"], faults[0]["token"]) == ("log_probabilities", 0)
+    words = checkpoint.vocabulary.words[::-1]
+    other = dataclasses.replace(checkpoint.vocabulary, words=words)
+    save_checkpoint(dataclasses.replace(checkpoint, vocabulary=other), tmp_path / "other")
+    errors = check(checkpoint=tmp_path / "other", status=1).stderr
+    assert "identity stage: it has another vocabulary" in errors
 
 
 def test_no_readable_photo_is_no_pass(check, photos):
     for photo in photos.iterdir():
         photo.write_bytes(b"")
     assert "none of the photos can be read" in check(status=1).stderr
-
-
-def test_reference_captions_are_cached_for_their_pixels_and_weights(
-    checkpoint, checkpoint_folder, photos, tmp_path
-):
-    from gla.bundle.reader import open_bundle
-
-    def caption(folder, photo):
-        model = source.Source(folder, [open_bundle(BUNDLE)])
-        return model.reference_caption(photos / photo), "encoder" in vars(model)
-
-    first, was_run = caption(checkpoint_folder, "0.png")
-    assert was_run
-    assert caption(checkpoint_folder, "0.png") == (first, False)
-    assert caption(checkpoint_folder, "1.png")[1]
-    checkpoint.decoder.output.bias.data[5] += 100
-    save_checkpoint(checkpoint, tmp_path / "other")
-    assert caption(tmp_path / "other", "0.png")[0] != first

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 import gla
-from gla.benchmarks.libgla import Libgla
 from gla.cli.bench import main
+from gla.parity.libgla import Libgla
 from gla.runtime.settings import Settings
 from tests.support.pictures import encoded, pictures
 from tests.support.stored import BUNDLE

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import gla
 from gla.bundle.manifest import CONTENTS, GPU_ENCODER, MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import open_bundle
 from gla.cli.export import main
+from gla.core.vocabulary import Vocabulary
 from gla.export import exporter
 from gla.export import precision as precisions
 from gla.export.fold import fold
@@ -116,8 +118,15 @@ def test_an_int8_export_checks_both_of_its_encoders(export, tmp_path):
     assert result.exit_code == 0, result.stderr
     bundle = open_bundle(tmp_path / "out" / "bundle")
     assert bundle.manifest.gpu_encoder == GPU_ENCODER
-    assert GPU_ENCODER in bundle.manifest.parity[1]["encoder"]
+    assert f"{GPU_ENCODER} simulated" in result.stdout
+    assert "calibrated on 4 photos; 4 of them are among the gate's 4" in result.stdout
     assert gla.Captioner(bundle.folder, "cpu").backend.precision == "int8"
+
+
+def test_cpu_only_leaves_out_the_gpus_graph(export, tmp_path):
+    assert "does not go with" in export("--cpu-only", "--tensorrt").stderr
+    assert export("--precision", "int8", "--cpu-only").exit_code == 0
+    assert not (tmp_path / "out" / "bundle" / GPU_ENCODER).exists()
 
 
 @pytest.mark.parametrize("form", ["cpu_form", "gpu_form"])
@@ -158,7 +167,7 @@ def test_the_gate_sees_the_embedding_of_a_word_that_no_caption_holds(export, tmp
         return weights
 
     monkeypatch.setattr(exporter, "fold", perturbed)
-    assert_refused(export(), tmp_path, "of the words from")
+    assert_refused(export(), tmp_path, "with any word as input")
 
 
 @pytest.mark.parametrize(
@@ -166,7 +175,7 @@ def test_the_gate_sees_the_embedding_of_a_word_that_no_caption_holds(export, tmp
     [
         (0, "class_labels_classifier", "at the objects stage"),
         (0, "scene.encoder.layer.0.mlp.fc2", "at the features stage"),
-        (2, "decoder.output", "on the onnxruntime-cpu decoder"),
+        (2, "decoder.output", "on onnxruntime-cpu + onnxruntime-cpu"),
     ],
 )
 def test_the_gate_names_the_graph_stage_that_diverges(
@@ -174,6 +183,14 @@ def test_the_gate_names_the_graph_stage_that_diverges(
 ):
     scale_weight(graphs[graph], node, 1.2)
     assert_refused(export(), tmp_path, message)
+
+
+def test_the_gate_reads_the_words_that_were_written(export, tmp_path, monkeypatch):
+    write = Vocabulary.write
+    monkeypatch.setattr(
+        Vocabulary, "write", lambda own, path: write(replace(own, words=own.words[::-1]), path)
+    )
+    assert_refused(export(), tmp_path, "at the identity stage: it has another vocabulary")
 
 
 def test_fp16_overflow_names_the_layer(export, graphs, tmp_path):

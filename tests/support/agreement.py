@@ -1,24 +1,30 @@
 """Holding a fused decoder to the reference."""
 
+from functools import partial
+
 import numpy as np
 
-from gla.parity.decoder import check_same_or_near_tie, compare_forced
-from gla.parity.limits import LIMITS, Tally
+from gla.parity.decoder import first_parting, forced_errors
+from gla.parity.limits import LIMITS
 
 
 def assert_agrees(reference, decoder, features, mask, options, limits=LIMITS["fp32"]):
     """The gate's own comparison, but over whole beams, their scores and their attention."""
-    tally = Tally(limits)
     words = np.random.default_rng(0).integers(len(reference.vocabulary), size=(len(mask), 3))
-    forced = (side.force(features, mask, words) for side in (reference, decoder))
-    compare_forced(*forced, tally, [f"photo {i}" for i in range(len(mask))])
+    sides = reference, decoder
+    assert_forced_agree(*(side.force(features, mask, words) for side in sides), limits)
 
-    beams = (side.search(features, mask, options) for side in (reference, decoder))
+    beams = (side.search(features, mask, options) for side in sides)
     for i, (expected, found) in enumerate(zip(*beams, strict=True)):
         expected, found = ({(h.tokens, h.cut_off): h for h in beam} for beam in (expected, found))
         if expected.keys() != found.keys():
             photo = features[i, None], mask[i, None]
-            check_same_or_near_tie(reference, decoder, photo, photo, options, tally, f"photo {i}")
+            searches = (partial(side.search, *photo) for side in sides)
+            prefix = options.tokenised(reference.vocabulary).prefix
+            _, gap = first_parting(
+                *searches, partial(reference.score, *photo), options, len(prefix)
+            )
+            assert gap <= limits.near_tie
         for key in expected.keys() & found.keys():
             assert abs(expected[key].score - found[key].score) <= limits.log_probabilities
             np.testing.assert_allclose(
@@ -27,6 +33,5 @@ def assert_agrees(reference, decoder, features, mask, options, limits=LIMITS["fp
 
 
 def assert_forced_agree(expected, found, limits):
-    for stage in ("attention", "log_probabilities"):
-        difference = np.abs(getattr(expected, stage) - getattr(found, stage)).max()
-        assert difference <= getattr(limits, stage), stage
+    for stage, errors in forced_errors(expected, found).items():
+        assert errors.max() <= getattr(limits, stage), stage

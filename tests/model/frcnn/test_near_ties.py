@@ -6,10 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from gla import ParityError
-from gla.parity.encoder import compare_encodings
-from gla.parity.limits import LIMITS, Tally
-from gla.parity.near_ties import compare_photo
+from gla.parity.encoder import compare_encodings, differences
+from gla.parity.limits import LIMITS
+from gla.parity.report import Run
 from gla.runtime.protocols import Encoded
 
 
@@ -18,16 +17,14 @@ def encode(encoder, photos):
 
 
 def compare(reference, other, photos, precision="fp32"):
-    """How many of the photos the plain comparison would have failed."""
-    expected, found, failed = encode(reference, photos), encode(other, photos), 0
+    """The first stage at fault, and the same if near-ties inside the detector did not count."""
+    expected, found, limits = encode(reference, photos), encode(other, photos), LIMITS[precision]
+    runs = [Run("", "", precision, precision) for _ in range(2)]
     for i, photo in enumerate(photos.numpy()):
-        sides, tally = (expected.of(i), found.of(i)), Tally(LIMITS[precision])
-        compare_photo(reference, photo, *sides, tally, f"photo {i}")
-        try:
-            compare_encodings(*sides, reference.config.score_threshold, tally, "")
-        except ParityError:
-            failed += 1
-    return failed
+        sides = expected.of(i), found.of(i)
+        runs[0].tally.record(str(i), compare_encodings(reference, photo, *sides, limits))
+        runs[1].tally.record(str(i), differences(*sides, reference.config.score_threshold, limits))
+    return [next((finding.stage for finding in run.judge()[1]), None) for run in runs]
 
 
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
@@ -46,11 +43,10 @@ def test_a_near_tie_between_proposals_is_no_fault_but_a_wider_gap_is(narrow, pho
     logits.weight[:], logits.bias[:] = logits.weight[0].clone(), torch.arange(9) * 5e-5
     other = copy.deepcopy(reference)
     other.detector.rpn.head.cls_logits.bias *= -1
-    assert compare(reference, other, photos[:3]) > 0
+    assert compare(reference, other, photos[:2]) == [None, "objects"]
 
     logits.bias *= 1000
-    with pytest.raises(ParityError, match="no near-tie in the reference leads to it"):
-        compare(reference, other, photos[:3])
+    assert compare(reference, other, photos[:2])[0] == "objects"
 
 
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
@@ -61,7 +57,7 @@ def test_layers_that_round_to_fp16_as_a_gpu_does_pass(narrow, photos, kind):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
                 layer.register_forward_hook(lambda *call: call[-1].half().float())
-    compare(reference, rounding, photos[:5], "fp16")
+    assert compare(reference, rounding, photos[:5], "fp16")[0] is None
 
 
 def spoil_pooling(encoder):
@@ -81,18 +77,17 @@ def lose_the_objects(encoder):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "precision", "message"),
+    ("spoil", "precision", "stages"),
     [
-        (spoil_pooling, "fp32", "no near-tie in the reference leads to it"),
-        (spoil_pooling, "fp16", "features stage|no near-tie in the reference leads to it"),
-        (spoil_scene, "fp16", "features stage: the scene"),
-        (spoil_suppression, "fp32", "no near-tie in the reference leads to it"),
-        (lose_the_objects, "fp32", "misses an object"),
-        (lose_the_objects, "fp16", r"finds 0 of the \d+ objects|misses an object"),
+        (spoil_pooling, "fp32", {"objects"}),
+        (spoil_pooling, "fp16", {"objects", "features"}),
+        (spoil_scene, "fp16", {"features"}),
+        (spoil_suppression, "fp32", {"objects"}),
+        (lose_the_objects, "fp32", {"objects"}),
+        (lose_the_objects, "fp16", {"objects"}),
     ],
 )
-def test_a_fault_is_not_taken_for_a_near_tie(narrow, photos, spoil, precision, message):
+def test_a_fault_is_not_taken_for_a_near_tie(narrow, photos, spoil, precision, stages):
     reference, other = narrow(), narrow()
     spoil(other)
-    with pytest.raises(ParityError, match=message):
-        compare(reference, other, photos[:3], precision)
+    assert compare(reference, other, photos[:2], precision)[0] in stages

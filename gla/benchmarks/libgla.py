@@ -1,5 +1,0 @@
-"""The former home of `gla.parity.libgla`."""
-
-from gla.parity.libgla import Libgla
-
-__all__ = ["Libgla"]
