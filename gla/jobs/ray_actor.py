@@ -44,7 +44,10 @@ class CaptionActor:
         with contextlib.suppress(OSError):  # a node that reads only URLs need not have it
             os.chdir(folder)
         try:
+            if not self._tell("may_start"):
+                raise GlaError("it keeps dying as it opens the model; it may need more memory")
             self._captioner = _open_shipped(shipped, task.settings)
+            self._tell("started")
             log.info("running %s", self._captioner.backend)
         except (GlaError, OSError) as error:
             self._error = str(error)

@@ -21,8 +21,17 @@ class Attempts:
 class Witness:
     """Remembers the attempts at each unfinished block. It outlives the workers that make them."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
         self._blocks: dict[int, Attempts] = {}
+        self._starts, self._most_starts = 0, FRUITLESS_ATTEMPTS * workers
+
+    def may_start(self) -> bool:
+        """False once workers keep dying before their model is open."""
+        self._starts += 1
+        return self._starts <= self._most_starts
+
+    def started(self) -> None:
+        self._starts = 0
 
     def begin(self, block: int) -> Attempts:
         attempts = self._blocks.setdefault(block, Attempts())

@@ -79,7 +79,7 @@ def caption_on_ray(
         arguments = (
             _ship(ray, bundle),
             task._replace(settings=settings),
-            _start_witness(ray),
+            _start_witness(ray, pool),
             os.getcwd(),
         )
         heard: set[str] = set()
@@ -101,12 +101,12 @@ def _ship(ray: Any, bundle: Bundle) -> bytes:
     return bytes(ray.cloudpickle.dumps(reference))
 
 
-def _start_witness(ray: Any) -> Any:
+def _start_witness(ray: Any, pool: Pool) -> Any:
     """On this node, whose loss would end the job anyway."""
     node = ray.get_runtime_context().get_node_id()
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
-    return ray.remote(Witness).options(scheduling_strategy=here, **options).remote()
+    return ray.remote(Witness).options(scheduling_strategy=here, **options).remote(pool.actors)
 
 
 def _reports(
@@ -125,7 +125,7 @@ def _reports(
         names = [os.fsencode(path) for path in paths[start : start + size]]
         blocks.append(pyarrow.table({"path": names, "block": [start] * len(names)}))
     actors = min(pool.actors, len(blocks))
-    # Ray retries a dead worker's blocks for ever; caption_block sees to it that this ends.
+    # Ray retries a dead worker's blocks for ever; the witness sees to it that this ends.
     reports = ray.data.from_blocks(blocks).map_batches(
         CaptionActor,
         fn_constructor_args=arguments,

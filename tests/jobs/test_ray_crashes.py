@@ -14,7 +14,7 @@ class Death(BaseException):
 
 
 def run(paths, dies_at):
-    witness = Witness()
+    witness = Witness(1)
 
     def caption(some):
         for path in some:
@@ -52,3 +52,10 @@ def test_workers_that_die_with_no_photo_in_hand_stop_the_job():
     deaths = iter([True] * 7)
     with pytest.raises(GlaError, match="workers keep dying near a"):
         run(["a"], lambda step: step == "begin" and next(deaths, False))
+
+
+def test_workers_that_never_get_their_model_open_are_not_started_for_ever():
+    witness = Witness(2)
+    assert [witness.may_start() for _ in range(11)] == [True] * 10 + [False]
+    witness.started()
+    assert witness.may_start()
