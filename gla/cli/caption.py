@@ -5,10 +5,10 @@ import itertools
 import logging
 import signal
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import click
 
@@ -26,6 +26,7 @@ from gla.jobs.captioning import caption_paths
 from gla.jobs.explaining import check_page, explained
 from gla.jobs.inputs import Bursts, Inputs, spooled
 from gla.jobs.job_file import Job
+from gla.jobs.model_choice import ModelChoice
 from gla.jobs.output import Output, choose_output
 from gla.jobs.parquet import import_pyarrow
 from gla.jobs.ray_actor import Task
@@ -35,10 +36,17 @@ from gla.jobs.rows import Format, Outcome, Row
 from gla.jobs.sidecars import Sidecars
 from gla.runtime.captioner import search_options_of
 from gla.runtime.settings import Settings
-from gla.zoo.bundles import default_bundle
+from gla.zoo.choosing import choose_bundle
 
 log = logging.getLogger("gla")
 Captioning: TypeAlias = Callable[[Bursts], Generator[Row, None, None]]
+
+
+class OpenModel(NamedTuple):
+    fingerprint: str
+    precision: str
+    search: SearchOptions
+    caption: Captioning
 
 
 @click.command(cls=CaptionCommand, context_settings=SETTINGS)
@@ -65,10 +73,16 @@ def main(**given: Any) -> None:
             photos = map(ids.distinct, photos)
             if not inputs.is_piped:  # so that a clash is refused before any work
                 _, photos = spooled(photos)
-        fingerprint, search, caption = _open_model(flags, settings, stack)
-        job = Job(fingerprint, search, form.name, flags.details)
+        asked = ModelChoice(flags.bundle, flags.model, flags.precision)
+        choice = asked.continuing(destination.earlier_job())
+        if flags.ray:
+            model = _on_ray(flags, choice, settings, flags.ray)
+        else:
+            model = stack.enter_context(_in_this_process(flags, choice, settings))
+        fingerprint, name = choice.fingerprint or model.fingerprint, choice.shipped_name
+        job = Job(fingerprint, model.search, form.name, flags.details, name, model.precision)
         stack.enter_context(destination.claimed_for(job))
-        progress = _run(flags, form, inputs, photos, caption, destination)
+        progress = _run(flags, form, inputs, photos, model.caption, destination)
     if progress.failed:
         sys.exit(1)
 
@@ -98,33 +112,35 @@ def _checked_destination(flags: Flags, form: Format) -> Output:
     return destination
 
 
-def _open_model(
-    flags: Flags, settings: Settings, stack: contextlib.ExitStack
-) -> tuple[str, SearchOptions, Captioning]:
-    """Its fingerprint, the search that it will run, and the function that runs it."""
-    details = flags.details or flags.sidecar == "xmp"
-    if address := flags.ray:
-        bundle = open_bundle(flags.bundle or default_bundle(Settings("cpu")))
-        task = Task(settings, search_options_of(bundle, flags.search), details)
+def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str) -> OpenModel:
+    def caption(photos: Bursts) -> Generator[Row, None, None]:
+        paths = itertools.chain.from_iterable(photos)
+        return caption_on_ray(paths, bundle, task, address, flags.actors)
 
-        def on_ray(photos: Bursts) -> Generator[Row, None, None]:
-            paths = itertools.chain.from_iterable(photos)
-            return caption_on_ray(paths, bundle, task, address, flags.actors)
+    folder = choose_bundle(
+        choice.bundle, choice.model, choice.precision, settings, for_cluster=True
+    )
+    bundle = open_bundle(folder)
+    task = Task(settings, search_options_of(bundle, flags.search), flags.needs_details)
+    return OpenModel(bundle.manifest.fingerprint, bundle.manifest.precision, task.search, caption)
 
-        return bundle.manifest.fingerprint, task.search, on_ray
 
-    captioner = stack.enter_context(Captioner(flags.bundle, **asdict(settings)))
-    search = captioner.search_options(**flags.search)
-    log.info("running %s", captioner.backend)
-
-    def in_this_process(photos: Bursts) -> Generator[Row, None, None]:
+@contextlib.contextmanager
+def _in_this_process(flags: Flags, choice: ModelChoice, settings: Settings) -> Iterator[OpenModel]:
+    def caption(photos: Bursts) -> Generator[Row, None, None]:
         results = (result for burst in photos for result in caption_paths(captioner, burst, search))
         if flags.explain:
             results = explained(results, flags.explain, captioner.backend, force=flags.force)
         with contextlib.closing(results):
-            yield from ((path, Outcome.of(result, details=details)) for path, result in results)
+            for path, result in results:
+                yield path, Outcome.of(result, details=flags.needs_details)
 
-    return captioner.fingerprint, search, in_this_process
+    with Captioner(
+        choice.bundle, model=choice.model, precision=choice.precision, **asdict(settings)
+    ) as captioner:
+        search = captioner.search_options(**flags.search)
+        log.info("running %s", captioner.backend)
+        yield OpenModel(captioner.fingerprint, captioner.backend.precision, search, caption)
 
 
 def _run(

@@ -19,6 +19,8 @@ from gla.cli.common import (
 )
 from gla.cli.formats import FORMATS
 from gla.cli.search_options import search_options
+from gla.core.folded import MATRIX_TYPES
+from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES
 from gla.errors import OptionError
 from gla.jobs import sidecars
 from gla.jobs.ray_session import LOCAL
@@ -30,7 +32,7 @@ _ANY_PATH = click.Path(readable=False)
 _HEADING_ABOVE = {
     "files_from": "Input",
     "output": "Output",
-    "bundle": "Model",
+    "model": "Model",
     "beam_size": "Beam search",
     "device": "Hardware",
     "version": "Other",
@@ -83,11 +85,23 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
         "keywords of an XMP sidecar.",
     ),
     click.option(
+        "--model",
+        type=click.Choice(["default", *MODEL_NAMES]),
+        show_default=DEFAULT_MODEL,
+        help="A model that ships with gla. Its first run downloads its pretrained weights.",
+    ),
+    click.option(
+        "--precision",
+        type=click.Choice(list(MATRIX_TYPES)),
+        show_default="int8 on a CPU, fp32 on a GPU",
+        help="The precision of that model's weights.",
+    ),
+    click.option(
         "--bundle",
         type=PATH,
         metavar="DIR",
-        show_default="the default model",
-        help="A bundle that gla-export wrote.",
+        show_default="$GLA_BUNDLE, if it is set",
+        help="Run this bundle, from gla-export or gla-fetch, and not a shipped model.",
     ),
     search_options,
     device_option,
@@ -133,6 +147,8 @@ class Flags:
     explain: Path | None
     resume: bool
     force: bool
+    model: str | None
+    precision: str | None
     bundle: Path | None
     search: dict[str, Any]
     device: str
@@ -168,6 +184,10 @@ class Flags:
         ):
             if is_wrong:
                 raise OptionError(message)
+
+    @property
+    def needs_details(self) -> bool:
+        return self.details or self.sidecar == "xmp"  # whose keywords are the objects
 
 
 class CaptionCommand(Command):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.jobs.sink import writing
+from gla.version import VERSION
 
 log = logging.getLogger("gla")
 _FLAG_OF = {"beam_size": "--beam", "banned_words": "--ban"}
@@ -29,9 +30,10 @@ class Job(NamedTuple):
     search: SearchOptions
     format: str
     details: bool = False
-    # What was asked for. The same words can come to mean another bundle, so neither is compared.
+    # For finding a shipped model's bundle again. They are not compared.
     model: str | None = None
     precision: str | None = None
+    release: str = VERSION
 
 
 class JobFile:
@@ -135,7 +137,9 @@ class JobFile:
 def _differences(before: Job, now: Job) -> Iterator[str]:
     """How the earlier job was started, in the command's words."""
     if before.bundle != now.bundle:
-        yield "with another bundle"
+        shipped = f"with --model {before.model} --precision {before.precision}"
+        is_other = (before.model, before.precision) != (now.model, now.precision)
+        yield shipped if before.model and is_other else "with another bundle"
     for name, value in vars(before.search).items():
         if value != getattr(now.search, name):
             flag = _FLAG_OF.get(name, "--" + name.replace("_", "-"))

@@ -19,6 +19,13 @@ from gla.errors import GlaError
 from gla.jobs.ray_job import Pool, plan_pool
 from gla.runtime.settings import Settings
 from tests.support.captioning import caption, save_photos, start_caption
+from tests.support.every_option import (
+    EVERY_OPTION,
+    as_flags,
+    expected_texts,
+    save_all_photos,
+    texts_of_details,
+)
 from tests.support.object_store import serving_s3
 from tests.support.stored import ROOT, finish
 
@@ -133,20 +140,21 @@ def test_a_worker_killed_midway_changes_nothing(cluster):
 
 
 @pytest.mark.slow
-def test_a_photo_that_kills_every_worker_fails_alone(cluster, names):
-    search = ("--beam", 2, "--min-length", 3, "--no-repeat-ngram-size", 1)
-    options = ("--details", *search, "--batch-size", 1)
-    expected = alone("photos", *options)
-    with held_at(names[2]) as pipe:
-        job = start_caption(*names, *options, "--ray", cluster.address, "--actors", 1)
+def test_every_search_option_reaches_the_workers_and_a_photo_that_kills_them_fails_alone(cluster):
+    photos, flags = save_all_photos(Path()), ("--details", *as_flags(EVERY_OPTION))
+    Path("fatal.png").touch()
+    with held_at("fatal.png") as pipe:
+        job = start_caption(
+            photos[0], pipe, *photos[1:], *flags, "--ray", cluster.address, "--actors", 1
+        )
         for _ in range(3):
             (worker := reader_of(pipe, cluster, job)).kill()
             worker.wait(600)
         out, errors = finish(job, 1)
-    records = list(map(json.loads, out.splitlines()))
-    assert records.pop(2)["error"].startswith(f"{names[2]}: its worker died each time")
-    assert records == expected[:2] + expected[3:]
-    assert our_lines(errors)[-1] == "5 done, 1 failed"
+    lines = out.splitlines()
+    assert json.loads(lines.pop(1))["error"].startswith("fatal.png: its worker died each time")
+    assert texts_of_details("\n".join(lines)) == expected_texts()
+    assert our_lines(errors)[-1] == "6 done, 1 failed"
 
 
 @pytest.mark.slow

@@ -183,7 +183,7 @@ def test_the_walk_through_runs_as_written(monkeypatch):
         if words[0] == "exiftool":
             printed += subprocess.check_output(words, text=True)
         else:
-            assert run_command(*words, "--bundle", BUNDLE).exit_code == 0
+            assert run_command(*words).exit_code == 0
     text, labels = expected(cat)
     assert [line.partition(": ")[2] for line in printed.splitlines()] == [text, ", ".join(labels)]
     assert Path("Pictures/2024/cat.txt").read_text() == f"{text}\n"
