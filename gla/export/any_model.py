@@ -64,7 +64,7 @@ def export(
         model: an nn.Module, which is left as it is; a state dict; or what gla-export takes.
         vocabulary: None is the module's `vocabulary` or `vocab`.
         encoder: a module that meets the encoder contract, or what --encoder takes. None is the
-            module's `encoder`, or else the default encoder.
+            module's `encoder`, or else detr-dinov2.
         encoder_settings: `image_size`, `labels`, `mean` and the other options for the encoder.
 
     Raises:

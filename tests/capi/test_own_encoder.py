@@ -1,5 +1,6 @@
 """A bundle of a user's own encoder needs none of their code."""
 
+import pytest
 import torch
 
 from gla.core.search import SearchOptions
@@ -11,8 +12,13 @@ from tests.support.pictures import encoded, pictures
 from tests.support.tiny import make_decoder
 
 
-def test_c_gives_the_captions_of_the_users_modules(release, tmp_path):
-    encoder, (decoder, vocabulary) = seeded_stripes(), make_decoder()
+def without_boxes(found):
+    return {name: found[name] for name in ("features", "mask")}
+
+
+@pytest.mark.parametrize("change", [dict, without_boxes])
+def test_c_gives_the_captions_of_the_users_modules(release, tmp_path, change):
+    encoder, (decoder, vocabulary) = seeded_stripes(change), make_decoder()
     photos = pictures(5, (encoder.image_size,) * 2)
     paths = [tmp_path / f"{number}.png" for number in range(len(photos))]
     for path, photo in zip(paths, photos, strict=True):

@@ -137,32 +137,47 @@ def test_an_encoder_that_cannot_be_traced_is_told_why(folder, capsys, change, me
     assert "def forward" not in capsys.readouterr().err
 
 
-def scene_alone(found):
-    features, mask, *of_objects = found.values()
-    return features[:, :1], mask[:, :1], *(tensor[:, :0] for tensor in of_objects)
+def vector(found):
+    return found["features"][:, 0]
 
 
-def test_an_encoder_with_no_objects_exports_in_half_precision(folder):
+def grid(found):
+    return found["features"][:, 1:].mT.unflatten(2, (2, 2))
+
+
+@pytest.mark.parametrize(
+    ("change", "precision"),
+    [(vector, "fp16"), pytest.param(grid, "int8", marks=pytest.mark.slow)],
+)
+def test_an_encoder_with_no_objects_exports(folder, change, precision):
     decoder, vocabulary = make_decoder()
-    options = {"vocabulary": vocabulary, "photos": "photos", "precision": "fp16"}
-    export(decoder, "bundle", encoder=seeded_stripes(scene_alone), **options)
+    options = {"vocabulary": vocabulary, "photos": "photos", "precision": precision}
+    export(decoder, "bundle", encoder=seeded_stripes(change), **options)
     with gla.Captioner("bundle", "cpu") as captioner:
         caption = captioner.caption("photos/0.png")
-    readers = [
-        n.op_type for n in onnx.load("bundle/encoder.onnx").graph.node if "pixels" in n.input
-    ]
+    graph = folder / "bundle" / open_bundle("bundle").manifest.gpu_encoder
+    readers = [node.op_type for node in onnx.load(graph).graph.node if "pixels" in node.input]
     assert set(readers) - {"Shape"} == {"Cast"}
     assert caption.objects == ()
-    assert caption.attention.tolist() == [[1]] * len(caption.tokens)
+    assert caption.attention.tolist() == [[pytest.approx(1, abs=1e-5)]] * len(caption.tokens)
+
+
+def test_an_input_is_never_replaced(folder):
+    (folder / "bundle").mkdir()
+    (words := folder / "bundle" / "vocabulary.json").write_text("[]")
+    result = gla_export("model.pt", "--vocabulary", words, "--force")
+    assert "would overwrite an input" in result.stderr
+    assert words.read_text() == "[]"
 
 
 @pytest.mark.slow
 def test_the_docs_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names, (exported, captioned) = run_page(PAGE, tmp_path)
+    names, (exported, captioned, _, from_grid) = run_page(PAGE, tmp_path)
     del sys.modules["mine"]
     lessons = names["lessons"]
+    assert from_grid.stdout.strip().endswith(lessons["chelsea"])
     assert "gives all 4 captions and 4 scores" in exported.stdout
     assert captioned.stdout.splitlines() == [f"photos/{n}.png\t{c}" for n, c in lessons.items()]
     assert names["again"].text == lessons["chelsea"]
@@ -175,9 +190,9 @@ def test_the_docs_page(tmp_path, monkeypatch):
     (shown,) = [text for language, _, text in blocks_of(PAGE) if language == "text"]
     assert f"Error: {refusal.value}".startswith(shown)
 
-    # Its encoder transposes uint8, which TensorRT would reject as written.
+    # Its encoders transpose uint8, which TensorRT would reject as written. One has empty outputs.
     tensorrt = TensorRt(pytest.importorskip("tensorrt_rtx"))
     graph = tmp_path / "bundle" / "encoder.onnx"
     onnx.save(to_half(onnx.load(graph), graph.name), half := tmp_path / "half.onnx")
-    for path in (graph, half):
+    for path in (graph, half, tmp_path / "grid" / "encoder.onnx"):
         assert build_engine(tensorrt, path, 8, Artifact("timing cache", "test", {}))

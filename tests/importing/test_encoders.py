@@ -63,12 +63,55 @@ def test_outputs_may_come_in_any_usual_form(change):
 
 
 @pytest.mark.parametrize(
+    ("change", "rows"),
+    [
+        (lambda found: found["features"][:, 0], 1),
+        (lambda found: found["features"][:, 0, :, None, None], 1),
+        (lambda found: found["features"], 5),
+        (lambda found: {"features": found["features"][:, :3]}, 3),
+        (lambda found: found["features"][:, :4].unflatten(1, (2, 2)), 4),
+        (lambda found: found["features"][:, :4].unflatten(1, (2, 2)).permute(0, 3, 1, 2), 4),
+    ],
+)
+@torch.no_grad()
+def test_a_vector_or_a_grid_needs_no_mask_and_no_boxes(change, rows):
+    encoder = OwnEncoder(seeded_stripes(change))
+    assert (encoder.rows, encoder.config.objects, encoder.feature_width) == (rows, 0, FEATURE_WIDTH)
+    features, mask, *of_objects = encoder(pixels := pixels_for(encoder))
+    assert features.equal(seeded_stripes()(pixels)["features"][:, :rows])
+    assert mask.tolist() == [[True] * rows] * 2
+    assert [tuple(tensor.shape) for tensor in of_objects] == [(2, 0, 4), (2, 0), (2, 0)]
+
+
+def first_two(tensor):
+    return tensor[:, :2]
+
+
+@pytest.mark.parametrize(
+    ("change", "objects"),
+    [
+        (lambda found: (found["features"], found["mask"]), 0),
+        (changed(boxes=first_two, labels=first_two, scores=first_two), 2),
+    ],
+)
+@torch.no_grad()
+def test_rows_without_a_box_keep_their_mask(change, objects):
+    encoder = OwnEncoder(seeded_stripes(change), labels=["a", "b", "c"])
+    assert (encoder.rows, encoder.config.objects) == (5, objects)
+    pixels = pixels_for(encoder)
+    assert encoder(pixels).mask.equal(seeded_stripes()(pixels)["mask"])
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda found: found["features"], r"returns \(Tensor\); an encoder takes uint8"),
-        (lambda found: {"features": found["features"]}, "returns no mask, boxes, labels, scores"),
+        (lambda found: found["features"].numpy(), r"returns \(ndarray\); an encoder takes uint8"),
+        (lambda found: {"grid": found["features"]}, "returns no features"),
+        (lambda found: found | {"labels": None, "scores": None}, "returns no labels, scores"),
+        (lambda found: found["features"][..., None], "axis of the channels cannot be told"),
+        (changed(boxes=lambda b: b.repeat(1, 2, 1)), r"boxes \[2, 8, 4\], .* be \[2, 4, 4\]"),
         (lambda found: found["absent"], r"fails on pixels \[2, 16, 16, 3\] with KeyError"),
-        (changed(features=lambda f: f[:, 0]), r"returns features \[2, 59\]"),
+        (changed(features=lambda f: f[0]), r"returns features \[5, 1, 59\] for B = 2"),
         (changed(mask=lambda m: m[:, 1:]), r"mask \[2, 4\], .* must be \[2, 5\]"),
         (changed(mask=lambda m: m * -1e9), "not true or 1"),
         (changed(mask=torch.zeros_like), "masks every row"),
