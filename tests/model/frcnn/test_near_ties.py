@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from gla.model.encoders.frcnn.boxes import ABSENT
 from gla.parity.encoder import compare_encodings, differences
 from gla.parity.limits import LIMITS
 from gla.parity.report import Run
@@ -27,11 +28,20 @@ def compare(reference, other, photos, precision="fp32"):
     return [next((finding.stage for finding in run.judge()[1]), None) for run in runs]
 
 
+def has_exact_tie(encoder, photo):
+    """Which logits come out equal depends on the CPU, and those are a tie at any tolerance."""
+    outputs = encoder.detector.rpn.head(encoder._maps(encoder.normalise(photo[None])))
+    scores = encoder.proposals_fp32.candidates(*outputs, encoder.config.candidates + 1)[1]
+    scores = scores[scores > ABSENT]
+    return len(scores.unique()) < len(scores)
+
+
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
 def test_rivals_with_no_tolerance_are_the_objects_themselves(narrow, photos, kind):
     encoder = narrow(kind)
-    found = encoder(photos[:1])
-    rivals = encoder.rivals(photos[0], 0.0)
+    photo = next(photo for photo in photos if not has_exact_tie(encoder, photo))
+    found = encoder(photo[None])
+    rivals = encoder.rivals(photo, 0.0)
     expected = found.features[0, 1:], found.boxes[0], found.labels[0], found.scores[0]
     torch.testing.assert_close(tuple(rivals[:4]), expected)
     assert rivals.certain.all()
