@@ -71,14 +71,15 @@ class JobFile:
         self._append(path)
 
     def job(self) -> Job | None:
-        match next(self._values(), None):
-            case {"bundle": str(bundle), "format": str(format), **rest}:
-                with contextlib.suppress(GlaError, TypeError):
-                    # The first release kept only the beam, and had none of the other flags.
-                    search = SearchOptions(**rest.get("search", {"beam_size": rest.get("beam")}))
-                    others = {name: rest[name] for name in Job._field_defaults if name in rest}
-                    return Job(bundle, search, format, **others)
-        return None
+        saved: Any = next(self._values(), None)
+        try:
+            # The first release kept only the beam, and had none of the other flags.
+            search = saved["search"] if "search" in saved else {"beam_size": saved["beam"]}
+            fields = {name: saved[name] for name in Job._fields if name in saved}
+            fields["search"] = SearchOptions(**search)
+            return Job(**fields)
+        except (GlaError, KeyError, TypeError):
+            return None
 
     def paths(self) -> Iterator[str]:
         return (value for value in self._values() if isinstance(value, str))

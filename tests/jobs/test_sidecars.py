@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -192,10 +193,12 @@ def test_the_walk_through_runs_as_written(monkeypatch):
 
 
 @pytest.mark.slow
-def test_100_000_paths_take_no_more_memory_than_10_000():
-    """All but the model, whose memory test_streaming.py holds flat, so that this takes seconds."""
+def test_ten_times_the_photos_take_no_more_memory():
+    """All but the model, whose memory test_streaming.py holds flat."""
     prelude = """
 import atexit, itertools, re
+import gla.core.scratch
+gla.core.scratch._CACHE_KIB = 64  # so that both runs fill it
 from gla.runtime.captioner import BundleCaptioner
 def same_caption(self, photos, caption_iter=BundleCaptioner.caption_iter, **options):
     (result,) = caption_iter(self, [next(photos)], **options)
@@ -204,15 +207,15 @@ BundleCaptioner.caption_iter = same_caption
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 """
     peaks = []
-    for count in (10_000, 100_000):
-        save_photos(folder := f"of-{count}", 1)
-        for number in range(1, count):
-            os.mknod(f"{folder}/photo-{number}.png")
-        options = ("--sidecar", "txt", "-o", f"{folder}.log")
-        out, errors = finish(start_caption(folder, *options, prelude=prelude))
-        assert errors.endswith(f"{count:,} done, 0 failed\n")
-        assert len(os.listdir(folder)) == 2 * count
-        shutil.rmtree(folder)
+    for count in (2_000, 20_000):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # a disk is far slower
+            save_photos(folder, 1)
+            for number in range(1, count):
+                os.mknod(f"{folder}/photo-{number}.png")
+            options = ("--sidecar", "txt", "-o", f"log-{count}")
+            out, errors = finish(start_caption(folder, *options, prelude=prelude))
+            assert errors.endswith(f"{count:,} done, 0 failed\n")
+            assert len(os.listdir(folder)) == 2 * count
         peaks.append(int(out))
     print(f"peak KiB: {peaks}")
-    assert peaks[1] < 1.02 * peaks[0]
+    assert peaks[1] < peaks[0] + 800  # KiB; a list of the paths alone would take 1,700
