@@ -89,7 +89,8 @@ def trace_decoder(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto
 
 
 def optimise(traced: onnx.ModelProto) -> onnx.ModelProto:
-    model = _without_notes(onnxscript.optimizer.optimize(_fold_constants(traced)))
+    with _quiet("onnxscript"):
+        model = _without_notes(onnxscript.optimizer.optimize(_fold_constants(traced)))
     for tensor in (*model.graph.input, *model.graph.output):
         if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param:
             axis.dim_param = "batch"
@@ -117,7 +118,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
     batch = torch.export.Dim("batch")
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
-    with _quiet_exporter():
+    with _quiet("torch.onnx"):
         traced = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
         program = torch.onnx.export(
             traced,
@@ -168,9 +169,9 @@ def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 @contextlib.contextmanager
-def _quiet_exporter() -> Iterator[None]:
+def _quiet(library: str) -> Iterator[None]:
     """The exporter warns of its own internals, and the parity gate judges its result."""
-    logger = logging.getLogger("torch.onnx")
+    logger = logging.getLogger(library)
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

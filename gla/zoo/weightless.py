@@ -61,7 +61,8 @@ def without_weights(
     everything = graph_of({_WEIGHT + name: name for name in derived})
     made_as: dict[Any, str] = {}
     for name, values in _run(everything, lambda name, _: sources[name]).items():
-        made_as.setdefault(_digest(values), name.removeprefix(_WEIGHT))
+        if isinstance(values, np.ndarray):  # and not a sequence of them
+            made_as.setdefault(_digest(values), name.removeprefix(_WEIGHT))
 
     graph, outputs = onnx.ModelProto(), {}
     graph.CopyFrom(optimised)
