@@ -80,11 +80,15 @@ def test_one_token_may_both_start_and_end(graphs, checkpoint, encoder, folder):
     assert bundle.manifest.parity[0]["same_captions"] == len(STORED)
 
 
-def test_an_untrained_model_says_so(graphs, checkpoint, folder, monkeypatch):
-    stand_in = {"vgg16-frcnn": replace(checkpoint, untrained=True)}
+def test_an_untrained_model_says_so_and_keeps_its_search_defaults(
+    graphs, checkpoint, folder, monkeypatch
+):
+    defaults = {"no_repeat_ngram_size": 3}
+    stand_in = {"vgg16-frcnn": replace(checkpoint, untrained=True, search_defaults=defaults)}
     monkeypatch.setattr(sources, "untrained_checkpoint", stand_in.get)
     assert "this model is untrained" in gla_export("untrained:vgg16-frcnn").stderr
-    assert open_bundle("bundle").manifest.untrained
+    manifest = open_bundle("bundle").manifest
+    assert (manifest.untrained, manifest.search_defaults) == (True, defaults)
     assert "captions mean nothing" in run_command("gla-export", "--inspect", "bundle").stdout
 
 
