@@ -9,6 +9,8 @@ static const OrtApiBase* real_base;
 static const OrtApi* real;
 static OrtApi api;
 static char engine[4096];
+static OrtLoggingFunction environment_log;
+static OrtLoggingLevel environment_level;
 
 static void record(const char* key, const char* value) {
   FILE* file = fopen(getenv("STAND_IN_RECORD"), "a");
@@ -52,6 +54,23 @@ static OrtStatus* append(const char* provider) {
 PROVIDER(CUDA)
 PROVIDER(TensorRT)
 
+static OrtStatus* create_environment(OrtLoggingFunction log, void* data, OrtLoggingLevel level,
+                                     const char* name, OrtEnv** made) {
+  environment_log = log;
+  environment_level = level;
+  return real->CreateEnvWithCustomLogger(log, data, level, name, made);
+}
+
+/* As with TensorRT, the cause goes to the environment's logger and not into the status. */
+static OrtStatus* fail_to_build(const char* cause) {
+  if (environment_level <= ORT_LOGGING_LEVEL_ERROR) {
+    for (int i = 0; i < 9; ++i) {
+      environment_log(NULL, ORT_LOGGING_LEVEL_ERROR, "", "", "", i < 8 ? "a tactic failed" : cause);
+    }
+  }
+  return real->CreateStatus(ORT_EP_FAIL, "TensorRT EP failed to create engine from network");
+}
+
 /* Any engine file counts as a damaged one. */
 static OrtStatus* create_session(const OrtEnv* environment, const char* graph,
                                  const OrtSessionOptions* options, OrtSession** session) {
@@ -59,6 +78,12 @@ static OrtStatus* create_session(const OrtEnv* environment, const char* graph,
   *engine = 0;
   if (has_engine) {
     return real->CreateStatus(ORT_EP_FAIL, "TensorRT EP could not deserialize engine from cache");
+  }
+  if (getenv("STAND_IN_BUILD_ERROR")) return fail_to_build(getenv("STAND_IN_BUILD_ERROR"));
+  if (getenv("STAND_IN_OPTIMISED")) {
+    OrtStatus* status =
+        real->SetOptimizedModelFilePath((OrtSessionOptions*)options, getenv("STAND_IN_OPTIMISED"));
+    if (status) return status;
   }
   record("graph", strrchr(graph, '/') + 1);
   return real->CreateSession(environment, graph, options, session);
@@ -68,6 +93,7 @@ static const OrtApi* get_api(uint32_t version) {
   api = *(real = real_base->GetApi(version));
   install_CUDA();
   install_TensorRT();
+  api.CreateEnvWithCustomLogger = create_environment;
   api.CreateSession = create_session;
   return &api;
 }

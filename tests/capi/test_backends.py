@@ -3,6 +3,7 @@
 A driver or an ONNX Runtime stays for the life of its process, so each check has a process.
 """
 
+import ctypes
 import os
 import shutil
 import sys
@@ -14,8 +15,9 @@ import pytest
 from tests.capi.binding import Captioner, Refusal, assert_same
 from tests.capi.builds import HERE, cmake_setting, run
 from tests.capi.bundles import STORED, edit_manifest
+from tests.gpu.emulation.build import HOOK, counters
 from tests.support.pictures import pictures
-from tests.support.stored import BUNDLE
+from tests.support.stored import BUNDLE, DATA
 
 pytestmark = pytest.mark.usefixtures("release")
 PHOTOS = pictures(5)
@@ -33,12 +35,6 @@ def in_own_process(check, **environment):
     code = f"from tests.capi.test_backends import {check.__name__} as check; check()"
     done = run(sys.executable, "-c", code, **environment)
     assert done.stdout + done.stderr == ""
-
-
-def counters():
-    from tests.gpu.emulation.build import counters
-
-    return counters()
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +76,32 @@ def test_the_cuda_decoder_gives_the_cpus_results_on_a_gpu():
     if not Path("/dev/nvidiactl").exists():
         pytest.skip("needs an NVIDIA GPU")
     in_own_process(check_the_cpus_results)
+
+
+def check_search_options():
+    state, photo = counters(), PHOTOS[:1]
+    controls = {"no_repeat_ngram_size": 1, "min_length": 3, "prefix": "w7", **SHORT}
+    with Captioner() as cpu, Captioner(**CUDA_DECODER) as gpu:
+        said = cpu.caption(photo, **controls)[0].captions[0].words
+        bans = ({"banned_words": [word]} for word in said[1:])
+        for change in ({}, *bans, {"prefix": "w3"}, {"no_repeat_ngram_size": 0}, {}):
+            assert_same(*(side.caption(photo, **controls | change) for side in (gpu, cpu)), 1e-3)
+        expected = gpu.caption(photo, **SHORT)
+    assert (state.graph_nodes, state.programmatic_edges) == (15, 0)
+
+    os.environ["GLA_DEPENDENT_LAUNCH"] = "1"
+    with Captioner(**CUDA_DECODER) as gpu:
+        state.before_kernel = HOOK(lambda: ctypes.CDLL("libcuda.so.1").cuCtxSynchronize())
+        assert gpu.caption(photo, **SHORT) == expected
+    assert state.programmatic_edges == 14
+    for capability, refusal in ((75, "GLA_DEPENDENT_LAUNCH needs sm_90"), (70, "older than sm_75")):
+        state.compute_capability = capability
+        with pytest.raises(Refusal, match=f"GLA_UNAVAILABLE: .*{refusal}"):
+            Captioner(**CUDA_DECODER)
+
+
+def test_graphs_follow_the_options_and_the_gpu(stand_in_driver):
+    in_own_process(check_search_options, **stand_in_driver)
 
 
 def check_memory():
@@ -172,14 +194,39 @@ def check_providers():
     assert captioner.info["encoder"] == "onnxruntime-cuda"
     assert "use_tf32=0" in asked
     assert captioner.warnings[-1].startswith("encoding on the CUDA provider, because")
-    with pytest.raises(Refusal, match=r"GLA_UNAVAILABLE: .* TensorRT provider"):
+    with pytest.raises(Refusal, match=r"GLA_UNAVAILABLE: .* TensorRT provider .*TensorRT 10"):
         opened("CUDA", **tensorrt)
     assert opened("TensorRT CUDA")[1] == ["graph=encoder.onnx"]
 
 
-def test_providers_are_chosen_and_set_up(release, stand_in_driver, stand_in_library, tmp_path):
+def check_int8_is_left_as_written():
+    from tests.support.onnx_graphs import dequantised_types
+
+    optimised = Path(os.environ["STAND_IN_RECORD"]).with_name("optimised.onnx")
+    os.environ.update(STAND_IN_PROVIDERS="TensorRT CUDA", STAND_IN_OPTIMISED=str(optimised))
+    # The CUDA provider has no int8 layers, so there the weights may be folded to float.
+    for encoder, types in (("GLA_ENCODER_TENSORRT", {"int8"}), ("GLA_ENCODER_CUDA", set())):
+        Captioner(DATA / "format-2" / "bundle-int8", encoder=encoder).close()
+        assert dequantised_types(optimised) == types
+
+
+def check_the_logged_cause():
+    os.environ["STAND_IN_PROVIDERS"] = "TensorRT CUDA"
+    for status, cause in (("UNAVAILABLE", "no tactic is left"), ("OUT_OF_MEMORY", "OutOfMemory")):
+        os.environ["STAND_IN_BUILD_ERROR"] = cause
+        expected = rf"GLA_{status}: .*from network \| a tactic failed \| {cause}$"
+        with pytest.raises(Refusal, match=expected):
+            Captioner(encoder="GLA_ENCODER_TENSORRT")
+
+
+@pytest.mark.parametrize(
+    "check", [check_providers, check_int8_is_left_as_written, check_the_logged_cause]
+)
+def test_providers_are_chosen_and_set_up(
+    release, stand_in_driver, stand_in_library, tmp_path, check
+):
     in_own_process(
-        check_providers,
+        check,
         GLA_ONNXRUNTIME=stand_in_library,
         STAND_IN_REAL=cmake_setting(release, "onnxruntime_library"),
         STAND_IN_RECORD=tmp_path / "record",

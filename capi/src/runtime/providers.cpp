@@ -65,8 +65,6 @@ void add_cuda_provider(OrtSessionOptions* session, const Settings& settings) {
                                                options.keys.size()),
                  "CUDA");
   check_provider(api.SessionOptionsAppendExecutionProvider_CUDA_V2(session, made), "CUDA");
-  // It would otherwise round an int8 graph's biases to int32, in fp16, where they can overflow.
-  onnxruntime().check(api.AddSessionConfigEntry(session, "session.disable_quant_qdq", "1"));
 }
 
 void require_tensorrt_provider() { new_tensorrt_options(); }
