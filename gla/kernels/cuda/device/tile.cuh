@@ -118,9 +118,18 @@ __device__ void multiply_floats(const void* weights, Operand inputs, int first_r
   const float4* a = static_cast<const float4*>(weights) + Index{blockIdx.x} * steps * kPanel + lane;
   const float4* b = static_cast<const float4*>(inputs.data) + Index{first_row + own_row} * steps;
   float sums[kFewRows][2] = {};
-#pragma unroll 2
-  for (int step = own_row < rows ? share : steps; step < steps; step += kDepthShares<kRows>) {
-    const float4 left = a[step * kPanel], right = a[step * kPanel + 32];
+
+  // Only the weights are loaded a step ahead: unrolling would load the rows too, and spill.
+  int step = own_row < rows ? share : steps;
+  float4 next_left{}, next_right{};
+  const auto fetch = [&](int of_step) {
+    if (of_step < steps) next_left = a[of_step * kPanel], next_right = a[of_step * kPanel + 32];
+  };
+  fetch(step);
+#pragma unroll 1
+  for (; step < steps; step += kDepthShares<kRows>) {
+    const float4 left = next_left, right = next_right;
+    fetch(step + kDepthShares<kRows>);
 #pragma unroll
     for (int group = 0; group < kFewRows; group += 8) {
       if (own_row + group >= rows) continue;
