@@ -8,20 +8,13 @@ from pathlib import Path
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT
 from gla.bundle.reader import read_manifest
 from gla.core.files import cache_folder, key_of, sha256_of_file, staged_folder
-from gla.core.shipped import checkpoint_folder as checkpoint_folder
-from gla.core.shipped import model_folder, model_name, shipped_checkpoint
+from gla.core.shipped import model_folder, model_name
 from gla.errors import BundleError, GlaError, needing_extra
 from gla.runtime.onnx_session import import_onnxruntime
-from gla.runtime.settings import Settings
 from gla.version import VERSION
 from gla.zoo.recipe import RECIPE
 
 log = logging.getLogger("gla")
-DEFAULT_CHECKPOINT = shipped_checkpoint("default")
-
-
-def default_bundle(settings: Settings) -> Path:
-    return shipped_bundle("coco-small", "fp32")
 
 
 def shipped_bundle(model: str, precision: str, *, for_gpu: bool = False) -> Path:
