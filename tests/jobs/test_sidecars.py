@@ -193,21 +193,25 @@ def test_the_walk_through_runs_as_written(monkeypatch):
 
 
 @pytest.mark.slow
-def test_ten_times_the_photos_take_no_more_memory():
+def test_ten_times_the_photos_keep_no_more_objects_alive():
     """All but the model, whose memory test_streaming.py holds flat."""
     prelude = """
-import atexit, itertools, re
-import gla.core.scratch
-gla.core.scratch._CACHE_KIB = 64  # so that both runs fill it
+import atexit, sys
+from gla.photos import finding
 from gla.runtime.captioner import BundleCaptioner
+finding.NAMES_IN_MEMORY, most = 100, 0
 def same_caption(self, photos, caption_iter=BundleCaptioner.caption_iter, **options):
+    global most
     (result,) = caption_iter(self, [next(photos)], **options)
-    return itertools.chain([result], (result for _ in photos))
+    yield result
+    for _ in photos:
+        most = max(most, sys.getallocatedblocks())
+        yield result
 BundleCaptioner.caption_iter = same_caption
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+atexit.register(lambda: print(most))
 """
     peaks = []
-    for count in (2_000, 20_000):
+    for count in (1_000, 10_000):
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # a disk is far slower
             save_photos(folder, 1)
             for number in range(1, count):
@@ -217,5 +221,4 @@ atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/st
             assert errors.endswith(f"{count:,} done, 0 failed\n")
             assert len(os.listdir(folder)) == 2 * count
         peaks.append(int(out))
-    print(f"peak KiB: {peaks}")
-    assert peaks[1] < peaks[0] + 800  # KiB; a list of the paths alone would take 1,700
+    assert peaks[1] - peaks[0] < 9_000 / 4, peaks  # free lists fill; a leak would be one a photo
