@@ -90,9 +90,11 @@ class FileOutput(Output):
         if self._format.holds_only_ids:
             rows = self._recording_paths(rows)
         if self._ledger:
+            may_replace = self._target.exists()
             self._job_file.record_folder()
             self._continue(self._ledger, rows)
         else:
+            may_replace = False
             with file_sink(self._journal, self._name) as out:
                 if self._journal != self._target:
                     self._target.unlink(missing_ok=True)
@@ -104,6 +106,8 @@ class FileOutput(Output):
                 packing.pack(
                     read_rows(self._journal, self._format), self._staging, self._job.details
                 )
+                if self._target.exists() and not may_replace:
+                    raise GlaError(f"another file was saved as {self._name} meanwhile; move it")
                 self._put_in_place(self._target)
                 self._journal.unlink()
 

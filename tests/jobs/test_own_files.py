@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gla.cli.formats import FORMATS
+from gla.jobs import parquet
 from tests.support.captioning import caption
 
 
@@ -54,6 +55,17 @@ def test_a_users_file_with_the_journals_name_is_left_alone(names):
     Path("out.parquet.partial").write_text("precious")
     assert caption("photos", "-o", "out.parquet", "--force").exit_code == 1
     assert Path("out.parquet.partial").read_text() == "precious"
+
+
+def test_a_file_saved_under_the_outputs_name_during_the_job_is_kept_with_the_rows(names):
+    def saving(record_of=parquet.record_of):
+        return lambda *row: Path("out.parquet").write_text("precious") and record_of(*row)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet, "record_of", saving())
+        assert "move it; --resume continues" in caption("photos", "-o", "out.parquet").stderr
+    assert Path("out.parquet").rename("moved").read_text() == "precious"
+    assert "6 done earlier" in caption("photos", "-o", "out.parquet", "--resume").stderr
 
 
 @pytest.mark.parametrize("name", FORMATS)
