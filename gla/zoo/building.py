@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from gla.bundle import manifest as names
@@ -69,7 +70,7 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
 def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:
     """The fp32 graphs that gla-export would trace."""
     trained = checkpoint_tensors(model / CHECKPOINT_FOLDER)
-    pretrained = {}  # each tensor's bytes, and those after it
+    pretrained: dict[str, NDArray[np.uint8]] = {}  # each tensor's bytes, and those after it
     for wanted in recipe.downloads:
         data = fetch(wanted)
         pretrained |= {
