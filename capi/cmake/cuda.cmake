@@ -1,5 +1,5 @@
 # The CUDA decoder. nvcc only makes the fatbin: nothing of the toolkit is linked.
-set(GLA_CUDA_ARCHITECTURES "80;90" CACHE STRING
+set(GLA_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING
     "GPUs to compile for, oldest first; the driver compiles the last one's PTX for any newer")
 
 # nvcc is often a wrapper or a link, so ask it where its toolkit is.
@@ -17,7 +17,7 @@ set(fatbin ${PROJECT_BINARY_DIR}/kernels.fatbin)
 file(GLOB device_sources CONFIGURE_DEPENDS ${kernels}/cuda/device/*)
 add_custom_command(
   OUTPUT ${fatbin}
-  COMMAND ${GLA_NVCC} -std=c++17 --fatbin ${targets} -o ${fatbin} ${kernels}/cuda/device/kernels.cu
+  COMMAND ${GLA_NVCC} -std=c++17 --fatbin --threads 0 ${targets} -o ${fatbin} ${kernels}/cuda/device/kernels.cu
   DEPENDS ${device_sources}
   VERBATIM)
 
