@@ -59,11 +59,9 @@ def open_candidates(
             encoder = FusedEncoder(bundle, threads)
         weights, (fastest, *older) = bundle.read_weights(), instruction_sets()
         # In int8 the stored weights also run unquantised, as its noise would hide small damage.
-        kernels = dict.fromkeys([(precision, fastest), (stored, fastest)])
-        for kind, instructions in [
-            *kernels,
-            *((precision, name) for name in older if every_backend),
-        ]:
+        kernels = [(kind, fastest) for kind in dict.fromkeys((precision, stored))]
+        kernels += [(precision, name) for name in older if every_backend]
+        for kind, instructions in kernels:
             model = manifest.decoder, weights, kind, bundle.vocabulary
             decoder = FusedCpuDecoder(*model, threads, instructions)
             on_cpu.append(Backends(encoder, decoder, kind, sweeps_words=instructions == fastest))

@@ -86,9 +86,8 @@ def compare(
 
 def _run_of(candidate: Candidate, precision: str) -> Run:
     if isinstance(candidate, Libgla):
-        return Run(
-            f"libgla {candidate.encoder}", f"libgla {candidate.decoder}", precision, precision
-        )
+        names = f"libgla {candidate.encoder}", f"libgla {candidate.decoder}"
+        return Run(*names, precision, precision)
     names = candidate.encoder.name, candidate.decoder.name
     return Run(*names, precision, candidate.decoder_precision, candidate.facts)
 
@@ -173,10 +172,9 @@ class _Batch:
                     continue
                 for name, values in errors.items():
                     # A word's largest error, if a small vocabulary feeds it more than once.
-                    by_word = sorted(
-                        zip(words.tolist(), np.nan_to_num(values.ravel(), nan=np.inf), strict=True)
-                    )
-                    run.tally.record(ALL_PHOTOS, {f"sweep_{name}": dict(by_word)})
+                    flat = np.nan_to_num(values.ravel(), nan=np.inf)
+                    by_word = dict(sorted(zip(words.tolist(), flat, strict=True)))
+                    run.tally.record(ALL_PHOTOS, {f"sweep_{name}": by_word})
 
     def _decode(self, encoded: Encoded) -> _Decoded:
         beams = self._reference.search(encoded.features, encoded.mask, self._options)
@@ -187,11 +185,9 @@ class _Batch:
         if encoder not in self._encodings:
             found = encoder.encode(self._pixels)
             found = found._replace(features=np.asarray(found.features))
-            for name, ours, theirs in zip(
-                Encoded._fields, self.expected.encoded, found, strict=True
-            ):
-                if ours.shape != theirs.shape:
-                    raise GlaError(f"its {name} are {theirs.shape}, and not {ours.shape}")
+            ours, theirs = ([part.shape for part in e] for e in (self.expected.encoded, found))
+            if ours != theirs:
+                raise GlaError(f"the encoder's outputs have the shapes {theirs}, and not {ours}")
             differences = [self._compare(i, found.of(i)) for i in range(len(self._names))]
             self._encodings[encoder] = self._decode(found), differences
         return self._encodings[encoder]
@@ -257,9 +253,8 @@ class _Batch:
         is_changed = found.tokens != best.tokens
         run.tally.record(name, {"changed_captions": is_changed})
         if not (is_tie and is_exact):
-            score = (
-                self._reference.score(*self.expected.inputs(i), found) if is_changed else best.score
-            )
+            inputs = self.expected.inputs(i)
+            score = self._reference.score(*inputs, found) if is_changed else best.score
             run.tally.record(name, {"caption_score": abs(found.score - score) / found.length})
         if not is_changed:
             return

@@ -43,10 +43,8 @@ def differences(
     objects = slice(1, 1 + len(reference.scores))
     wrong = found.mask != reference.mask
     wrong[objects] = False
-    if (
-        np.isfinite(threshold)
-        and (reference.mask[objects] == (reference.scores >= threshold)).all()
-    ):
+    is_by_score = reference.mask[objects] == (reference.scores >= threshold)
+    if np.isfinite(threshold) and is_by_score.all():
         # Noise may carry a score across the threshold, but the mask must then follow it.
         wrong[objects] = found.mask[objects] != (found.scores >= threshold)
         wrong[objects] &= np.abs(found.scores - threshold) > THRESHOLD_ROUNDING
@@ -79,7 +77,7 @@ def _match_objects(
 ) -> tuple[list[tuple[int, int]], bool]:
     """The rows that are one object on both sides, and whether a near-tie excused any other."""
     count, tie = len(reference.scores), limits.near_tie
-    boxes = cdist(reference.boxes, found.boxes, "chebyshev")  # [n, n]
+    boxes = np.abs(reference.boxes[:, None] - found.boxes).max(-1)  # [n, n]
     scores = np.abs(reference.scores[:, None] - found.scores)
     is_close = (np.maximum(boxes, scores) if limits.is_exact else boxes) <= limits.objects
     # Features tell duplicate detections apart.
@@ -95,12 +93,10 @@ def _match_objects(
         if not any(shown):
             continue
         score, close = reference.scores[ours], is_close[ours, theirs]
-        if close:
+        if close and (all(shown) or limits.is_exact):
             pairs.append((1 + ours, 1 + theirs))
-            result["boxes"][ours], result["scores"][ours] = (
-                boxes[ours, theirs],
-                scores[ours, theirs],
-            )
+            result["boxes"][ours] = boxes[ours, theirs]
+            result["scores"][ours] = scores[ours, theirs]
             unmatched, near_tie = not all(shown), abs(score - threshold) <= tie
             changed = reference.labels[ours] != found.labels[theirs]
             if changed and limits.is_exact and score <= 0.5 + tie:  # another class can be level
@@ -128,9 +124,8 @@ def _match_boxless(
     errors = errors[np.ix_(rows, rows)]
     is_close = errors <= limits.features
     pairs = _assign(is_close, errors, errors)
-    is_tie = limits.is_exact and [ours for ours, at in pairs if not is_close[ours, at]] == [
-        len(rows) - 1
-    ]
+    unmatched = [pair[0] for pair in pairs if not is_close[pair]]
+    is_tie = limits.is_exact and unmatched == [len(rows) - 1]
     for pair in pairs:
         row = rows[pair[0]]
         result["largest_features"][row] = errors[pair]
@@ -169,7 +164,7 @@ def _other_outcome(
     count = len(found.scores)
     shown = np.flatnonzero(found.mask[1 : 1 + count])
     distance = np.maximum(  # [shown, R]
-        cdist(found.boxes[shown], boxes, "chebyshev"), np.abs(found.scores[shown, None] - scores)
+        np.abs(found.boxes[shown, None] - boxes).max(-1), np.abs(found.scores[shown, None] - scores)
     )
     is_close = (distance <= limits.objects) & (found.labels[shown, None] == labels)
     cost = distance + _row_errors(features, found.features[1 + shown]).T.clip(0, 1)

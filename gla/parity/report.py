@@ -110,11 +110,14 @@ class Report(NamedTuple):
             raise fault(first["stage"], f"{place.format_map(first)} (faults: {count})")
 
     def by_encoder(self) -> list[Row]:
-        """For a manifest: each encoder's first row, with what its other decoders add."""
+        """For the manifest of a bundle that has passed: one row for each encoder."""
         merged: dict[str, Row] = {}
         for row in self.rows:
             fresh = {"decoders": [], "checks": [], "limits": limits_of(row["precision"])}
             result = merged.setdefault(row["encoder"], row | fresh)
+            result["largest_differences"] = largest = dict(result["largest_differences"])
+            for stage, value in row["largest_differences"].items():
+                largest[stage] = max(value, largest.get(stage, 0))
             name = row["decoder"]
             if name in result["decoders"]:
                 name += f" in {row['decoder_precision']}"

@@ -141,7 +141,7 @@ def test_the_gate_fails_when_an_int8_encoder_is_wrong(export, tmp_path, monkeypa
         return graph
 
     monkeypatch.setattr(precisions, form, negated)
-    assert_refused(export("--precision", "int8"), tmp_path, "parity failed at the features stage")
+    assert_refused(export("--precision", "int8"), tmp_path, "parity failed at the objects stage")
 
 
 @pytest.mark.parametrize("name", open_bundle(BUNDLE).manifest.decoder.tensor_shapes())
