@@ -17,12 +17,37 @@ inline Sums repeat_four(const uint8_t* inputs) {
   return Sums{} + four;
 }
 
-// Eight products a lane. Without VNNI, the weights' scale keeps the 16-bit sums in range.
-inline Sums add_products(Sums sums, Sums inputs1, Sums weights1, Sums inputs2, Sums weights2) {
+// One step of a tile: eight products in each lane of each sum.
+template <int kRows>
+inline void add_step(Sums (&sums)[4 * kRows], const uint8_t* inputs, size_t stride,
+                     const int8_t* weights) {
+  const auto columns = [&](int part, int half) {
+    return load_sums(weights + (2 * part + half) * sizeof(Sums));
+  };
 #ifdef GLA_ADDS_QUADS
-  return add_quads(add_quads(sums, inputs1, weights1), inputs2, weights2);
+  // Each weight is loaded once, and no sum is needed again before all the others have had a turn.
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; ++i) {
+    const int half = i / 4, part = i % 4;
+    const Sums column = columns(part, half);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      Sums& sum = sums[4 * row + part];
+      sum = add_quads(sum, repeat_four(inputs + row * stride + 4 * half), column);
+    }
+  }
 #else
-  return sums + widen_pairs(add_pairs(multiply_pairs(inputs1, weights1), inputs2, weights2));
+  // The weights' scale keeps the 16-bit sums in range.
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+    const Sums first = repeat_four(inputs + row * stride);
+    const Sums second = repeat_four(inputs + row * stride + 4);
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; ++part) {
+      const Sums pairs = multiply_pairs(first, columns(part, 0));
+      sums[4 * row + part] += widen_pairs(add_pairs(pairs, second, columns(part, 1)));
+    }
+  }
 #endif
 }
 
@@ -47,17 +72,7 @@ void multiply_byte_tile(const ByteProduct& product, int first_row, int begin, in
   for (int i = 0; i < 4 * kRows; ++i) sums[i] = begin ? load_sums(output(i)) : Sums{};
   for (int step = begin; step < end; ++step) {
     for (int line = 0; line < fetch_step; line += 64) __builtin_prefetch(upcoming + line, 0, 2);
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      const Sums first = repeat_four(inputs + row * stride);
-      const Sums second = repeat_four(inputs + row * stride + 4);
-#pragma GCC unroll 4
-      for (int part = 0; part < 4; ++part) {
-        const int8_t* columns = weights + 2 * part * sizeof(Sums);
-        sums[4 * row + part] = add_products(sums[4 * row + part], first, load_sums(columns), second,
-                                            load_sums(columns + sizeof(Sums)));
-      }
-    }
+    add_step<kRows>(sums, inputs, stride, weights);
     inputs += kByteStep, weights += kByteStepSize, upcoming += fetch_step;
   }
 #pragma GCC unroll 32

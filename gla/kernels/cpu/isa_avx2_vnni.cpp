@@ -16,7 +16,6 @@ using Floats = float __attribute__((vector_size(32)));
 using Sums = int32_t __attribute__((vector_size(32)));
 constexpr int kLanes = 8;
 constexpr int kByteTileRows = 3;
-
 constexpr int kNetworkTileRows = 6;
 
 #define GLA_ADDS_QUADS

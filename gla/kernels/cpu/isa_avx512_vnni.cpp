@@ -15,8 +15,7 @@ namespace {
 using Floats = float __attribute__((vector_size(64)));
 using Sums = int32_t __attribute__((vector_size(64)));
 constexpr int kLanes = 16;
-constexpr int kByteTileRows = 4;
-
+constexpr int kByteTileRows = 6;  // 24 sums in 32 registers
 constexpr int kNetworkTileRows = 12;
 
 #define GLA_ADDS_QUADS

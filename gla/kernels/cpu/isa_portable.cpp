@@ -37,7 +37,6 @@ inline Floats load(const uint16_t* halves) {
 
 using Sums = int32_t __attribute__((vector_size(16)));
 constexpr int kByteTileRows = 3;
-
 constexpr int kNetworkTileRows = 4;
 
 // In 16-bit lanes, as on x86.
