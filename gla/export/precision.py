@@ -69,9 +69,3 @@ def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
     onnx.save(cpu_form(plan), folder / ENCODER)
     if for_gpu:
         onnx.save(to_half(gpu_form(plan), GPU_ENCODER), folder / GPU_ENCODER)
-
-
-def spread(photos: Sequence[Path], most: int) -> list[Path]:
-    """From all over the list, since neighbours in a folder tend to look alike."""
-    count = min(most, len(photos))
-    return [photos[number * len(photos) // count] for number in range(count)]

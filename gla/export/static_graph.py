@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
+from onnx.checker import ValidationError
 from onnx.reference import ReferenceEvaluator
 
 from gla.export.graph_index import GraphIndex
@@ -35,14 +36,19 @@ class StaticGraph:
             kind.CopyFrom(source.type)
             kind.tensor_type.shape.dim[0].dim_value = batch
         for node in index.nodes:
-            inputs = list(filter(None, node.input))
-            if all(map(self.is_fixed, inputs)):
-                for part in spell_out(node):
-                    self._evaluate(part, {name: self.value(name) for name in part.input if name})
-            elif node.op_type == "Shape" and (shape := self.shape(inputs[0])) is not None:
-                self._evaluate(node, {inputs[0]: np.broadcast_to(0, shape)})
-            elif all(name in self._types for name in inputs):
-                self._infer(node, inputs)
+            # What onnx cannot work out stays unknown, and no rewrite then touches it.
+            with contextlib.suppress(RuntimeError, shape_inference.InferenceError, ValidationError):
+                self._visit(node, spell_out)
+
+    def _visit(self, node: NodeProto, spell_out: Callable[[NodeProto], list[NodeProto]]) -> None:
+        inputs = list(filter(None, node.input))
+        if all(map(self.is_fixed, inputs)):
+            for part in spell_out(node):
+                self._evaluate(part, {name: self.value(name) for name in part.input if name})
+        elif node.op_type == "Shape" and (shape := self.shape(inputs[0])) is not None:
+            self._evaluate(node, {inputs[0]: np.broadcast_to(0, shape)})
+        elif all(name in self._types for name in inputs):
+            self._infer(node, inputs)
 
     def is_fixed(self, name: str) -> bool:
         """Whether the tensor's value is known, and so is the same for any photo."""
@@ -75,12 +81,10 @@ class StaticGraph:
             for name in inputs
             if self.is_fixed(name) and np.prod(self.shape(name) or 0) <= _MOST_AXES
         }
-        # What cannot be inferred stays unknown, and no rewrite then touches it.
-        with contextlib.suppress(shape_inference.InferenceError):
-            self._types |= shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, version, node.domain),
-                node,
-                {name: self._types[name] for name in inputs},
-                small,
-                opset_imports=list(opsets),
-            )
+        self._types |= shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, version, node.domain),
+            node,
+            {name: self._types[name] for name in inputs},
+            small,
+            opset_imports=list(opsets),
+        )

@@ -5,7 +5,7 @@ from onnx import TensorProto, numpy_helper
 from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.export.graphs import check_deployable
 from gla.export.half import to_half
-from gla.export.int8.calibration import Calibration
+from gla.export.int8.calibration import Calibration, Channels
 from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan, calibrate
@@ -14,6 +14,7 @@ from gla.parity.probe import Probe
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
 from tests.support.pictures import pictures
+from tests.support.stored import run_python
 
 PHOTOS = np.stack(pictures(7, (48, 48)))
 
@@ -81,6 +82,18 @@ def test_both_forms_stay_near_the_float_graph(traced, plan, form):
     found = Probe(form(plan), ["features"])
     error = np.linalg.norm(found.run(pixels=PHOTOS)["features"][:, 0] - expected, axis=1)
     assert 1e-3 < (error / np.linalg.norm(expected, axis=1)).max() < 0.05
+
+
+def test_statistics_lose_little_as_bytes():
+    sizes, deviations = np.float32([[3, 2e4, 5, 0], [1, 7e3, 0, 0]])
+    exact = Channels(sizes, deviations, np.float32([-0.4, 900, 5, 0]))
+    found = Channels.from_codes(exact.codes())
+    np.testing.assert_allclose(found, exact, rtol=0.3, atol=0.01)
+    np.testing.assert_allclose(found[:2], exact[:2], rtol=0.1, atol=0.01)
+
+
+def test_writing_int8_needs_no_torch():
+    run_python("import sys, gla.export.precision; assert 'torch' not in sys.modules")
 
 
 @pytest.mark.parametrize("inputs", [6, 7])

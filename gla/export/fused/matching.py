@@ -24,6 +24,7 @@ from gla.export.fused.operations import (
     Operation,
     Window,
 )
+from gla.export.fused.packing import GROUP_INPUTS, padded
 from gla.export.graph_index import attribute, is_in_fp32_module
 from gla.export.int8.calibration import Floats
 from gla.export.int8.layers import Layer
@@ -33,6 +34,7 @@ from gla.export.static_graph import StaticGraph
 Shape = tuple[int, ...]
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _SELECTING = ("Transpose", "Gather", "Slice", "Split")
+_MOST_COLUMNS, _WIDEST_WINDOW = 1 << 17, 64  # as in kernels/cpu/network_file.cpp
 
 
 class View(NamedTuple):
@@ -132,11 +134,9 @@ class Matching:
         self._views |= {n: View(operation, p) for n, p in zip(node.output, moved, strict=True)}
 
     def _match_layer(self, layer: Layer) -> None:
-        if not self._plan.may_be_int8(layer):
+        if not self._suits_the_kernels(layer):
             return
         source_shape, axis = self._shape(layer.input), layer.channel_axis
-        if attribute(layer.node, "auto_pad", b"NOTSET") != b"NOTSET":
-            return
         if not (source := self._operand(layer.input, Layout(source_shape, axis))):
             return
         readers = [self._plan.layer_of(node) for node in self._index.readers[layer.input]]
@@ -167,10 +167,20 @@ class Matching:
         for each, layout, part in zip(layers, layouts, parts, strict=True):
             self._views[each.output] = View(product, layout.to_tensor(part))
 
+    def _suits_the_kernels(self, layer: Layer) -> bool:
+        outputs, taps, inputs = layer.weight.shape
+        steps = [*attribute(layer.node, "strides", ()), *attribute(layer.node, "dilations", ())]
+        return (
+            self._plan.may_be_int8(layer)
+            and attribute(layer.node, "auto_pad", b"NOTSET") == b"NOTSET"
+            and max(outputs, taps * padded(inputs, GROUP_INPUTS)) <= _MOST_COLUMNS
+            and max((1, *layer.kernel, *steps)) <= _WIDEST_WINDOW
+        )
+
     def _is_projection(self, layer: Layer) -> bool:
         """Its result is only reshaped, so it has no epilogue that a merged product would lose."""
         is_reshaped = self._index.only_reader(layer.node, *_RESHAPING)
-        return bool(is_reshaped) and not layer.kernel and self._plan.may_be_int8(layer)
+        return bool(is_reshaped) and not layer.kernel and self._suits_the_kernels(layer)
 
     def _match_layer_norm(self, node: NodeProto) -> None:
         layout = Layout(self._shape(node.input[0]), -1)
@@ -286,7 +296,8 @@ class Matching:
         return self.inputs[name, layout].whole
 
     def _constant(self, matrix: Floats) -> Operand:
-        self.operations.append(Operation(Kind.CONSTANT, *matrix.shape[:2], contents=matrix))
+        rows, columns = matrix.shape
+        self.operations.append(Operation(Kind.CONSTANT, rows, columns, contents=matrix))
         return self.operations[-1].whole
 
     def _per_channel(self, name: str, layout: Layout) -> Floats | None:

@@ -38,12 +38,10 @@ class Channels(NamedTuple):
         def rounded(values: Floats) -> NDArray[np.int8]:
             return np.asarray(np.rint(values).clip(-127, 127), np.int8)
 
-        scales = rounded(_CODES_AN_OCTAVE * np.log2(np.stack(self[:2]) + 1e-30))
-        deviations = np.exp2(scales[1] / _CODES_AN_OCTAVE)
         # A constant channel has no deviation to measure its mean in, so it is given a slight one.
-        if (is_flat := np.abs(self.means) > 1000 * deviations).any():
-            slight = np.where(is_flat, np.abs(self.means) / 500, self.deviations)
-            return self._replace(deviations=slight).codes()
+        deviations = np.maximum(self.deviations, np.abs(self.means) / 1000)
+        scales = rounded(_CODES_AN_OCTAVE * np.log2(np.stack([self.sizes, deviations]) + 1e-30))
+        deviations = np.exp2(scales[1] / _CODES_AN_OCTAVE)
         means = rounded(_CODES_A_DEVIATION * np.arcsinh(self.means / deviations))
         return np.vstack([scales, means])
 
