@@ -2,9 +2,12 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from gla.benchmarks.machine import int8_saturates
 from gla.benchmarks.speed.engines.base import GraphEngine
@@ -15,7 +18,8 @@ from gla.benchmarks.speed.engines.plain_export import (
     export_facts,
     plain_onnx,
 )
-from gla.runtime.onnx_session import import_onnxruntime
+from gla.errors import GpuUnavailableError
+from gla.runtime.onnx_session import cuda_provider, import_onnxruntime
 
 _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool")
 
@@ -47,6 +51,31 @@ class OnnxRuntime(GraphEngine):
         # Or one session's idle threads spin on the cores that the next one needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
+
+
+class OnnxRuntimeCuda(OnnxRuntime):
+    def load(self, graph: str, path: Path, batch: int) -> Run:
+        """Features and attention keys stay on the device, by I/O binding."""
+        session = self._session(path, batch, cuda_provider(self.settings.gpu_index))
+        if "CUDAExecutionProvider" not in session.get_providers():
+            raise GpuUnavailableError("ONNX Runtime's CUDA provider did not start")
+        names = [port.name for port in session.get_inputs()]
+        outputs = [port.name for port in session.get_outputs()]
+        place = ("cpu", 0) if graph == "step" else ("cuda", self.settings.gpu_index)
+
+        def run(inputs: Sequence[Any]) -> Any:
+            binding = session.io_binding()
+            for name, value in zip(names, inputs, strict=True):
+                if isinstance(value, np.ndarray):
+                    binding.bind_cpu_input(name, value)
+                else:
+                    binding.bind_ortvalue_input(name, value)
+            for name in outputs:
+                binding.bind_output(name, *place)
+            session.run_with_iobinding(binding)
+            return binding.copy_outputs_to_cpu() if graph == "step" else binding.get_outputs()
+
+        return run
 
 
 def _quantise(graph: Graph, plain: Path, path: Path, reduce_range: bool) -> None:

@@ -9,9 +9,10 @@ from gla.benchmarks.speed.engines.base import Engine, ModelEngine
 from gla.benchmarks.speed.engines.models import Model
 from gla.benchmarks.speed.engines.on_gla import BundleEngine, FusedDecoder
 from gla.benchmarks.speed.engines.on_inductor import Inductor
-from gla.benchmarks.speed.engines.on_onnxruntime import OnnxRuntime
+from gla.benchmarks.speed.engines.on_onnxruntime import OnnxRuntime, OnnxRuntimeCuda
 from gla.benchmarks.speed.engines.on_openvino import OpenVino, OpenVinoStreams
 from gla.benchmarks.speed.engines.on_pytorch import CudaGraph, Eager
+from gla.benchmarks.speed.engines.on_tensorrt import PlainTensorRt
 from gla.bundle.reader import Bundle
 from gla.errors import OptionError
 from gla.runtime.settings import Settings
@@ -27,6 +28,8 @@ MODEL_ENGINES: Sequence[tuple[str, type[ModelEngine], str, str, str]] = (
     ("gla-fused", FusedDecoder, "cpu", "fp32 fp16 int8", "decoder"),
     (EAGER, Eager, "cuda", "fp16", "throughput decoder"),
     ("torch-cuda-graph", CudaGraph, "cuda", "fp16", "decoder"),
+    ("onnxruntime", OnnxRuntimeCuda, "cuda", "fp32 fp16", "throughput"),
+    ("tensorrt", PlainTensorRt, "cuda", "fp32 fp16", "throughput"),
     ("gla-fused", FusedDecoder, "cuda", "fp32 fp16", "decoder"),  # int8 runs as fp16 there
 )
 # The name, the encoder back end, the device, and the precisions of the bundles that it takes.
