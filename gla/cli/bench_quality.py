@@ -10,12 +10,12 @@ import click
 
 from gla.cli.bench_output import about_run, publish, report_options
 from gla.cli.column_options import CAPTION_FORMATS, column_options
-from gla.cli.common import PATH, Command, device_option, threads_option
+from gla.cli.common import PATH, Command, backend_options, device_option, threads_option
 from gla.cli.search_options import search_options
 from gla.cli.training_options import refuse_given, split_option
 from gla.core.search import OPTION_NAMES
 from gla.errors import needing_extra
-from gla.runtime.settings import DECODERS, ENCODERS, MAX_BATCH, Settings
+from gla.runtime.settings import MAX_BATCH, Settings
 
 log = logging.getLogger("gla")
 CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", *OPTION_NAMES)
@@ -30,8 +30,7 @@ CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", 
 @click.option("--results", type=PATH, help="Or score this COCO results file.")
 @search_options
 @device_option
-@click.option("--encoder", type=click.Choice(ENCODERS), default="auto", help="Its back end.")
-@click.option("--decoder", type=click.Choice(DECODERS), default="auto", help="Its back end.")
+@backend_options
 @click.option("--batch-size", type=click.IntRange(1, MAX_BATCH), help="Photos at once.")
 @threads_option
 @report_options

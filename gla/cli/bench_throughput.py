@@ -49,7 +49,7 @@ def throughput(
     """Time photo files to captions, for one or more bundles of a model."""
     from gla.benchmarks.sample import first_readable, shuffled_photos
     from gla.benchmarks.speed.throughput import ThroughputBenchmark, whole_batches
-    from gla.core.shipped import checkpoint_folder
+    from gla.zoo.choosing import checkpoint_for
 
     run = SpeedRun(**options)
     if not checkpoint and (run.old_file or run.prepare):
@@ -62,7 +62,7 @@ def throughput(
     found, model = shuffled_photos(photos), None
     known = [engine for bundle in bundles for engine in bundle_engines(bundle, libgla, settings)]
     if checkpoint:
-        model = CheckpointModel.behind(bundles, checkpoint_folder(checkpoint), found)
+        model = CheckpointModel.behind(bundles, checkpoint_for(checkpoint, bundles[0]), found)
         known = model_engines("throughput", model, settings) + known
     engines = run.choose(known)
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,6 @@ from gla.benchmarks.speed.engines import on_onnxruntime, on_openvino, torch_modu
 from gla.benchmarks.speed.engines.beam_loop import BeamLoop
 from gla.benchmarks.speed.engines.graph import Graph
 from gla.core.search import SearchOptions
-from gla.runtime.settings import Settings
 from tests.support.pictures import picture
 from tests.support.tiny import make_decoder, make_features, reference_of
 
@@ -63,7 +64,8 @@ class TwoProducts(torch.nn.Module):
             layer.weight.data.uniform_(0.5, 1).fill_diagonal_(1)
 
     def forward(self, first, second):
-        return self.layer(first), self.layer_fp32(second)
+        # OpenVINO renames the node that writes an output, so that must not be the float layer.
+        return self.layer(first), self.layer_fp32(second).abs()
 
 
 @pytest.mark.slow
@@ -73,20 +75,26 @@ def test_an_int8_baselines_product_errs_by_no_more_than_its_rounding(monkeypatch
     inputs = np.random.default_rng(0).uniform(0.5, 1, (batch, 3, width)).astype(np.float32)
     extremes = np.float32([[[0] * width, [1] * width, [1] * width]])
     graph = Graph(
-        "step", "", lambda: module, lambda _: [inputs, inputs.copy()], lambda: [[extremes] * 2], ""
+        "encoder",
+        "",
+        lambda: module,
+        lambda _: [inputs, inputs.copy()],
+        lambda: [[extremes] * 2],
+        "",
     )
     expected = torch_modules.on_arrays(module)([inputs] * 2)
     # Each term is off by half a step of its 8-bit input and of its 7-bit weight, both at most 1.
     bound = width * ((1 + 0.5 / 255) * (1 + 0.5 / 63) - 1)
 
     def errors(kind):
-        engine = kind("", "int8", Settings("cpu", threads=1), None)
-        found = engine.load("step", engine.build(graph, batch), batch)([inputs] * 2)
+        engine = kind("", "int8", SimpleNamespace(thread_count=2), None)
+        found = engine.load("encoder", engine.build(graph, batch), batch)([inputs] * 2)
         return [np.abs(a - b).max() for a, b in zip(found, expected, strict=True)]
 
-    for source, kind in ((on_onnxruntime, "OnnxRuntime"), (on_openvino, "OpenVino")):
-        in_int8, in_float = errors(getattr(source, kind))
-        assert in_float < 1e-4 < in_int8 <= bound
-        if int8_saturates():
+    for kind in (on_onnxruntime.OnnxRuntime, on_openvino.OpenVino, on_openvino.OpenVinoStreams):
+        in_int8, in_float = errors(kind)
+        assert in_float < 1e-4 < in_int8 <= bound, kind
+    if int8_saturates():  # then 8-bit weights show the fault that 7-bit ones avoid
+        for source in (on_onnxruntime, on_openvino):
             monkeypatch.setattr(source, "int8_saturates", lambda: False)
-            assert errors(getattr(source, kind))[0] > 10 * bound
+        assert errors(on_onnxruntime.OnnxRuntime)[0] > 10 * bound < errors(on_openvino.OpenVino)[0]

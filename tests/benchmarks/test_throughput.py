@@ -15,6 +15,7 @@ from gla.kernels.native import library
 from gla.parity.libgla import Libgla
 from gla.runtime.settings import Settings
 from tests.support.captioning import reseal
+from tests.support.fused import fused_bundle
 from tests.support.stored import BUNDLE, TINY
 
 
@@ -41,6 +42,17 @@ def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos):
     assert "no --checkpoint" in result.stderr
 
 
+def test_an_int8_bundle_runs_with_and_without_its_fused_encoder(bench, photos, tmp_path):
+    sweep = "--batch", 2, "--sample", 2, "--repeats", 1
+    result = bench("throughput", fused_bundle(tmp_path / "int8"), "--photos", photos, *sweep)
+    fused, plain = result.saved["rows"]
+    assert (plain["engine"], plain["backend"].split()[0]) == ("gla-onnx-cpu", "onnxruntime-cpu")
+    assert "encoder_parts_ms" not in plain
+    if fused["backend"].startswith("fused-"):  # with AMX, ONNX Runtime may be the faster
+        assert all(part in result.stdout for part in fused["encoder_parts_ms"])
+        assert sum(fused["encoder_parts_ms"].values()) > 0
+
+
 @dataclass
 class Echo(Engine):
     """Captions a file with its name. It is unpickled in a worker, from this module."""
@@ -57,8 +69,8 @@ class Echo(Engine):
             os._exit(3)
         return [f"a {file.name}" for file in files]
 
-    def stages_ms(self, opened, files):
-        return {"encoder": 50}
+    def profile(self, opened, files):
+        return {"stages_ms": {"encoder": 50}}
 
 
 def test_an_engine_that_fails_or_crashes_costs_only_its_own_row(monkeypatch):
@@ -126,7 +138,7 @@ def test_reference_captions_are_cached_for_their_pixels_weights_and_search(
 
 
 def test_a_library_that_is_not_libgla_is_named():
-    with pytest.raises(GlaError, match="does not load as libgla"):
+    with pytest.raises(GlaError, match=r"does not load as .*libgla"):
         Libgla(Path(library()._name), BUNDLE, Settings("cpu", batch_size=1))
 
 
@@ -154,7 +166,6 @@ def test_the_onnx_baselines_are_prepared_once_and_run_the_bundles_search(
     assert len(baselines) == (7 if result.saved["hardware"]["threads"] == 2 else 5)
     assert {row["same_captions"] for row in rows if row["precision"] == "fp32"} == {6}
     int8 = [row for row in rows if row["precision"] == "int8"]
-    print([(row["engine"], row["same_words"], row["same_captions"]) for row in int8])
     assert all(row["share_of_peak"] > 0 for row in int8)
     assert ours["fastest_baseline"].endswith("fp32")
 

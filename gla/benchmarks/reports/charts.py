@@ -5,7 +5,7 @@ from html import escape
 from typing import NamedTuple
 
 _WIDTH, _MARGIN, _ROW, _TITLE = 760, 14, 21, 30
-_LETTER = 6.8  # a generous mean width at the 12-pixel size
+_LETTER = 8.2  # a generous mean width, in bold, at the 12-pixel size
 _LONGEST_LABEL = 40
 _STYLE = (
     ".chart{font:12px system-ui,sans-serif;fill:#1f2328}"

@@ -46,7 +46,7 @@ _STAGES = (
     _figure(
         "int8 peak GOP/s",
         "{int8_peak_gop_s:.0f}",
-        "Billions of operations a second in a large int8 matrix product, measured in this run.",
+        "Billions of operations a second: the most that int8 products reached in this run.",
     ),
     _figure(
         "encoder of peak",
@@ -78,6 +78,12 @@ DETAILS = (
     ("The stages of a photo", _STAGES, "stages_ms"),
     ("Latency, start and memory", _COSTS, "cold_start_s"),
     ("The roofline", _ROOFLINE, "floor_ms"),
+)
+ENCODER_PARTS = (
+    *_ENGINE,
+    Column("part", "{part}", is_text=True),
+    Column("ms a photo", "{ms:.1f}"),
+    Column("share", "{share:.0%}"),
 )
 CHANGES = (
     *_ENGINE,

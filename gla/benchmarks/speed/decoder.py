@@ -97,8 +97,9 @@ class DecoderBenchmark:
 
         rows = []
         for (engine, _, found), timing in zip(ready, timings, strict=True):
-            row = engine.fields(batch) | {"backend": engine.backend}
-            rows.append(row := row | timing.fields() | agreement(expected, found))
+            row: Row = {**engine.fields(batch), "backend": engine.backend}
+            row |= timing.fields() | agreement(expected, found)
+            rows.append(row)
             if isinstance(engine, FusedDecoder):
                 differing = [i for i in range(batch) if found[i] != expected[i]]
                 row["near_ties"] = sum(

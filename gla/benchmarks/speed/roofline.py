@@ -12,6 +12,7 @@ from gla.benchmarks.speed.engines.on_pytorch import start_torch
 from gla.benchmarks.speed.timing import time_in_turns
 from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
+from gla.kernels.cpu import network
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
 
@@ -79,14 +80,14 @@ class Rates:
 
         def rate(read: Callable[[], Any]) -> float:
             seconds = _least_seconds(lambda: [read() for _ in range(passes)][-1].cpu())
-            return passes * values.nbytes / seconds
+            return passes * int(values.nbytes) / seconds
 
         # Which of the two reads faster depends on the CPU.
         return max(rate(values.sum), rate(lambda: values @ vector))
 
     def _measure_product(self, precision: str) -> float:
         if precision == "int8":
-            return int8_peak(self._threads)
+            return _int8_product_rate(self._threads)
         torch, size = self._torch, _PRODUCT_SIZE[self._kind]
         dtype = torch.float16 if precision == "fp16" else torch.float32
         left, right, out = torch.rand(3, size, size, dtype=dtype, device=self._device)
@@ -94,6 +95,11 @@ class Rates:
 
 
 def int8_peak(threads: int) -> float:
+    """Operations a second. ONNX Runtime's is the higher with AMX, which gla does not use."""
+    return max(2 * network.int8_peak(threads), _int8_product_rate(threads))
+
+
+def _int8_product_rate(threads: int) -> float:
     """Operations a second in ONNX Runtime's large product: PyTorch's is fast only with VNNI."""
     from onnx import TensorProto, helper, numpy_helper
 

@@ -30,6 +30,12 @@ def speed_report(result: dict[str, Any]) -> Report:
     tables = [Table("Speed", columns.SPEED, rows)]
     for title, own_columns, field in columns.DETAILS:
         tables.append(Table(title, own_columns, [row for row in rows if row.get(field)]))
+    parts = [
+        row | {"part": part, "ms": ms, "share": ms / sum(row["encoder_parts_ms"].values())}
+        for row in rows
+        for part, ms in row.get("encoder_parts_ms", {}).items()
+    ]
+    tables.append(Table("Inside the fused encoder", columns.ENCODER_PARTS, parts))
     tables.append(Table("Beside the earlier run", columns.CHANGES, result.get("comparison", [])))
     notes = [*_failure_notes(result), *_notes(result)]
     charts = charts_of(result)

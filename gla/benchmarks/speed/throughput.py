@@ -114,5 +114,5 @@ def _speed(running: _Running, files: list[Path]) -> Row:
         **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
         "calls": latencies.size,
         "peak_memory_mb": running.worker.peak_memory_mb(),  # before the stages load again
-        "stages_ms": running.worker.stages_ms(files),
+        **running.worker.profile(files),
     }

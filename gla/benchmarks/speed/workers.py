@@ -11,6 +11,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, Self, TypeVar
 
+from gla.benchmarks.reports.report import Row
 from gla.benchmarks.speed.engines.base import Engine
 from gla.benchmarks.speed.failures import reason_of
 from gla.errors import GlaError
@@ -49,8 +50,8 @@ class Worker:
                 return int(found[1]) * 1024 / 1e6
         return None
 
-    def stages_ms(self, files: Sequence[Path]) -> dict[str, float]:
-        return self._ask(_Host.stages_ms, files)
+    def profile(self, files: Sequence[Path]) -> Row:
+        return self._ask(_Host.profile, files)
 
     def __enter__(self) -> Self:
         return self
@@ -90,8 +91,8 @@ class _Host:
             done.captions.extend(captions)
         return done
 
-    def stages_ms(self, files: Sequence[Path]) -> dict[str, float]:
-        return self._engine.stages_ms(self._opened, files)
+    def profile(self, files: Sequence[Path]) -> Row:
+        return self._engine.profile(self._opened, files)
 
 
 def _serve(connection: Connection) -> None:

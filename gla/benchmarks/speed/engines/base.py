@@ -13,11 +13,10 @@ import numpy as np
 from gla.benchmarks.reports.report import Row
 from gla.benchmarks.speed.engines.beam_loop import BeamLoop
 from gla.benchmarks.speed.engines.graph import Graph, Run
-from gla.benchmarks.speed.engines.models import CheckpointModel, Model
+from gla.benchmarks.speed.engines.models import CheckpointModel, Model, square_of
 from gla.core.search import Hypothesis
 from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError, one_line
-from gla.photos.pixels import load_pixels
 from gla.runtime.settings import Settings
 
 STAGES = ("load", "encoder", "decoder")
@@ -54,9 +53,9 @@ class Engine:
     def open(self, batch: int) -> FilesToCaptions:
         raise NotImplementedError
 
-    def stages_ms(self, opened: FilesToCaptions, files: Sequence[Path]) -> dict[str, float]:
-        """Each stage's time for a photo, in batches like `files`. This may close `opened`."""
-        return opened.stages_ms(files) if isinstance(opened, Pipeline) else {}
+    def profile(self, opened: FilesToCaptions, files: Sequence[Path]) -> Row:
+        """Where a photo's time goes, in batches like `files`. This may close `opened`."""
+        return {"stages_ms": opened.stages_ms(files) if isinstance(opened, Pipeline) else {}}
 
 
 @dataclass
@@ -144,7 +143,7 @@ class Pipeline:
     def caption(self, files: Sequence[Path]) -> list[str]:
         self._clock.append(times := [perf_counter()])
         spread = self._loaders.map if len(files) > 1 else map
-        pixels = np.stack(list(spread(lambda f: load_pixels(f, self._image_size).square, files)))
+        pixels = np.stack(list(spread(lambda file: square_of(file, self._image_size), files)))
         times.append(perf_counter())
         features, mask, *_ = self._encode(pixels)
         times.append(perf_counter())

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gla.benchmarks.machine import versions_of
-from gla.benchmarks.sample import first_readable
 from gla.benchmarks.speed.engines.graph import Arrays, Graph, cached_file
 from gla.bundle.reader import Bundle
 from gla.core.files import key_of, read_json, sha256_of_file, write_json
@@ -20,7 +19,6 @@ from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, GlaError
-from gla.photos.pixels import load_pixels
 
 if TYPE_CHECKING:
     from gla.model.checkpoint import Checkpoint
@@ -102,6 +100,8 @@ class CheckpointModel(Model):
     @classmethod
     def behind(cls, bundles: Sequence[Bundle], folder: Path, photos: Sequence[Path]) -> Self:
         """int8 is calibrated on the last of `photos`, since samples are taken from the first."""
+        from gla.benchmarks.sample import first_readable
+
         if not (folder / "config.json").is_file():
             raise CheckpointError(
                 f"{folder} is not a checkpoint: that is a folder with a config.json"
@@ -190,7 +190,13 @@ class CheckpointModel(Model):
         return list(_torch_modules().on_arrays(self.encoder)([pixels])[:2])
 
     def _pixels(self, photo: Path) -> np.ndarray:
-        return np.stack([load_pixels(photo, self.image_size).square])
+        return np.stack([square_of(photo, self.image_size)])
+
+
+def square_of(photo: Path, image_size: int) -> np.ndarray:
+    from gla.photos.pixels import load_pixels  # the decoder benchmark runs without Pillow
+
+    return load_pixels(photo, image_size).square
 
 
 def search_of(bundles: Sequence[Bundle]) -> SearchOptions:

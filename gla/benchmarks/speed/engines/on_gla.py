@@ -10,7 +10,7 @@ import numpy as np
 
 from gla.benchmarks.reports.report import Row
 from gla.benchmarks.speed.engines.base import Beams, Engine, FilesToCaptions, ModelEngine, Pipeline
-from gla.benchmarks.speed.engines.models import search_of
+from gla.benchmarks.speed.engines.models import search_of, square_of
 from gla.bundle.reader import open_bundle
 from gla.kernels.arrays import Features
 from gla.kernels.cpu.decoder import FusedCpuDecoder
@@ -18,13 +18,15 @@ from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Gpu
 from gla.parity.libgla import Libgla
 from gla.runtime.backends import open_stages
-from gla.runtime.captioner import BundleCaptioner
+from gla.runtime.fused_encoder import FusedEncoder
 from gla.runtime.protocols import DecoderBackend
 from gla.runtime.settings import Settings
 
 
 class _Captioning:
     def __init__(self, bundle: Path, settings: Settings) -> None:
+        from gla.runtime.captioner import BundleCaptioner  # which needs Pillow
+
         self.captioner = BundleCaptioner(bundle, settings)
         self.backend = f"{self.captioner.backend.encoder} + {self.captioner.backend.decoder}"
 
@@ -46,16 +48,26 @@ class BundleEngine(Engine):
         route = self.bundle, replace(self.settings, batch_size=batch)
         return Libgla(self.library, *route) if self.library else _Captioning(*route)
 
-    def stages_ms(self, opened: FilesToCaptions, files: Sequence[Path]) -> dict[str, float]:
+    def profile(self, opened: FilesToCaptions, files: Sequence[Path]) -> Row:
         """The Captioner may overlap its stages, so they are timed apart from it."""
         if not isinstance(opened, _Captioning):
-            return {}
+            return super().profile(opened, files)
         opened.captioner.close()
         bundle, settings = open_bundle(self.bundle), replace(self.settings, batch_size=len(files))
         with contextlib.closing(open_stages(bundle, settings)) as stages:
             search = partial(stages.decoder.search, options=search_of([bundle]))
-            parts = stages.encoder.encode, search, bundle.vocabulary, bundle.manifest.image_size
-            return Pipeline(opened.backend, *parts, settings).stages_ms(files)
+            encoder, size = stages.encoder, bundle.manifest.image_size
+            pipeline = Pipeline("", encoder.encode, search, bundle.vocabulary, size, settings)
+            row = super().profile(pipeline, files)
+            if isinstance(encoder, FusedEncoder):
+                pixels = np.stack([square_of(file, size) for file in files])
+                fastest = min((encoder.part_ms(pixels) for _ in range(2)), key=_total)
+                row["encoder_parts_ms"] = {part: ms / len(files) for part, ms in fastest.items()}
+            return row
+
+
+def _total(parts_ms: dict[str, float]) -> float:
+    return sum(parts_ms.values())
 
 
 class FusedDecoder(ModelEngine):

@@ -70,7 +70,11 @@ class OpenVinoStreams(OpenVino):
         model = self._compiled(path, 1, PERFORMANCE_HINT="THROUGHPUT", NUM_STREAMS=str(streams))
         queue = import_openvino().AsyncInferQueue(model, streams)
         done: dict[int, Arrays] = {}
-        queue.set_callback(lambda request, photo: done.update({photo: request.results.to_tuple()}))
+
+        def keep(request: Any, photo: int) -> None:
+            done[photo] = [tensor.data.copy() for tensor in request.output_tensors]
+
+        queue.set_callback(keep)
 
         def run(inputs: Arrays) -> Arrays:
             for photo in range(batch):
@@ -85,25 +89,31 @@ def _convert(graph: Graph, path: Path, precision: str) -> None:
     openvino = import_openvino()
     model = openvino.convert_model(_with_slices_kept(plain_onnx(graph)))
     if precision == "int8":
-        model = quantised(model, graph.calibration())
+        model = _quantised(model, graph)
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
-def quantised(model: Any, calibration: list[Arrays]) -> Any:
+def _quantised(model: Any, graph: Graph) -> Any:
     import nncf
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     nncf.set_log_level(logging.ERROR)
     names = [port.any_name for port in model.inputs]
-    samples = [dict(zip(names, inputs, strict=True)) for inputs in calibration]
+    samples = [dict(zip(names, inputs, strict=True)) for inputs in graph.calibration()]
     # The default gives 7-bit weights to the first convolution alone, and the rest then saturate.
     overflow_fix = nncf.OverflowFix.ENABLE if int8_saturates() else nncf.OverflowFix.DISABLE
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix)
+    if graph.name != "encoder":
+        # With SmoothQuant and averaged ranges, which suit transformers, most captions change.
+        advanced.smooth_quant_alphas.matmul = -1
+        advanced.activations_range_estimator_params = RangeEstimatorParametersSet.MINMAX
     return nncf.quantize(
         model,
         nncf.Dataset(samples),
         subset_size=len(samples),
         model_type=nncf.ModelType.TRANSFORMER,  # SmoothQuant, with masks and norms left in float
         ignored_scope=nncf.IgnoredScope(patterns=[FP32_NODES], validate=False),
-        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
+        advanced_parameters=advanced,
     )
 
 

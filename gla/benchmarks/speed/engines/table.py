@@ -35,6 +35,7 @@ MODEL_ENGINES: Sequence[tuple[str, type[ModelEngine], str, str, str]] = (
 # The name, the encoder back end, the device, and the precisions of the bundles that it takes.
 BUNDLE_ENGINES = (
     ("gla", "auto", "cpu", "fp32 fp16 int8"),
+    ("gla-onnx-cpu", "onnx-cpu", "cpu", "int8"),  # the others have no fused encoder to go without
     ("gla-tensorrt", "tensorrt", "cuda", "fp32 fp16 int8"),
     ("gla-onnx-cuda", "onnx-cuda", "cuda", "fp32 fp16 int8"),
 )
