@@ -127,7 +127,7 @@ def test_the_page_loads_nothing_keeps_text_as_text_and_flags_an_unstable_run():
     text = page(speed_report(result_of(rows) | {"command": attack}))
     assert not re.search('<script|<b>|src="|url\\(|@import', text)
     assert re.findall('href="(.*?)"', text) == ["data:,"]
-    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 4  # outcome, chart, table, command
+    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 4  # headline, bar, row, command
     assert "<dt>spread</dt>" in text
     assert "<dt>near-ties</dt>" not in text
     assert "unstable run" in text

@@ -1,4 +1,4 @@
-"""A plain fp32 ONNX export. It shares nothing with a bundle's graphs, which are tuned."""
+"""A plain fp32 ONNX export. It has none of the tuning of a bundle's graphs."""
 
 import logging
 import warnings
@@ -7,7 +7,6 @@ from typing import Any
 
 from gla.benchmarks.machine import versions_of
 from gla.benchmarks.speed.engines.graph import Graph, cached_file
-from gla.runtime.onnx_session import import_onnxruntime
 
 BATCH_AXIS = "batch"
 # The names of the nodes that the model asks to keep in float. Every baseline grants that too.
@@ -34,12 +33,12 @@ def _to_half(graph: Graph, path: Path) -> None:
 
 
 def _export(graph: Graph, path: Path) -> None:
+    import onnx
     import torch
     from onnx_ir.passes.common import NameFixPass
 
-    from gla.export.graphs import named_by_module
+    from gla.export.graphs import named_by_module, optimise
 
-    onnxruntime = import_onnxruntime()
     inputs = tuple(map(torch.from_numpy, graph.example(2)))  # an axis of 1 would be fixed
     shapes, batch = torch.export.ShapesCollection(), torch.export.Dim(BATCH_AXIS)
     for tensor in inputs:
@@ -50,13 +49,7 @@ def _export(graph: Graph, path: Path) -> None:
         program = torch.onnx.export(traced, opset_version=20, optimize=False, verbose=False)
     assert program is not None
     NameFixPass()(program.model)  # a buffer and a node may share a name
-    model = named_by_module(program.model_proto)
+    # The exporter's usual clean-up, which folds constants and removes sequence operators.
+    model = optimise(named_by_module(program.model_proto))
     del model.graph.value_info[:]  # they know the batch axis by the exporter's name for it
-    for port in (*model.graph.input, *model.graph.output):
-        port.type.tensor_type.shape.dim[0].dim_param = BATCH_AXIS
-
-    # The usual step before quantising: it folds constants and batch norms, in standard operators.
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath, options.log_severity_level = str(path), 3
-    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    onnx.save(model, path)
