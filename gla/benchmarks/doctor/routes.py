@@ -119,4 +119,5 @@ def _compare(folder: Path, precision: str, route: Settings) -> str:
 
 
 if __name__ == "__main__":
-    print(json.dumps(check_route(Settings(*sys.argv[1:4]))))
+    device, encoder, decoder = sys.argv[1:]
+    print(json.dumps(check_route(Settings(device, encoder, decoder))))
