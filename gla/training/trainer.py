@@ -28,7 +28,7 @@ log = logging.getLogger("gla")
 SAVE_EVERY_SECONDS = 60.0
 LABEL_SMOOTHING = 0.05
 # New words have all to learn, at a rate that must spare what the model knows.
-NEW_WORD_BOOST = 20.0
+NEW_WORD_BOOST = 50.0
 
 
 @dataclass(frozen=True)

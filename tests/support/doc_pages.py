@@ -5,9 +5,9 @@ import shlex
 
 from click.testing import CliRunner
 
-from gla.cli import caption, export
+from gla.cli import caption, export, train
 
-COMMANDS = {"gla-caption": caption.main, "gla-export": export.main}
+COMMANDS = {"gla-caption": caption.main, "gla-export": export.main, "gla-train": train.main}
 
 
 def blocks_of(page):

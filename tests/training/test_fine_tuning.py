@@ -12,6 +12,9 @@ from gla.training.feature_cache import cached_features
 from gla.training.held_out import HeldOut
 from gla.training.new_words import with_words
 from tests.support.captions import save_photos
+from tests.support.doc_pages import run_page
+from tests.support.pictures import encoded, pictures
+from tests.support.stored import ROOT
 
 
 @pytest.fixture
@@ -67,3 +70,15 @@ def test_another_programs_progress_file_is_left_alone(tune, tmp_path):
     torch.save([1, 2], tmp_path / "tuned.progress")
     assert "move the file away" in tune().stderr
     assert torch.load(tmp_path / "tuned.progress") == [1, 2]
+
+
+@pytest.mark.slow
+def test_the_docs_walk_through_runs_as_written(checkpoint_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gla.cli.train.checkpoint_folder", {"default": checkpoint_folder}.get)
+    (tmp_path / "photos").mkdir()
+    for number, pixels in enumerate(pictures(2), 1):
+        (tmp_path / f"photos/000{number}.jpg").write_bytes(encoded(pixels, "JPEG"))
+    _, (trained, _, captioned) = run_page(ROOT / "docs/training.md", tmp_path)
+    assert "join the vocabulary: a, zorb," in trained.stderr
+    assert len(captioned.stdout.splitlines()) == 2
