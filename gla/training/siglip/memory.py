@@ -42,4 +42,5 @@ def _typical(points: Tensor, count: int) -> Tensor:
     for _ in range(K_MEANS_ROUNDS):
         members = nearest(points, centres)[:, 0]
         centres = unit((1e-3 * centres).index_add(0, members, points))
-    return nearest(centres, points).unique()
+    chosen: Tensor = nearest(centres, points).unique()
+    return chosen

@@ -37,7 +37,8 @@ def swapped_images(
         return []
 
     meanings = torch.cat([unit(words.noun_keys), words.noun_vectors], dim=1)
-    chooser, swapped = random.Random(0), []
+    chooser = random.Random(0)
+    swapped: list[CaptionedImage] = []
     similar = nearest(meanings[rare], meanings[common], STAND_INS).tolist()
     for number, stand_ins in zip(rare, similar, strict=True):
         for turn in range(IMAGES_A_NOUN):
