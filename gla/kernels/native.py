@@ -48,7 +48,7 @@ def call(name: str, *arguments: Any) -> None:
     function.restype = ctypes.c_char_p
     by_address = (ctypes.byref(a) if isinstance(a, ctypes.Structure) else a for a in arguments)
     if message := function(*by_address):
-        raise GlaError(f"the fused decoder failed: {message.decode()}")
+        raise GlaError(f"a fused kernel failed: {message.decode()}")
 
 
 @functools.cache
