@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gla.errors import OptionError
 
-DEFAULT_MODEL = "coco-small"
+DEFAULT_MODEL = "wide"
 _MODELS = Path(__file__).parents[1] / "zoo" / "models"
 MODEL_NAMES = tuple(sorted(found.parent.name for found in _MODELS.glob("*/checkpoint")))
 
