@@ -10,12 +10,17 @@ from gla.cli.bench_parity import parity
 from gla.cli.bench_quality import quality
 from gla.cli.bench_throughput import throughput
 from gla.cli.common import SETTINGS, version_option
+from gla.cli.help_page import HelpGroup
 
 
-@click.group(context_settings=SETTINGS)
+@click.group(
+    cls=HelpGroup,
+    context_settings=SETTINGS,
+    examples=["gla-bench doctor", "gla-bench throughput --help"],
+)
 @version_option
 def main() -> None:
-    """Measure gla's speed, agreement and captions, beside its reference and other runtimes."""
+    """Measure gla's speed, its agreement with PyTorch and the quality of its captions."""
 
 
 main.add_command(chart)

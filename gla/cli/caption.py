@@ -14,7 +14,7 @@ import click
 
 from gla.bundle.reader import open_bundle
 from gla.captioner import Captioner
-from gla.cli.caption_options import CaptionCommand, Flags, caption_options
+from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
 from gla.cli.formats import FORMATS, CocoIds
 from gla.cli.progress import Progress
@@ -49,7 +49,12 @@ class OpenModel(NamedTuple):
     caption: Captioning
 
 
-@click.command(cls=CaptionCommand, context_settings=SETTINGS)
+@click.command(
+    cls=CaptionCommand,
+    context_settings=SETTINGS,
+    headings=HEADINGS,
+    examples=["gla-caption photo.jpg", "gla-caption photos/ --format jsonl -o captions.jsonl"],
+)
 @caption_options
 def main(**given: Any) -> None:
     """Caption photos: files, folders, object-store URLs, or - for a list of them on stdin.

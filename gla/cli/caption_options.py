@@ -29,13 +29,13 @@ from gla.runtime.settings import MAX_BATCH
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:[0-9]+")
 _ANY_PATH = click.Path(readable=False)
-_HEADING_ABOVE = {
-    "files_from": "Input",
-    "output": "Output",
-    "model": "Model",
-    "beam_size": "Beam search",
-    "device": "Hardware",
-    "version": "Other",
+HEADINGS = {
+    "--files-from": "Input",
+    "--output": "Output",
+    "--model": "Model",
+    "--beam": "Beam search",
+    "--device": "Hardware",
+    "--version": "Other",
 }
 _FLAGS: tuple[Callable[..., Any], ...] = (
     click.argument("paths", nargs=-1, type=_ANY_PATH, metavar="PHOTO_OR_FOLDER..."),
@@ -200,14 +200,3 @@ class CaptionCommand(Command):
             if word == "--ray" and not _RAY_ADDRESS.fullmatch(following):
                 args[index] = f"--ray={os.environ.get('RAY_ADDRESS') or LOCAL}"
         return super().parse_args(ctx, args)
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        heading = ""
-        for parameter in self.get_params(ctx):
-            heading = _HEADING_ABOVE.get(str(parameter.name), heading)
-            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
-                sections.setdefault(heading, []).append(line)
-        for heading, lines in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(lines)

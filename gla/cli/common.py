@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from gla.cli.help_page import HelpCommand
 from gla.errors import GlaError, OptionError
 from gla.runtime.settings import DECODERS, ENCODERS, check_device
 from gla.version import VERSION
@@ -17,7 +18,7 @@ PATH = click.Path(path_type=Path)
 SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100}
 
 
-class Command(click.Command):
+class Command(HelpCommand):
     def invoke(self, ctx: click.Context) -> Any:
         log, handler = logging.getLogger("gla"), logging.StreamHandler(sys.stderr)
         log.addHandler(handler)

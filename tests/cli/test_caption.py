@@ -107,7 +107,15 @@ def test_the_back_end_flags_work_under_both_names(ending):
 
 def test_the_help_lists_the_flags_under_headings():
     sections = dict(part.split(":\n", 1) for part in run("--help").stdout.split("\n\n")[3:])
-    assert list(sections) == ["Input", "Output", "Model", "Beam search", "Hardware", "Other"]
+    assert list(sections) == [
+        "Input",
+        "Output",
+        "Model",
+        "Beam search",
+        "Hardware",
+        "Other",
+        "Examples",
+    ]
     assert "--ban" in sections["Beam search"]
 
 
