@@ -16,12 +16,15 @@ _CHART = OutputFile("chart", rb'<svg xmlns="[^"]+" class="chart" role="img"')
 _KEY = "x: speed-up over PyTorch eager. Same: captions equal to the reference's. Whiskers: range."
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, examples=["gla-bench chart result.json --batch 1 -o speed.svg"])
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="RESULT.json...")
 @click.option("-o", "--output", type=_CHART, required=True, help="The SVG file to write.")
-@batch_option("all")
+@batch_option("Draw", "all")
 def chart(files: tuple[Path, ...], output: Path, batches: tuple[int, ...]) -> None:
-    """Draw results of decoder or throughput as one SVG file."""
+    """Draw speed results as an SVG chart.
+
+    Each RESULT.json is the --json file of gla-bench decoder or gla-bench throughput.
+    """
     results = [read_result(file) for file in files]
     charts = [chart for result in results for chart in charts_of(result, batches)]
     if not charts:

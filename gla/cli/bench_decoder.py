@@ -8,18 +8,37 @@ import click
 
 from gla.benchmarks.speed.engines.table import model_engines
 from gla.bundle.reader import open_bundle
-from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
+from gla.cli.bench_speed import SPEED_HEADINGS, SpeedRun, batch_option, speed_options
 from gla.cli.common import PATH, Command
 from gla.errors import needing_extra
 
 
-@click.command(cls=Command)
-@click.option("--bundle", type=PATH, metavar="DIR", help="Take this bundle's shape.")
-@batch_option("1, 8 and 32, and 256 on a GPU")
-@click.option("--repeats", type=click.IntRange(1), default=9, help="Timed runs of each row.")
+@click.command(
+    cls=Command,
+    headings={"--bundle": "Workload", **SPEED_HEADINGS},
+    examples=["gla-bench decoder --batch 1 --threads 2 --json result.json"],
+)
+@click.option(
+    "--bundle",
+    type=PATH,
+    metavar="DIR",
+    help="Use the layer sizes of this bundle's decoder, and not the paper's.",
+)
+@batch_option("Time", "1, 8 and 32, and 256 on a GPU")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    default=9,
+    help="How many times to time each engine at each batch size.",
+)
 @speed_options
 def decoder(bundle: Path | None, batches: tuple[int, ...], repeats: int, **options: Any) -> None:
-    """Time the decoder alone, at the paper's shape or a bundle's: beam 3, exactly 16 steps."""
+    """Time the decoder alone, in gla and in other runtimes.
+
+    Each runs a beam search of width 3 for exactly 16 steps, with the same random weights. gla is
+    also set against the roofline: the least time that this machine's measured memory bandwidth and
+    arithmetic rate allow.
+    """
     run = SpeedRun(**options)
     shape = open_bundle(bundle).manifest.decoder if bundle else None
     with needing_extra("bench", "benchmarking"):

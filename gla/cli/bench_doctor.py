@@ -9,13 +9,19 @@ from gla.benchmarks.doctor.routes import FAILED, flags_of, routes, try_route
 from gla.cli.common import Command
 
 
-@click.command(cls=Command)
-@click.option("--gpu", type=click.IntRange(min=0), default=0, help="The number of the GPU to try.")
+@click.command(cls=Command, examples=["gla-bench doctor --gpu 0"])
+@click.option(
+    "--gpu",
+    type=click.IntRange(min=0),
+    default=0,
+    help="The index of the GPU to check, counted from 0.",
+)
 def doctor(gpu: int) -> None:
-    """Say what can run on this machine, and check it with a small seeded model.
+    """Check which back ends work on this machine.
 
-    The output can be pasted into a bug report. The exit status is 1 if a route that is installed
-    fails, and 0 if routes are only missing.
+    Each CPU and GPU back end runs a small model with random weights, so nothing is downloaded. The
+    exit status is 1 if one that is installed fails, and 0 if some are only missing. The output can
+    be pasted into a bug report.
     """
     for name, value in facts():
         click.echo(f"{name:<15}{value}")

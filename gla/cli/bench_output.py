@@ -58,8 +58,8 @@ def _not_the_other_file(
 def report_options(command: Function) -> Function:
     """Adds the arguments json_file and html_file."""
     for flag, kind, text in (
-        ("html", _PAGE, "Also write a page with charts here."),
-        ("json", _RESULT, "Also write the rows, hardware and versions here."),
+        ("html", _PAGE, "Also write the results to this file, as an HTML page."),
+        ("json", _RESULT, "Also write the results, hardware and versions to this JSON file."),
     ):
         command = click.option(
             f"--{flag}", f"{flag}_file", type=kind, callback=_not_the_other_file, help=text

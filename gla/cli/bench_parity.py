@@ -14,17 +14,33 @@ from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.settings import Settings
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    examples=["gla-bench parity bundle --checkpoint default --photos photos/ --sample 50"],
+)
 @click.argument("folder", type=PATH, metavar="BUNDLE")
 @click.option(
     "--checkpoint",
     required=True,
     metavar="DIR|NAME",
-    help="The bundle's model: a checkpoint, a shipped model's name, or 'default'.",
+    help="The PyTorch model that BUNDLE was exported from: a checkpoint folder, a shipped "
+    "model's name, or 'default'.",
 )
-@click.option("--photos", type=PATH, required=True, metavar="DIR", help="The photos to check.")
-@click.option("--sample", type=click.IntRange(1), show_default="all", help="Take this many photos.")
-@click.option("--libgla", type=PATH, metavar="FILE", help="Also check this libgla.so.")
+@click.option(
+    "--photos", type=PATH, required=True, metavar="DIR", help="The folder of photos to compare on."
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    show_default="all",
+    help="Compare on only this many of the photos.",
+)
+@click.option(
+    "--libgla",
+    type=PATH,
+    metavar="FILE",
+    help="Also compare this build of the C library, libgla.so.",
+)
 @device_option
 @threads_option
 @report_options
@@ -39,7 +55,11 @@ def parity(
     json_file: Path | None,
     html_file: Path | None,
 ) -> None:
-    """Compare every back end with the reference, stage by stage. Exits 1 on a fault."""
+    """Compare a bundle with its PyTorch model, stage by stage.
+
+    This is gla-export's parity check, on every back end that can run here. The exit status is 1 if
+    a difference is past its limit.
+    """
     from gla.benchmarks.sample import shuffled_photos
     from gla.zoo.choosing import checkpoint_for
 

@@ -21,17 +21,45 @@ log = logging.getLogger("gla")
 CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", *OPTION_NAMES)
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    headings={
+        "--captions": "References",
+        "--photos": "What to score",
+        "--beam": "Beam search",
+        "--device": "Hardware",
+        "--json": "Results",
+        "--help": "Other",
+    },
+    examples=[
+        "gla-bench quality bundle --photos photos/ --captions captions.json",
+        "gla-bench quality --results results.json --captions captions.json",
+    ],
+)
 @click.argument("bundle", type=PATH, required=False)
-@click.option("--captions", type=PATH, required=True, help=f"The references: {CAPTION_FORMATS}.")
+@click.option(
+    "--captions",
+    type=PATH,
+    required=True,
+    help=f"The reference captions to score against: {CAPTION_FORMATS}.",
+)
 @column_options
 @split_option("--split", "splits", default="test")
-@click.option("--photos", type=PATH, help="Caption this folder with BUNDLE, or the default model.")
-@click.option("--results", type=PATH, help="Or score this COCO results file.")
+@click.option(
+    "--photos",
+    type=PATH,
+    help="Caption the photos in this folder with BUNDLE, or else the default model, and "
+    "score those captions.",
+)
+@click.option(
+    "--results", type=PATH, help="Score the captions in this COCO results file, and run no model."
+)
 @search_options
 @device_option
 @backend_options
-@click.option("--batch-size", type=click.IntRange(1, MAX_BATCH), help="Photos at once.")
+@click.option(
+    "--batch-size", type=click.IntRange(1, MAX_BATCH), help="How many photos are encoded at once."
+)
 @threads_option
 @report_options
 def quality(
@@ -50,9 +78,10 @@ def quality(
     html_file: Path | None,
     **columns: str | None,
 ) -> None:
-    """Score captions: BLEU, METEOR, ROUGE-L and CIDEr, times 100. Needs Java.
+    """Score captions with BLEU, METEOR, ROUGE-L and CIDEr.
 
-    A photo that cannot be read is left out, and the exit status is then 1.
+    Scores are multiplied by 100. The scorers need Java. A photo that cannot be read is left out,
+    and the exit status is then 1.
     """
     if results:
         refuse_given(CAPTIONING, "is for captioning photos; --results are only scored")

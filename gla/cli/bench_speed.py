@@ -22,8 +22,10 @@ from gla.errors import GlaError
 from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.settings import MAX_BATCH, Settings
 
+SPEED_HEADINGS = {"--engine": "Engines", "--json": "Results", "--help": "Other"}
 
-def batch_option(default: str) -> Callable[[Function], Function]:
+
+def batch_option(verb: str, default: str) -> Callable[[Function], Function]:
     return click.option(
         "--batch",
         "batches",
@@ -31,7 +33,7 @@ def batch_option(default: str) -> Callable[[Function], Function]:
         multiple=True,
         show_default=default,
         callback=lambda _, __, sizes: tuple(dict.fromkeys(sizes)),
-        help="A batch size; repeat for more.",
+        help=f"{verb} this batch size. Repeat the flag for more.",
     )
 
 
@@ -44,7 +46,8 @@ def speed_options(command: Function) -> Function:
             multiple=True,
             metavar="NAME[:PRECISION]",
             show_default="all",
-            help="Run only this engine, such as gla or openvino:int8; repeat for more.",
+            help="Time only this engine, such as gla, torch-eager, torch-compile, onnxruntime or "
+            "openvino:int8. Repeat the flag for more.",
         ),
         click.option(
             "--precision",
@@ -52,24 +55,33 @@ def speed_options(command: Function) -> Function:
             type=click.Choice(list(MATRIX_TYPES)),
             multiple=True,
             show_default="all",
-            help="Run only this precision, beside torch-eager; repeat for more.",
+            help="Time only this precision; torch-eager, on which speed-ups are based, stays in "
+            "the run. Repeat the flag for more.",
         ),
-        click.option("--device", default="cpu", metavar="cpu|cuda[:N]", help="Where to run."),
+        click.option(
+            "--device", default="cpu", metavar="cpu|cuda[:N]", help="The device to run on."
+        ),
         threads_option,
-        click.option("--prepare", is_flag=True, help="Fill the baselines' cache; time nothing."),
+        click.option(
+            "--prepare",
+            is_flag=True,
+            help="Only export, calibrate and compile the other runtimes' models into the cache, so "
+            "that a later run starts sooner.",
+        ),
         report_options,
         click.option(
             "--compare",
             "old_file",
             type=PATH,
             metavar="OLD.json",
-            help="Exit 1 if a ratio is lower than in this earlier result.",
+            help="Exit with status 1 if gla's speed-up over another runtime is lower than in this "
+            "earlier --json result.",
         ),
         click.option(
             "--tolerance",
             type=click.IntRange(0, 99),
             default=10,
-            help="The percentage by which --compare lets a ratio fall.",
+            help="The percentage by which --compare lets a speed-up fall.",
         ),
     )
     for option in reversed(options):

@@ -9,32 +9,50 @@ import click
 from gla.benchmarks.speed.engines.models import CheckpointModel, search_of
 from gla.benchmarks.speed.engines.table import bundle_engines, model_engines
 from gla.bundle.reader import open_bundle
-from gla.cli.bench_speed import SpeedRun, batch_option, speed_options
+from gla.cli.bench_speed import SPEED_HEADINGS, SpeedRun, batch_option, speed_options
 from gla.cli.common import PATH, Command
 from gla.errors import needing_extra
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    headings={"--photos": "Workload", **SPEED_HEADINGS},
+    examples=[
+        "gla-bench throughput bundle --photos photos/ --checkpoint default --html speed.html"
+    ],
+)
 @click.argument("folders", nargs=-1, required=True, type=PATH, metavar="BUNDLE...")
-@click.option("--photos", type=PATH, required=True, metavar="DIR", help="Photos to sample from.")
+@click.option(
+    "--photos",
+    type=PATH,
+    required=True,
+    metavar="DIR",
+    help="The folder from which --sample photos are taken.",
+)
 @click.option(
     "--checkpoint",
     metavar="DIR|MODEL",
-    help="The checkpoint or shipped model that the bundles came from. The baselines need it.",
+    help="The PyTorch model that the bundles were exported from: a checkpoint folder, a "
+    "shipped model's name, or 'default'. Without it, only gla is timed.",
 )
 @click.option(
     "--libgla",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Also time this build of the C library.",
+    help="Also time this build of the C library, libgla.so.",
 )
-@batch_option("1 and 8, and 32 on a GPU")
+@batch_option("Time", "1 and 8, and 32 on a GPU")
 @click.option(
     "--sample",
     type=click.IntRange(1, 100_000),
     default=16,
-    help="Photos in a pass, rounded up to whole batches.",
+    help="How many photos an engine captions in one timed pass, rounded up to whole batches.",
 )
-@click.option("--repeats", type=click.IntRange(1), default=3, help="Timed passes of each row.")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    default=3,
+    help="How many passes to time for each engine at each batch size.",
+)
 @speed_options
 def throughput(
     folders: tuple[Path, ...],
@@ -46,7 +64,10 @@ def throughput(
     repeats: int,
     **options: Any,
 ) -> None:
-    """Time photo files to captions, for one or more bundles of a model."""
+    """Time captioning of photo files, in gla and in other runtimes.
+
+    Give one bundle, or several of one model, such as its fp32 and int8 exports.
+    """
     from gla.benchmarks.sample import first_readable, shuffled_photos
     from gla.benchmarks.speed.throughput import ThroughputBenchmark, whole_batches
     from gla.zoo.choosing import checkpoint_for

@@ -53,13 +53,17 @@ class OpenModel(NamedTuple):
     cls=CaptionCommand,
     context_settings=SETTINGS,
     headings=HEADINGS,
-    examples=["gla-caption photo.jpg", "gla-caption photos/ --format jsonl -o captions.jsonl"],
+    examples=[
+        "gla-caption photo.jpg",
+        "gla-caption photos/ --format jsonl -o captions.jsonl --resume",
+    ],
 )
 @caption_options
 def main(**given: Any) -> None:
     """Caption photos: files, folders, object-store URLs, or - for a list of them on stdin.
 
-    A photo that cannot be read fails alone, and the exit status is then 1.
+    A photo that cannot be read is reported and the others are still captioned; the exit status is
+    then 1.
     """
     flags = Flags(**given)
     settings = Settings(flags.device, flags.encoder, flags.decoder, flags.batch_size, flags.threads)

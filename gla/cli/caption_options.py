@@ -40,17 +40,24 @@ HEADINGS = {
 _FLAGS: tuple[Callable[..., Any], ...] = (
     click.argument("paths", nargs=-1, type=_ANY_PATH, metavar="PHOTO_OR_FOLDER..."),
     click.option(
-        "--files-from", type=PATH, metavar="FILE", help="A list of photos, one a line; - is stdin."
+        "--files-from",
+        type=PATH,
+        metavar="FILE",
+        help="Caption the photos that this file lists, one path or URL a line; - reads stdin.",
     ),
     click.option(
         "--exclude",
         multiple=True,
         metavar="GLOB",
-        help="In folders, skip the files and folders that match, such as thumbs or '*.png'. "
-        "Repeat the flag for more patterns.",
+        help="In folders, skip the files and folders whose path ends with this pattern, such "
+        "as thumbs, 2019/drafts or '*.png'. Repeat the flag for more patterns.",
     ),
     click.option(
-        "-o", "--output", type=_ANY_PATH, metavar="FILE", help="Write here and not to stdout."
+        "-o",
+        "--output",
+        type=_ANY_PATH,
+        metavar="FILE",
+        help="Write the results to this file, and not to stdout.",
     ),
     click.option(
         "--format",
@@ -61,7 +68,8 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
     click.option(
         "--details",
         is_flag=True,
-        help="Add objects, word scores, cut_off and alternatives to jsonl or Parquet.",
+        help="Add the detected objects, each word's log-probability and the runner-up captions "
+        "to jsonl or parquet results.",
     ),
     click.option(
         "--sidecar",
@@ -73,35 +81,39 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
         "--explain",
         type=PATH,
         metavar="PAGE",
-        help="Also write an HTML page of what each word looked at.",
+        help="Also write an HTML page that shows which objects the decoder attended to for "
+        "each word.",
     ),
     click.option(
-        "--resume", is_flag=True, help="Continue the output file, and retry its failures."
+        "--resume",
+        is_flag=True,
+        help="Continue the -o file: skip the photos that it holds, and retry those that failed.",
     ),
     click.option(
         "--force",
         is_flag=True,
-        help="Replace an output, page or .txt sidecar that gla wrote, and the description and "
-        "keywords of an XMP sidecar.",
+        help="Replace an existing -o file, --explain page or .txt sidecar, if gla wrote it. In "
+        "an XMP sidecar, replace the description and keywords, whoever wrote them.",
     ),
     click.option(
         "--model",
         type=click.Choice(["default", *MODEL_NAMES]),
         show_default=DEFAULT_MODEL,
-        help="A model that ships with gla. Its first run downloads its pretrained weights.",
+        help="Run this model, which ships with gla. Its first run downloads pretrained weights.",
     ),
     click.option(
         "--precision",
         type=click.Choice(list(MATRIX_TYPES)),
         show_default="int8 on a CPU, fp32 on a GPU",
-        help="The precision of that model's weights.",
+        help="The precision in which to run a shipped model. A --bundle has a fixed precision.",
     ),
     click.option(
         "--bundle",
         type=PATH,
         metavar="DIR",
         show_default="$GLA_BUNDLE, if it is set",
-        help="Run this bundle, from gla-export or gla-fetch, and not a shipped model.",
+        help="Run this bundle (a model folder from gla-export or gla-fetch), and not a shipped "
+        "model.",
     ),
     search_options,
     device_option,
@@ -116,13 +128,15 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
     click.option(
         "--ray",
         metavar="[ADDRESS]",
-        help="Run on Ray: the cluster at HOST:PORT, auto or RAY_ADDRESS, or else a new local one.",
+        help="Run on Ray. ADDRESS is a cluster's HOST:PORT, or auto for the cluster that this "
+        "machine belongs to. With no address, use $RAY_ADDRESS, or else start a local "
+        "cluster.",
     ),
     click.option(
         "--actors",
         type=click.IntRange(1),
         show_default="as many as fit",
-        help="With --ray: how many captioners run at once, each with --threads CPUs.",
+        help="With --ray, how many workers caption at once. Each gets --threads CPUs.",
     ),
     version_option,
 )

@@ -50,23 +50,41 @@ device_option = click.option(
     default="auto",
     metavar="auto|cpu|cuda[:N]",
     callback=_check_device,
-    help="Where to run.",
+    help="The device to run on. auto takes a GPU if one can be used, and otherwise the CPU.",
 )
 threads_option = click.option(
-    "--threads", type=click.IntRange(1, 1024), show_default="the CPUs allowed", help="CPU threads."
+    "--threads",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    show_default="all that the process may use",
+    help="The number of CPU threads.",
 )
 version_option = click.version_option(VERSION)
 
 
 def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the arguments `encoder` and `decoder`. The shorter flags are their first names."""
-    for part, names in (("decoder", DECODERS), ("encoder", ENCODERS)):
+    for part, names, text in (
+        (
+            "decoder",
+            DECODERS,
+            "What runs the decoder: gla's own CPU or CUDA kernels (fused), or ONNX Runtime on the "
+            "CPU (onnx). auto is fused, if the install compiled it.",
+        ),
+        (
+            "encoder",
+            ENCODERS,
+            "What runs the encoder. On a GPU: TensorRT, or ONNX Runtime (onnx-cuda). On the CPU: "
+            "gla's own int8 kernels (fused), ONNX Runtime (onnx-cpu), or the faster of the two "
+            "(cpu). auto is tensorrt on a GPU, and otherwise cpu.",
+        ),
+    ):
         command = click.option(
             f"--{part}-backend",
             f"--{part}",
             part,
             type=click.Choice(names),
             default="auto",
-            help=f"What runs the {part}.",
+            help=text,
         )(command)
     return command

@@ -14,37 +14,75 @@ from gla.errors import needing_extra
 from gla.parity.tally import describe_check, tightest
 
 
-@click.command(cls=Command, context_settings=SETTINGS)
+@click.command(
+    cls=Command,
+    context_settings=SETTINGS,
+    headings={
+        "--output": "Bundle",
+        "--photos": "Parity check",
+        "--vocabulary": "Vocabulary of a state dict",
+        "--name-map": "Decoder of a state dict",
+        "--expect": "Checking against your own code",
+        "--encoder": "Encoder",
+        "--version": "Other",
+    },
+    examples=[
+        "gla-export my-model -o bundle --precision int8 --photos photos/",
+        "gla-export model.pt -o bundle --vocabulary words.txt --name-map names.json",
+        "gla-export --inspect bundle",
+    ],
+)
 @click.argument("checkpoint", required=False, metavar="MODEL")
 @click.option("-o", "--output", type=PATH, metavar="DIR", help="The bundle folder to write.")
 @click.option(
-    "--precision", type=click.Choice(list(MATRIX_TYPES)), default="fp32", help="Of the weights."
+    "--precision",
+    type=click.Choice(list(MATRIX_TYPES)),
+    default="fp32",
+    help="The precision of the bundle's weights.",
+)
+@click.option(
+    "--cpu-only",
+    is_flag=True,
+    help="Make an int8 bundle smaller by leaving out its encoder graph for GPUs.",
+)
+@click.option("--force", is_flag=True, help="Replace the bundle that is already in the -o folder.")
+@click.option(
+    "--inspect",
+    type=PATH,
+    metavar="DIR",
+    help="Export nothing, but verify this bundle's checksums and print what it holds.",
 )
 @click.option(
     "--photos",
     type=PATH,
     metavar="DIR",
     show_default="scikit-image's samples",
-    help="Photos for the parity check; int8 sets up to half aside for calibration.",
+    help="The photos on which the bundle is compared with the model. For int8, up to half "
+    "of them are set aside to calibrate the quantisation.",
 )
-@click.option("--tensorrt", is_flag=True, help="Build and check the engine now; needs a GPU.")
-@click.option("--cpu-only", is_flag=True, help="In int8, leave out the encoder graph for GPUs.")
 @click.option(
-    "--libgla", type=PATH, metavar="FILE", help="Also check this libgla.so on the bundle."
+    "--tensorrt",
+    is_flag=True,
+    help="Also build the TensorRT engine and compare it with the model. This needs a GPU.",
+)
+@click.option(
+    "--libgla",
+    type=PATH,
+    metavar="FILE",
+    help="Also compare this build of the C library, libgla.so, with the model.",
 )
 @device_option
-@click.option("--force", is_flag=True, help="Replace an existing bundle.")
-@click.option(
-    "--inspect", type=PATH, metavar="DIR", help="Verify a bundle and print what it holds."
-)
 @import_options
 @version_option
 def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **options: Any) -> None:
-    """Export a model to a bundle, if the bundle passes the parity check against the model.
+    """Export a PyTorch model to a bundle, the folder that gla-caption and the C library load.
 
-    MODEL is a checkpoint folder; a state dict (.pt, .pth, .ckpt or .safetensors), with
-    --vocabulary; a shipped model's name, or "default"; or "untrained:vgg16-frcnn", the paper's
-    shape with seeded weights.
+    The bundle is written only if it passes the parity check, which runs photos through both it and
+    the model and compares the results.
+
+    MODEL is a checkpoint folder from gla-train; a state dict (.pt, .pth, .ckpt or .safetensors),
+    with --vocabulary; a shipped model's name, or "default"; or "untrained:vgg16-frcnn", the paper's
+    architecture with random weights.
     """
     if inspect:
         if checkpoint or output:

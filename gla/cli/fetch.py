@@ -16,24 +16,33 @@ from gla.zoo.bundles import naming_the_remedy
 from gla.zoo.choosing import model_bundle
 
 
-@click.command(cls=Command, context_settings=SETTINGS)
+@click.command(
+    cls=Command,
+    context_settings=SETTINGS,
+    examples=["gla-fetch", "gla-fetch coco-small --device cuda -o bundle"],
+)
 @click.argument("model", type=click.Choice(["default", *MODEL_NAMES]), default="default")
 @click.option(
     "--precision",
     type=click.Choice(list(MATRIX_TYPES)),
     show_default="int8 for a CPU, fp32 for a GPU",
-    help="Of the weights.",
+    help="The precision of the bundle's weights.",
 )
 @device_option
 @click.option(
-    "-o", "--output", type=PATH, metavar="DIR", help="Also copy the bundle here, to take elsewhere."
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="DIR",
+    help="Also copy the bundle to this folder, for a container image or an offline machine.",
 )
-@click.option("--force", is_flag=True, help="Replace an existing bundle in DIR.")
+@click.option("--force", is_flag=True, help="Replace the bundle that is already in the -o folder.")
 @version_option
 def main(model: str, precision: str | None, device: str, output: Path | None, force: bool) -> None:
-    """Download a shipped model and build its bundle now, and print the bundle's folder.
+    """Download a shipped model ahead of time, so that gla-caption needs no network.
 
-    gla-caption then needs no network. --device cuda prepares for a GPU, and needs none itself.
+    This builds the model's bundle (the folder that the runtime loads) in the cache, and prints its
+    path. --device cuda builds the bundle for a GPU, even on a machine that has none.
     """
     if output:
         check_target(output, force=force, kind="bundle", contents=ALL_FILES)

@@ -21,39 +21,63 @@ import_options = together(
         "--vocabulary",
         type=PATH,
         metavar="FILE",
-        help="The words of a state dict's model: one a line, or JSON.",
+        help="The model's words in the order of their indices: one a line, or a JSON list or "
+        "mapping.",
     ),
     click.option(
-        "--start-token", **_TOKEN, help="The start token, if it has no usual name like <start>."
+        "--start-token",
+        **_TOKEN,
+        help="The token that starts a caption, if its name is not a usual one such as <start> "
+        "or <bos>.",
     ),
     click.option(
-        "--end-token", **_TOKEN, help="The end token, if it has no usual name like <end>."
+        "--end-token",
+        **_TOKEN,
+        help="The token that ends a caption, if its name is not a usual one such as <end> or "
+        "<eos>.",
     ),
     click.option(
-        "--ban", **_TOKEN, multiple=True, help="Never write this token, as with <pad> and <unk>."
+        "--ban",
+        **_TOKEN,
+        multiple=True,
+        help="Keep this token out of captions, as <pad> and <unk> are. Repeat the flag for more.",
     ),
     click.option(
-        "--allow", **_TOKEN, multiple=True, help="Let captions hold this token, such as <unk>."
+        "--allow",
+        **_TOKEN,
+        multiple=True,
+        help="Let captions hold a token that is normally kept out, such as <unk>. Repeat the "
+        "flag for more.",
     ),
     click.option(
-        "--name-map", type=PATH, metavar="FILE", help="JSON that maps your tensors' names to gla's."
+        "--name-map",
+        type=PATH,
+        metavar="FILE",
+        help="A JSON object that maps your layers' or tensors' names to gla's.",
     ),
-    click.option("--entry", metavar="KEY", help="The state dict to take, if the file has several."),
+    click.option(
+        "--entry",
+        metavar="KEY",
+        help="The key of the state dict to export, if the file holds several, such as ema.",
+    ),
     click.option(
         "--attends-to",
         type=click.Choice(ATTENDS_TO),
-        help="Whether the decoder attends to the scene (global), the objects (local) or all rows.",
+        help="Which features the decoder attends to: the whole scene (global), the objects "
+        "(local) or both (all).",
     ),
     click.option(
         "--image-in-candidate/--no-image-in-candidate",
         default=None,
-        help="Whether the context feeds the second LSTM's cell candidate, as in any nn.LSTM.",
+        help="Whether the attended features feed the second LSTM's cell candidate as well as "
+        "its gates. They do in any nn.LSTM, and by default.",
     ),
     click.option(
         "--context-first",
         is_flag=True,
         default=None,
-        help="The second LSTM takes [context, h1], and not [h1, context].",
+        help="The second LSTM's input has the attended features before the first LSTM's "
+        "output, and not after it.",
     ),
     click.option(
         "--zero-missing-biases",
@@ -65,7 +89,8 @@ import_options = together(
         "--expect",
         type=PATH,
         metavar="FILE",
-        help="Captions from your own code, which the imported model must reproduce.",
+        help="A file of photos and the captions that your own code gave them. The export fails "
+        "unless the imported model gives the same.",
     ),
     click.option(
         "--expect-beam",
@@ -92,13 +117,16 @@ import_options = together(
         "FILE.py:NAME or MODULE:NAME.",
     ),
     click.option(
-        "--encoder-weights", type=PATH, metavar="FILE", help="A state dict of the whole encoder."
+        "--encoder-weights",
+        type=PATH,
+        metavar="FILE",
+        help="A state dict with the weights of the whole encoder.",
     ),
     click.option(
         "--labels",
         type=PATH,
         metavar="FILE",
-        help="The detector's class names, one a line, from class 0.",
+        help="A file of the detector's class names, one a line, starting at class 0.",
     ),
     encoder_settings,
 )

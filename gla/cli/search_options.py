@@ -33,7 +33,7 @@ _FLAGS = (
         "max_length",
         20,
         type=click.IntRange(1, MAX_LENGTH),
-        help="A caption is cut off at this many words.",
+        help="The most words in a caption; a longer one is cut off.",
     ),
     _flag(
         "--length-penalty",
@@ -41,14 +41,15 @@ _FLAGS = (
         0,
         type=click.FloatRange(-10, 10),
         metavar="P",
-        help="Rank captions by score / length ** P, so that a larger P favours longer ones.",
+        help="Rank captions by log-probability / length ** P, so that a larger P favours "
+        "longer ones.",
     ),
     _flag(
         "--n-best",
         "n_best",
         "the whole beam",
         type=click.IntRange(1, MAX_BEAM),
-        help="How many captions to keep for a photo: the best and its alternatives.",
+        help="How many captions to keep for a photo, counting the best one and its runners-up.",
     ),
     _flag(
         "--no-repeat-ngram-size",
@@ -56,7 +57,7 @@ _FLAGS = (
         0,
         type=click.IntRange(0, MAX_LENGTH),
         metavar="N",
-        help="No run of N words occurs twice in a caption; 0 allows any repeat.",
+        help="Let no run of N words occur twice in a caption; 0 allows any repeat.",
     ),
     click.option("--prefix", metavar="TEXT", help="Start every caption with these words."),
     click.option(
@@ -64,7 +65,7 @@ _FLAGS = (
         "banned_words",
         multiple=True,
         metavar="WORD",
-        help="Never say this word. Repeat the flag for more words.",
+        help="Never write this word. Repeat the flag for more words, and for plurals.",
     ),
 )
 

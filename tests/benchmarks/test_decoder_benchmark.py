@@ -34,7 +34,7 @@ def test_the_rows_cover_each_engine_and_batch_and_carry_their_agreement(bench):
     assert all(row["median_ms"] > 0 and row["backend"] for row in rows)
     assert all(row["same_captions"] + row.get("near_ties", 0) == row["batch"] for row in rows)
     assert len(result.stdout.split("\n\n")[0].splitlines()) == 1 + len(rows)
-    assert "the weights are seeded" in result.stderr
+    assert "the weights are random" in result.stderr
 
     eager, fused, _, int8 = rows[:4]
     assert fused["speedup"] == fused["vs_fastest"] == eager["median_ms"] / fused["median_ms"]

@@ -111,7 +111,7 @@ def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
         "engines that failed: 1 of 2",
         "not run: openvino int8 at batch 1, 8: it is absent",
     ]
-    assert opening[3].startswith("the weights are seeded")
+    assert opening[3].startswith("the weights are random")
     assert "seeded" not in page(speed_report(result_of(rows)))
 
 

@@ -5,9 +5,7 @@ import shlex
 
 from click.testing import CliRunner
 
-from gla.cli import caption, export, train
-
-COMMANDS = {"gla-caption": caption.main, "gla-export": export.main, "gla-train": train.main}
+from tests.support.commands import COMMANDS
 
 
 def blocks_of(page):

@@ -12,7 +12,9 @@ def _stage(stage: str, meaning: str) -> Column:
 
 
 _ENGINE = (
-    Column("engine", "{engine}", True, "A way to run the model. All but gla's are baselines."),
+    Column(
+        "engine", "{engine}", True, "A runtime that runs the model. All but gla's are baselines."
+    ),
     Column("precision", "{precision}", is_text=True),
     Column("bundle", "{bundle}", is_text=True),
     _figure("batch", "{batch}", "The photos in one call."),
@@ -33,7 +35,8 @@ SPEED = (
     _figure(
         "near-ties",
         "{near_ties}",
-        "The other captions that part from the reference's at two words that it scores alike.",
+        "Captions that differ from the reference's only because it scores two candidates almost "
+        "equally, so that rounding decides.",
     ),
     _figure("words", "{same_words:.0%}", "The share of words in common with the reference's."),
     Column("back end", "{backend}", True, "What really ran; for gla, the encoder and the decoder."),
@@ -58,7 +61,9 @@ _STAGES = (
 _COSTS = (
     *_ENGINE,
     *(
-        _figure(f"p{share} ms", f"{{p{share}_ms:.1f}}", f"The time that {share}% of calls kept to.")
+        _figure(
+            f"p{share} ms", f"{{p{share}_ms:.1f}}", f"{share}% of calls took no longer than this."
+        )
         for share in (50, 90, 99)
     ),
     _figure("cold start s", "{cold_start_s:.1f}", "From a new process to its first captions."),
@@ -68,10 +73,15 @@ _ROOFLINE = (
     *_ENGINE,
     _figure("read GB/s", "{bandwidth_gb_s:.1f}", "The measured rate of reading memory."),
     _figure("GOP/s", "{arithmetic_gop_s:.0f}", "The measured rate of a large matrix product."),
-    Column("bound by", "{floor_bound}", True, "Which of those two rates limits a step."),
-    _figure("roofline ms", "{floor_ms:.2f}", "The least time that those two rates allow."),
+    Column("bound by", "{floor_bound}", True, "Whether memory or arithmetic limits a step."),
+    _figure(
+        "roofline ms",
+        "{floor_ms:.2f}",
+        "The roofline is the least time that the measured rates of reading memory and of "
+        "multiplying allow for this work.",
+    ),
     _MEDIAN,
-    _figure("of roofline", "{times_floor:.2f}x", "The median time over the roofline's."),
+    _figure("of roofline", "{times_floor:.2f}x", "The median time divided by the roofline."),
 )
 # A table's title, its columns, and the field that a row needs to be in it.
 DETAILS = (

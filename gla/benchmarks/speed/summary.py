@@ -129,7 +129,7 @@ def _notes(result: dict[str, Any]) -> Iterator[str]:
     rows = result["rows"]
     if result.get("seeded"):
         yield (
-            "the weights are seeded and not trained: the times are real, but the captions mean "
+            "the weights are random and not trained: the times are real, but the captions mean "
             "nothing, and int8 changes more of them than of a trained model's"
         )
     if unstable := [
