@@ -15,7 +15,7 @@ demo: .venv/demo
 
 dev: .venv/dev
 
-include capi/capi.mk
+include capi/capi.mk capi/triton/triton.mk
 test-capi fuzz-capi: .venv/dev
 
 lint: .venv/dev

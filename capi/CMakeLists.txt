@@ -113,6 +113,8 @@ if(GLA_WITH_SERVICE)
                         Threads::Threads)
 endif()
 
+add_subdirectory(triton)
+
 option(GLA_FUZZER "Build fuzz_bundle; needs clang" OFF)
 if(GLA_FUZZER)
   target_compile_options(gla_objects PRIVATE -fsanitize=fuzzer-no-link)

@@ -7,7 +7,7 @@ import pytest
 from tests.support.stored import BUNDLE, ROOT, TINY
 
 pytest.register_assert_rewrite("tests.support.search_rules", "tests.support.agreement")
-EXPECTED_SKIP = "needs an NVIDIA GPU"
+EXPECTED_SKIPS = ("needs an NVIDIA GPU", "needs Triton's headers")
 
 
 def pytest_addoption(parser):
@@ -32,7 +32,8 @@ def pytest_make_collect_report():
 
 
 def _refuse_unexpected_skip(report):
-    if os.environ.get("CI") and report.skipped and EXPECTED_SKIP not in str(report.longrepr):
+    is_expected = any(reason in str(report.longrepr) for reason in EXPECTED_SKIPS)
+    if os.environ.get("CI") and report.skipped and not is_expected:
         report.outcome, report.longrepr = "failed", f"CI must not skip this: {report.longrepr}"
     return report
 

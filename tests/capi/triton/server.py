@@ -1,0 +1,102 @@
+"""The real Triton on loopback, and tritonclient's two protocols."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+
+import numpy as np
+import tritonclient.grpc
+import tritonclient.http
+
+import gla
+from tests.support.stored import BUNDLE, ROOT
+
+PROTOCOLS = {"http": tritonclient.http, "grpc": tritonclient.grpc}
+PATIENCE = 600  # seconds; it only turns a hang into a failure
+
+
+def free_ports():
+    """The first of three in a row, below those that Linux gives to clients."""
+    for first in np.random.default_rng().integers(20_000, 32_000, 100).tolist():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            for port in range(first, first + 3):
+                held.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+    raise AssertionError("no free ports")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def add_model(repository, name, config="", bundle=BUNDLE):
+    (repository / name).mkdir()
+    (repository / name / "config.pbtxt").write_text(f'backend: "gla"\n{config}\n')
+    (repository / name / "1").symlink_to(bundle)
+
+
+class Server:
+    def __init__(self, command, port, log):
+        self.port, self.log = port, log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(command, cwd=ROOT, stdout=file, stderr=file)
+
+    def __enter__(self):
+        def has_started():
+            assert self.process.poll() is None, self.log.read_text()
+            return "Started Metrics Service" in self.log.read_text()
+
+        wait_until(has_started)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+
+    @contextlib.contextmanager
+    def client(self, protocol="http"):
+        if protocol == "grpc":
+            opened = tritonclient.grpc.InferenceServerClient(f"127.0.0.1:{self.port + 1}")
+        else:
+            opened = tritonclient.http.InferenceServerClient(
+                f"127.0.0.1:{self.port}", connection_timeout=PATIENCE, network_timeout=PATIENCE
+            )
+        with opened:
+            yield Client(opened, PROTOCOLS[protocol])
+
+    def ask(self, *arguments, protocol="http", **options):
+        with self.client(protocol) as client:
+            return client.ask(*arguments, **options)
+
+    def metric(self, name, model):
+        """Summed over its other labels."""
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.port + 2}/metrics") as page:
+            lines = re.findall(rf'^{name}{{model="{model}".*}} (\S+)$', page.read().decode(), re.M)
+        return sum(map(float, lines))
+
+
+class Client:
+    def __init__(self, triton, module):
+        self.triton, self._module = triton, module
+
+    def ask(self, files, parameters=None, model="gla", outputs=None, shape=(-1, 1)):
+        array = np.array(files, object).reshape(shape)
+        photo = self._module.InferInput("photo", array.shape, "BYTES")
+        photo.set_data_from_numpy(array)
+        wanted = outputs and [self._module.InferRequestedOutput(name) for name in outputs]
+        return self.triton.infer(model, [photo], outputs=wanted, parameters=parameters)
+
+
+def texts(answer, output="caption"):
+    return [text.decode() for text in answer.as_numpy(output).flat]
+
+
+def in_python(files, bundle=BUNDLE, **options):
+    with gla.Captioner(bundle, "cpu") as captioner:
+        return captioner.caption(files, **options)
