@@ -38,7 +38,11 @@ class Captioner(BundleCaptioner):
             the faster of those two; or "auto", which is TensorRT on a GPU and otherwise "cpu".
         decoder: "fused", "onnx", or "auto", which is fused unless that was not compiled.
         batch_size: photos encoded at once, 1 to 256. None is 4 on a CPU and 32 on a GPU.
-        threads: CPU threads. None is as many as the process may use.
+        threads: CPU threads. None is as many as the process may use, by affinity and cgroup quota.
+
+    Attributes:
+        backend: the encoder, decoder, device and precision that really run.
+        fingerprint: a short string that is equal for copies of a bundle, to key stored captions by.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Write the recipe of a shipped model, from its checkpoint. docs/models.md says when."""
+"""Write the recipe of a shipped model, from its checkpoint. CONTRIBUTING.md says when."""
 
 import argparse
 import gzip

@@ -1,4 +1,16 @@
-"""The decoder in the form that bundles store and kernels read. See docs/bundle.md."""
+"""The decoder in the form that bundles store and kernels read: weight layout 1.
+
+Matrices are row-major [outputs, inputs] and vectors are fp32. Gates are in the order input, forget,
+candidate, output. In the terms of docs/architecture.md, each tensor stacks these:
+
+    word_gates, word_gates_bias        LSTM1's input weights; both of its biases
+    from_features, keys_bias           Wo, then Emb; b
+    context_gates, context_gates_bias  LSTM2's weights for the context; both of its biases, plus
+                                       Emb's bias through those weights
+    attention_score                    w
+    from_layer1                        LSTM2's weights for h1, then LSTM1's recurrent weights
+    from_layer2, logits_bias           Wp, LSTM2's recurrent weights, then Wh; bp
+"""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias

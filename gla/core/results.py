@@ -29,18 +29,30 @@ class Origin:
 
 @dataclass(frozen=True)
 class Caption:
+    """One photo's caption. A notebook draws it with its photo and its attention.
+
+    Attributes:
+        text, words, tokens: the caption, its words, and their indices in the vocabulary.
+        score: the sum of the log-probabilities, the end token's included.
+        word_scores: each word's log-probability.
+        cut_off: whether it reached max_length without ending.
+        objects: what the detector found, each with a label, a score and a box.
+        attention: [words, 1 + objects]. Column 1 + i is objects[i]. Column 0 is the whole scene,
+            with any of the model's features that have no box.
+        alternatives: the beam's other captions, best first.
+        error: None. A photo that fails gets a `FailedCaption`, whose `error` says why.
+    """
+
     text: str
     words: tuple[str, ...] = field(repr=False)
-    tokens: tuple[int, ...] = field(repr=False)  # the words' numbers in the vocabulary
-    score: float  # sum of log-probabilities, the end token's included
-    cut_off: bool  # it reached max_length without ending
+    tokens: tuple[int, ...] = field(repr=False)
+    score: float
+    cut_off: bool
     objects: tuple[DetectedObject, ...] = field(repr=False)
-    # [words, 1 + objects]: column 1 + i is objects[i], and column 0 is the rest of the photo
     attention: NDArray[np.float32] = field(repr=False, compare=False)
-    alternatives: tuple["Caption", ...] = field(default=(), repr=False)  # best first
+    alternatives: tuple["Caption", ...] = field(default=(), repr=False)
     error: None = field(default=None, repr=False)
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
-    # Each word's log-probability. With the end token's they add up to `score`.
     word_scores: tuple[float, ...] = field(default=(), repr=False)
 
 

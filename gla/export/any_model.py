@@ -58,7 +58,7 @@ def export(
     """Write the bundle `path` and return it, if it passes the parity gate.
 
     Each keyword is the gla-export option of that name, and takes what the option's file would
-    hold as well as the file. docs/own-model.md describes them.
+    hold as well as the file. gla-export --help describes them.
 
     Args:
         model: an nn.Module, which is left as it is; a state dict; or what gla-export takes.

@@ -62,7 +62,8 @@ class BundleCaptioner:
             n_best: the caption plus its alternatives (default: the whole beam).
             no_repeat_ngram_size: no run of this many words occurs twice (default 0, which is off).
             prefix: text that every caption starts with. The model must know its words.
-            banned_words: a list of words that are never said.
+            banned_words: a list of words that are never said. Those that the model lacks are
+                ignored.
         """
         results = list(self.caption_iter(photos, **options))
         return _or_raise(results[0]) if _is_one_photo(photos) else results
@@ -70,7 +71,11 @@ class BundleCaptioner:
     def caption_iter(
         self, photos: Photo | Iterable[Photo], **options: Any
     ) -> Iterator[Caption | FailedCaption]:
-        """Like `caption`, but takes photos and yields results a batch at a time."""
+        """Like `caption`, but takes photos and yields results a batch at a time.
+
+        It takes two batches before it yields the first, so a program that waits for each answer
+        before it sends the next photo should call `caption`.
+        """
         search = self.search_options(**options)
         self._open_stages()
         return self._stream([photos] if _is_one_photo(photos) else photos, search)  # type: ignore[arg-type, list-item]
@@ -81,7 +86,8 @@ class BundleCaptioner:
         """Like `caption`, for features computed elsewhere: [F, D] for one photo, or [B, F, D].
 
         Row 0 is the whole scene and the rest are objects. `mask`, [F] or [B, F], is False for a
-        row to ignore; None uses all. The results have no `objects`, and column i of their
+        row to ignore; None uses all. F and D are the bundle's, so pad a photo that has fewer
+        objects and mask the padding. The results have no `objects`, and column i of their
         `attention` is row i.
         """
         search = self.search_options(**options)

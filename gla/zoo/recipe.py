@@ -1,4 +1,11 @@
-"""What ships beside a checkpoint, so that its bundle can be built without torch."""
+"""What ships beside a checkpoint, so that its bundle can be built without torch.
+
+recipe.json            the manifest's fields, the byte ranges to download, and checksums
+GRAPH.onnx.gz          a traced fp32 graph, whose weights have shapes but no values
+GRAPH.map.onnx.gz      a graph that computes those weights from the downloads and the checkpoint
+calibration.bin        the activation statistics for int8, from 32 COCO training photos
+reference.safetensors  PyTorch's outputs for cat.png
+"""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
