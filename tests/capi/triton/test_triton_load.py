@@ -94,7 +94,7 @@ def test_a_new_version_takes_over_under_load(server, load, repository):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_sigterm_finishes_the_requests_in_flight(start_triton, tmp_path, protocol):
     # The batcher holds them while the signal is sent.
-    add_model(tmp_path, "gla", "dynamic_batching { max_queue_delay_microseconds: 4000000 }")
+    add_model(tmp_path, "gla", "dynamic_batching { max_queue_delay_microseconds: 3000000 }")
     files = [encoded(photo) for photo in pictures(4, (48, 48))]
     with start_triton(tmp_path) as server, ThreadPoolExecutor(len(files)) as pool:
         answers = [pool.submit(server.ask, [file], protocol=protocol) for file in files]
