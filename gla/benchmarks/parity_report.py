@@ -18,7 +18,7 @@ _COUNTS = (
     Column("same captions", "{same_captions}/{photos}"),
     Column("near-ties", "{near_ties}"),
     Column("rounding", "{rounding}"),
-    Column("unmatched objects", "{stray_objects}/{objects}"),
+    Column("unmatched objects", "{unmatched_objects}/{objects}"),
     Column("faults", "{faults}"),
 )
 _CHECKS = (

@@ -54,12 +54,23 @@ def compare(
     watch: Watcher | None = None,
 ) -> Report:
     """The report of every candidate on every photo. It goes on past any fault but of identity."""
+    return Report.of(*measure(model, bundle, candidates, photos, watch))
+
+
+def measure(
+    model: LoadedModel,
+    bundle: Bundle,
+    candidates: Sequence[Candidate],
+    photos: Sequence[Path],
+    watch: Watcher | None = None,
+) -> tuple[list[Run], list[dict[str, str]]]:
+    """Each candidate's differences, not yet judged, and the photos that cannot be read."""
     runs = [_run_of(candidate, bundle.manifest.precision) for candidate in candidates]
     unreadable: list[dict[str, str]] = []
     if faults := list(identity_faults(model, bundle)):
         for run in runs:
             run.tally.fail("identity", ALL_PHOTOS, "; ".join(faults))
-        return Report.of(runs, unreadable)
+        return runs, unreadable
 
     batch = None
     with tqdm(photos, unit="photo", leave=False, disable=None) as progress:
@@ -80,8 +91,9 @@ def compare(
                 run.tally.record(ALL_PHOTOS, {"unused_range": candidate.encoder.unused_ranges()})
             if candidate.sweeps_words:
                 sweeping.append((candidate, run))
-    batch.sweep_words(sweeping)
-    return Report.of(runs, unreadable)
+    if sweeping:
+        batch.sweep_words(sweeping)
+    return runs, unreadable
 
 
 def _run_of(candidate: Candidate, precision: str) -> Run:
@@ -109,6 +121,11 @@ def _batches(
         if not (batch := list(itertools.islice(loaded, count))):
             return
         yield [name for name, _ in batch], np.stack([pixels for _, pixels in batch])
+
+
+def _has_finite_objects(found: Encoded) -> bool:
+    is_shown = found.mask[1 : 1 + len(found.scores)]
+    return bool(np.isfinite(found.scores).all() and np.isfinite(found.boxes[is_shown]).all())
 
 
 class _Decoded(NamedTuple):
@@ -159,10 +176,11 @@ class _Batch:
         """A few captions read few rows of the embedding, so feed the decoders all of them."""
         total, chunk = len(self._model.vocabulary), math.prod(SWEEP_SHAPE)
         photos = np.arange(SWEEP_SHAPE[0]) % len(self._names)
-        inputs = [np.asarray(part)[photos] for part in self.expected.encoded[:2]]
+        encoded = self.expected.encoded
+        inputs = np.asarray(encoded.features)[photos], encoded.mask[photos]
         for first in range(0, total, chunk):
             words = np.arange(first, first + chunk) % total
-            arguments = inputs[0], inputs[1], words.reshape(SWEEP_SHAPE)
+            arguments = *inputs, words.reshape(SWEEP_SHAPE)
             expected = self._reference.force(*arguments)
             for candidate, run in runs:
                 try:
@@ -211,8 +229,8 @@ class _Batch:
         for i, beam in enumerate(decoder.search(*inputs, self._options)):
             name, search = self._names[i], partial(decoder.search, *found.inputs(i))
             run.tally.record(name, differences[i])
-            if not np.isfinite(found.encoded.scores[i]).all():
-                run.tally.fail("objects", name, "a score is NaN or infinite")
+            if not _has_finite_objects(found.encoded.of(i)):
+                run.tally.fail("objects", name, "a score or a box is NaN or infinite")
             elif not found.beams[i]:
                 run.tally.fail("features", name, "they hold NaN or infinity")
             else:

@@ -30,8 +30,8 @@ def compare_encodings(
     rows = plain["object_rows"].values()
     if any(plain["unmatched"].values()) or max(rows, default=0) > limits.features:
         with torch.inference_mode():
-            rivals = encoder.rivals(torch.tensor(pixels), limits.near_tie)
-        if rivals and (other := _other_outcome(rivals, reference, found, threshold, limits)):
+            possible = encoder.rivals(torch.tensor(pixels), limits.near_tie)
+        if possible and (other := _other_outcome(possible, reference, found, threshold, limits)):
             return differences(other, found, threshold, limits) | {"encoder_near_ties": True}
     return plain
 
@@ -53,7 +53,7 @@ def differences(
     result: dict[str, Any] = defaultdict(dict, masks=dict(enumerate(wrong)))
     errors = _row_errors(reference.features, found.features)
     pairs, is_tie = _match_objects(reference, found, errors, threshold, limits, result)
-    if found.features.size:
+    if _has_features(found):
         boxless, is_row_tie = _match_boxless(reference, errors, limits, result)
         is_tie |= is_row_tie
         result["object_rows"] = {row - 1: errors[row, other] for row, other in pairs}
@@ -83,7 +83,7 @@ def _match_objects(
     # Features tell duplicate detections apart.
     costs = np.nan_to_num([boxes + scores, errors[1 : 1 + count, 1 : 1 + count]], nan=1).clip(0, 2)
     cost = costs.sum(0)
-    if found.features.size and (is_shown := reference.mask[1 : 1 + count]).any():
+    if _has_features(found) and (is_shown := reference.mask[1 : 1 + count]).any():
         # Near 1 if boxes and rows agree on the pairs, however alike the objects or large the noise.
         together, *apart = (_least_total(each[is_shown]) for each in (cost, *costs))
         result["row_order"] = together / (sum(apart) + 1e-6)
@@ -96,21 +96,23 @@ def _match_objects(
         if close and (all(shown) or limits.is_exact):
             pairs.append((1 + ours, 1 + theirs))
             result["boxes"][ours] = boxes[ours, theirs]
-            result["scores"][ours] = scores[ours, theirs]
-            unmatched, near_tie = not all(shown), abs(score - threshold) <= tie
             changed = reference.labels[ours] != found.labels[theirs]
             if changed and limits.is_exact and score <= 0.5 + tie:  # another class can be level
                 changed, is_tie = False, True
             result["labels"][ours] = changed
+        if close:
+            result["scores"][ours] = scores[ours, theirs]
+            near_tie = max(abs(score - threshold), scores[ours, theirs]) <= limits.objects
         else:
             # Only an object level with the other side's last pick can have missed the top n.
             gaps = score - found.scores.min(), found.scores[theirs] - reference.scores.min()
-            unmatched, near_tie = True, all(np.abs(gaps)[list(shown)] <= tie)
-        if unmatched and near_tie and limits.is_exact:
+            near_tie = limits.is_exact and all(np.abs(gaps)[list(shown)] <= tie)
+        unmatched = not (close and all(shown))
+        if unmatched and near_tie:
             unmatched, is_tie = False, True
         result["unmatched"][ours] = unmatched
         result["largest_objects"][ours] = np.fmax(boxes[ours, theirs], scores[ours, theirs])
-        if found.features.size:
+        if _has_features(found):
             result["largest_features"][1 + ours] = errors[1 + ours, 1 + theirs]
     return pairs, is_tie
 
@@ -144,6 +146,10 @@ def _assign(
     return list(zip(rows.tolist(), columns.tolist(), strict=True))
 
 
+def _has_features(found: Encoded) -> bool:
+    return found.features.shape[-1] > 0
+
+
 def _least_total(cost: NDArray[np.float64]) -> float:
     return float(cost[linear_sum_assignment(cost)].sum())
 
@@ -157,24 +163,27 @@ def _row_errors(reference: Any, found: Any) -> NDArray[np.float64]:
 
 
 def _other_outcome(
-    rivals: Rivals, reference: Encoded, found: Encoded, threshold: float, limits: Limits
+    possible: Rivals, reference: Encoded, found: Encoded, threshold: float, limits: Limits
 ) -> Encoded | None:
     """The reference with its near-ties fallen the candidate's way, if that gives its objects."""
-    features, boxes, labels, scores, certain = (tensor.numpy() for tensor in rivals)
+    features, boxes, labels, scores, certain = (tensor.numpy() for tensor in possible)
     count = len(found.scores)
     shown = np.flatnonzero(found.mask[1 : 1 + count])
     distance = np.maximum(  # [shown, R]
         np.abs(found.boxes[shown, None] - boxes).max(-1), np.abs(found.scores[shown, None] - scores)
     )
     is_close = (distance <= limits.objects) & (found.labels[shown, None] == labels)
-    cost = distance + _row_errors(features, found.features[1 + shown]).T.clip(0, 1)
+    cost = distance + _row_errors(features, np.asarray(found.features)[1 + shown]).T.clip(0, 1)
     chosen = [pair[1] for pair in _assign(is_close, cost, distance) if is_close[pair]]
     # Under wide limits few objects are certain. Still, near-ties swap objects more than drop them.
     clear = (reference.scores > threshold + limits.near_tie).sum()
     if len(chosen) < max(len(shown), clear // 2) or certain[chosen].sum() < certain.sum():
         return None
-    other = Encoded(*map(np.array, (*reference[:2], *found[2:])))
+    rows = np.array(reference.features)
+    rows[1 + shown] = features[chosen]
+    other = Encoded(
+        rows, reference.mask.copy(), found.boxes.copy(), found.labels, found.scores.copy()
+    )
     other.mask[1 : 1 + count] = found.mask[1 : 1 + count]
-    other.features[1 + shown] = features[chosen]
     other.boxes[shown], other.scores[shown] = boxes[chosen], scores[chosen]
     return other

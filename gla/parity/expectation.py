@@ -30,7 +30,7 @@ log = logging.getLogger("gla")
 USUAL_BEAMS = (3, 1, 2, 4, 5)
 BATCH = 8
 SCORE_LIMIT = LIMITS["fp32"].log_probabilities  # for each token
-Rivals = Iterator[tuple[str, AttentionDecoder]]
+Alternatives = Iterator[tuple[str, AttentionDecoder]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Expectation:
         search = trial.passing(decoder, self.searches)
         if search is None:
             raise fault("expected_captions", self._failure(trial, decoder))
-        unseen = [name for name, rival in _exchanges(decoder) if trial.passing(rival, [search])]
+        unseen = [name for name, altered in _exchanges(decoder) if trial.passing(altered, [search])]
         scores = sum(caption.score is not None for caption in self.captions)
         if unseen:
             log.warning(
@@ -81,11 +81,11 @@ class Expectation:
         if ignored := self._ignored_metadata(trial, decoder):
             return ignored
         exchanges = (
-            (f"with {pair} exchanged, so check the tensors' names", rival)
-            for pair, rival in _exchanges(decoder)
+            (f"with {pair} exchanged, so check the tensors' names", altered)
+            for pair, altered in _exchanges(decoder)
         )
-        for change, rival in itertools.chain(exchanges, _variants(decoder)):
-            if trial.passing(rival, self.searches):
+        for change, altered in itertools.chain(exchanges, _variants(decoder)):
+            if trial.passing(altered, self.searches):
                 return f"all are met {change}"
         return (
             "check the name map, the vocabulary's order, and the encoder's weights and "
@@ -192,27 +192,27 @@ def _spelling(text: str) -> str:
     return "".join(c for c in text if unicodedata.category(c)[0] not in "PZ")
 
 
-def _exchanges(decoder: AttentionDecoder) -> Rivals:
+def _exchanges(decoder: AttentionDecoder) -> Alternatives:
     """The decoder with each pair of tensors of one shape exchanged, where that changes it."""
-    rival = copy.deepcopy(decoder)
-    for (first, a), (second, b) in itertools.combinations(rival.named_parameters(), 2):
+    altered = copy.deepcopy(decoder)
+    for (first, a), (second, b) in itertools.combinations(altered.named_parameters(), 2):
         only_their_sum_counts = first.replace("bias_ih", "bias_hh") == second
         if a.shape == b.shape and not only_their_sum_counts and not a.equal(b):
             a.data, b.data = b.data, a.data
-            yield f"{first} and {second}", rival
+            yield f"{first} and {second}", altered
             a.data, b.data = b.data, a.data
 
 
-def _variants(decoder: AttentionDecoder) -> Rivals:
+def _variants(decoder: AttentionDecoder) -> Alternatives:
     """The other models that have the same shapes."""
-    rival, config = copy.deepcopy(decoder), decoder.config
+    altered, config = copy.deepcopy(decoder), decoder.config
     for rows in get_args(Rows):
         if rows != config.attends_to:
-            rival.config = replace(config, attends_to=rows)
-            yield f"with --attends-to {rows}", rival
-    rival.config = replace(config, image_in_candidate=not config.image_in_candidate)
-    yield f"with --{'no-' * config.image_in_candidate}image-in-candidate", rival
-    rival.config = config
+            altered.config = replace(config, attends_to=rows)
+            yield f"with --attends-to {rows}", altered
+    altered.config = replace(config, image_in_candidate=not config.image_in_candidate)
+    yield f"with --{'no-' * config.image_in_candidate}image-in-candidate", altered
+    altered.config = config
     for change, shift in (("with", config.hidden_width), ("without", -config.hidden_width)):
-        rival.lstm2.weight_ih.data = decoder.lstm2.weight_ih.data.roll(shift, dims=1)
-        yield f"{change} --context-first", rival
+        altered.lstm2.weight_ih.data = decoder.lstm2.weight_ih.data.roll(shift, dims=1)
+        yield f"{change} --context-first", altered

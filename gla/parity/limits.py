@@ -22,8 +22,8 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    objects: float  # two detections whose boxes are further apart are different objects
-    features: float  # and so are two rows without a box, relative to their length
+    objects: float  # boxes further apart are different objects; a near-tie at the score threshold
+    features: float  # of the scene row; rows without a box that are further apart are unmatched
     attention: float
     log_probabilities: float
     near_tie: float  # between the reference's scores of two choices
@@ -91,6 +91,7 @@ LIMITS = {
             Bound("labels", "mean", 0.05, slack=3),
             Bound("encoder_near_ties", "mean", 0.5, slack=6),
             Bound("scene_row", "median", 0.015),
+            Bound("scene_row", "90th percentile", 0.025),
             Bound("object_rows", "median", 0.02, slack=2),
             Bound("object_rows", "90th percentile", 0.05, slack=10),
             Bound("row_order", "median", 1.25),
@@ -100,7 +101,7 @@ LIMITS = {
             Bound("row_lengths", "maximum", 0.25),
             Bound("log_probabilities", "median", 0.02),
             Bound("search_near_ties", "mean", 0.2, slack=8),
-            Bound("divergence", "mean", 0.001, slack=0.05),
+            Bound("divergence", "mean", 0.001, slack=0.5),
             Bound("top_word", "mean", 0.03, slack=8),
             Bound("caption_score", "median", 0.02),
             Bound("changed_captions", "mean", 0.2, slack=8),
@@ -116,25 +117,26 @@ LIMITS = {
             Bound("unmatched", "mean", 0.35, slack=5),
             Bound("boxes", "median", 0.02, slack=2),
             Bound("boxes", "90th percentile", 0.06, slack=20),
-            Bound("scores", "median", 0.15, slack=2),
+            Bound("scores", "median", 0.1, slack=2),
             Bound("scores", "90th percentile", 0.25, slack=20),
-            Bound("labels", "mean", 0.2, slack=6),
+            Bound("labels", "mean", 0.2, slack=4),
             Bound("encoder_near_ties", "mean", 0.5, slack=6),
-            Bound("scene_row", "median", 0.22),
+            Bound("scene_row", "median", 0.2),
+            Bound("scene_row", "90th percentile", 0.3),
             Bound("object_rows", "median", 0.2, slack=2),
             Bound("object_rows", "90th percentile", 0.4, slack=15),
             Bound("row_order", "median", 1.25),
-            Bound("unmatched_rows", "mean", 0.3, slack=8),
-            Bound("boxless_rows", "median", 0.22),
+            Bound("unmatched_rows", "mean", 0.15, slack=8),
+            Bound("boxless_rows", "median", 0.2),
             Bound("row_lengths", "median", 0.03),
-            Bound("row_lengths", "maximum", 0.5),
+            Bound("row_lengths", "maximum", 0.4),
             Bound("unused_range", "maximum", 3.5),
             Bound("log_probabilities", "median", 0.25),
             Bound("search_near_ties", "mean", 0.4, slack=6),
-            Bound("divergence", "mean", 0.03, slack=0.5),
-            Bound("top_word", "mean", 0.15, slack=10),
+            Bound("divergence", "mean", 0.02, slack=3),
+            Bound("top_word", "mean", 0.1, slack=8),
             Bound("caption_score", "median", 0.1),
-            Bound("changed_captions", "mean", 0.6, slack=4),
+            Bound("changed_captions", "mean", 0.5, slack=5),
         ),
     ),
 }

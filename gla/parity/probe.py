@@ -78,7 +78,8 @@ class QuantisedGraph:
             self._probe = RangeProbe(model, self._zeros)
         except Exception as error:  # those of protobuf and ONNX Runtime share no other base
             raise BundleError(f"{path}: cannot be loaded: {one_line(error)}") from error
-        self._used = dict.fromkeys(self._zeros, 0.0)
+        # The largest share of each activation's range that a photo has reached.
+        self.used = dict.fromkeys(self._zeros, 0.0)
 
     def encode(self, pixels: NDArray[Any], upcoming: NDArray[Any] | None = None) -> Encoded:
         outputs, ranges = self._probe.run(pixels=pixels)
@@ -86,7 +87,7 @@ class QuantisedGraph:
             zero = self._zeros[name]
             levels = np.iinfo(zero.dtype)
             reach = max(levels.max - int(zero), int(zero) - levels.min)
-            self._used[name] = max(self._used[name], max(high - zero, zero - low) / reach)
+            self.used[name] = max(self.used[name], max(high - zero, zero - low) / reach)
         return Encoded(*(outputs[name] for name in ENCODER_OUTPUTS))
 
     def unused_ranges(self) -> Mapping[str, float]:
@@ -94,7 +95,7 @@ class QuantisedGraph:
 
         One coarse scale among hundreds adds too little noise to show in the features.
         """
-        return {name: 1 / max(float(used), 1 / 255) for name, used in self._used.items()}
+        return {name: 1 / max(float(used), 1 / 255) for name, used in self.used.items()}
 
 
 def _zero_points(graph: onnx.GraphProto) -> dict[str, NDArray[np.integer]]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from gla.parity.limits import LIMITS, fault
+from gla.parity.limits import LIMITS, Bound, fault
 from gla.parity.tally import DECODER_STAGES, QUANTITIES, Finding, Tally, earliest
 
 Row: TypeAlias = dict[str, Any]
@@ -44,11 +44,15 @@ class Run:
         """Say why a photo's caption changed. The first reason stands, unless there is a fault."""
         self.excuses.setdefault(photo, Finding(verdict, stage, photo, detail, token))
 
-    def judge(self) -> tuple[Row, list[Finding]]:
+    @property
+    def bounds(self) -> list[Bound]:
         overall, decoder = LIMITS[self.precision], LIMITS[self.decoder_precision]
         bounds = [b for b in overall.bounds if QUANTITIES[b.quantity].stage not in DECODER_STAGES]
         bounds += [b for b in decoder.bounds if QUANTITIES[b.quantity].stage in DECODER_STAGES]
-        checks, faults = self.tally.judge(bounds)
+        return bounds
+
+    def judge(self) -> tuple[Row, list[Finding]]:
+        checks, faults = self.tally.judge(self.bounds)
         at_fault = {finding.photo for finding in faults}
         findings = faults + [f for photo, f in self.excuses.items() if photo not in at_fault]
         verdicts, values = Counter(finding.verdict for finding in findings), self.tally.values
@@ -64,7 +68,7 @@ class Run:
             "rounding": verdicts["rounding"],
             "faults": verdicts["fault"],
             "objects": len(values("unmatched")),
-            "stray_objects": int(values("unmatched").sum()),
+            "unmatched_objects": int(values("unmatched").sum()),
             "largest_differences": {
                 stage: float(found.max()) if math.isfinite(found.max()) else None
                 for stage, found in largest.items()
@@ -134,4 +138,4 @@ def limits_of(precision: str) -> dict[str, float]:
     limits = LIMITS[precision]
     first = {bound.quantity: bound.limit for bound in reversed(limits.bounds)}
     named = {name: getattr(limits, name) for name in _LARGEST if name != "pixels"}
-    return {"pixels": first["pixels"], **named, "stray_objects": first["unmatched"]}
+    return {"pixels": first["pixels"], **named, "unmatched_objects": first["unmatched"]}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -104,6 +104,29 @@ class Tally:
         entries = (entry for quantity in quantities for entry in self._entries[quantity])
         return np.concatenate([np.empty(0), *(entry.values for entry in entries)])
 
+    def of(self, photos: Container[str]) -> "Tally":
+        """The differences of these photos alone."""
+        part = Tally()
+        for quantity, entries in self._entries.items():
+            part._entries[quantity] = [entry for entry in entries if entry.photo in photos]
+        part._faults = [fault for fault in self._faults if fault.photo in photos]
+        return part
+
+    def hardest(self, bound: Bound, photos: Iterable[str], count: int) -> set[str]:
+        """`count` of the photos such that, if they keep `bound`, any `count` of them do.
+
+        Each bound holds when a sum of one term for each photo is within its slack.
+        """
+        excess: defaultdict[str, float] = defaultdict(float)
+        for photo, _, values in self._entries[bound.quantity]:
+            if bound.statistic == "mean":
+                excess[photo] += (values - bound.limit).sum()
+            elif bound.statistic == "maximum":
+                excess[photo] = max(excess[photo], values.max(initial=0))
+            else:
+                excess[photo] += (_SHARE_BELOW[bound.statistic] - (values <= bound.limit)).sum()
+        return set(sorted(photos, key=lambda photo: -excess[photo])[:count])
+
     def judge(self, bounds: Iterable[Bound]) -> tuple[list[dict[str, Any]], list[Finding]]:
         """A record of each bound that had values, and each photo's first fault."""
         checks, faults = [], list(self._faults)
@@ -141,7 +164,9 @@ def _measure(bound: Bound, values: NDArray[np.float64]) -> tuple[float, float]:
     """The statistic, and its limit for this many values."""
     if bound.statistic == "mean":
         return float(values.mean()), bound.limit + bound.slack / len(values)
-    kept = np.sort(values)[: max(1, len(values) - int(bound.slack))]
+    if len(values) <= bound.slack:
+        return 0, bound.limit
+    kept = np.sort(values)[: len(values) - int(bound.slack)]
     share = _SHARE_BELOW[bound.statistic]
     return float(np.quantile(kept, share, method="inverted_cdf")), bound.limit
 

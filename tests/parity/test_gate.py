@@ -1,5 +1,6 @@
 """The gate passes a tiny trained model's bundles, and fails each mutant of them."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -113,7 +114,23 @@ def test_slack_serves_only_a_small_sample():
     assert not passes(mean, [1] * 70 + [0] * 30)
     assert passes(median, [1] * 6 + [0] * 4)
     assert not passes(median, [1] * 60 + [0] * 40)
-    assert not passes(median, [np.nan])
+    assert passes(median, [1] * 2)
+    assert not passes(median, [np.nan] * 3)
+
+
+@pytest.mark.parametrize("statistic", ["maximum", "median", "90th percentile", "mean"])
+def test_any_few_photos_pass_exactly_if_the_hardest_few_do(statistic):
+    random, photos, outcomes = np.random.default_rng(0), list("abcdefg"), set()
+    for limit in np.linspace(0.1, 1.2, 30):
+        bound, tally = Bound("boxes", statistic, limit, statistic != "maximum"), Tally()
+        for photo in photos:
+            tally.record(photo, {"boxes": dict(enumerate(random.random(random.integers(4))))})
+        hardest = tally.of(tally.hardest(bound, photos, 3))
+        samples = map(tally.of, itertools.combinations(photos, 3))
+        fails = any(sample.judge([bound])[1] for sample in samples)
+        assert bool(hardest.judge([bound])[1]) == fails
+        outcomes.add(fails)
+    assert outcomes == {False, True}
 
 
 @each_precision

@@ -80,7 +80,7 @@ def test_below_fp32_a_few_rows_may_change_but_not_most(precision):
     reference = encoding(range(1, 11), [0.9] * 10, range(20, 25))
     few = encoding([*range(1, 10), 11], [0.9] * 10, [*range(20, 24), 25])
     row = judged(reference, few, precision)
-    assert (row["stage"], row["stray_objects"], row["objects"]) == (None, 1, 10)
+    assert (row["stage"], row["unmatched_objects"], row["objects"]) == (None, 1, 10)
     assert row["largest_differences"]["features"] == pytest.approx(2**0.5)  # an unmatched row's
     others = encoding(range(1, 11), [0.9] * 10, range(25, 30))
     assert judged(reference, others, precision, photos=4)["stage"] == "features"

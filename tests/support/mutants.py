@@ -12,6 +12,8 @@ from safetensors.numpy import load_file, save_file
 from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
 from gla.bundle.writer import seal
+from gla.parity.probe import Probe
+from gla.runtime.protocols import Encoded
 
 
 def mutated(bundle, folder, damage):
@@ -58,6 +60,50 @@ def in_encoder(tensor, operator, constant, **attributes):
             is_object = (rows > 0) & (rows <= sizes["scores"])
             value = constant(rows, is_object) if callable(constant) else constant
             intercept(graph, tensor, operator, value, **attributes)
+
+    damage.tensor = tensor
+    return damage
+
+
+def on_outputs(damage, encoder, threshold, folder):
+    """`encoder`, with a `damage` to the graph's outputs done to its results; else None."""
+    if getattr(damage, "tensor", None) not in names.ENCODER_OUTPUTS:
+        return None
+
+    def encode(pixels):
+        found = encoder.encode(pixels)._asdict()
+        nodes = [helper.make_node("Identity", [f"sound_{name}"], [name]) for name in found]
+        ends = ([described(f"{p}{name}", v) for name, v in found.items()] for p in ("sound_", ""))
+        graph, opsets = helper.make_graph(nodes, "outputs", *ends), [helper.make_opsetid("", 18)]
+        onnx.save(
+            helper.make_model_gen_version(graph, opset_imports=opsets), folder / names.ENCODER
+        )
+        damage(folder)
+        probe = Probe(onnx.load(folder / names.ENCODER), found)
+        damaged = Encoded(**probe.run(**{f"sound_{name}": v for name, v in found.items()}))
+        if damage.tensor == "scores":  # in the whole graph, the mask is made of them
+            damaged.mask[:, 1 : 1 + damaged.scores.shape[1]] = damaged.scores >= threshold
+        return damaged
+
+    return type("DamagedEncoder", (), {"name": encoder.name, "encode": staticmethod(encode)})()
+
+
+def described(name, array):
+    element = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element, array.shape)
+
+
+def mean_off_by(grey_levels):
+    """As if the normalisation's mean were that much lower."""
+
+    def damage(folder):
+        with editing_graph(folder / names.ENCODER) as graph:
+            for cast in [node for node in graph.node if "pixels" in node.input[:1]]:
+                if cast.op_type == "Cast":
+                    element = helper.tensor_dtype_to_np_dtype(
+                        helper.get_node_attr_value(cast, "to")
+                    )
+                    intercept(graph, cast.output[0], "Add", element.type(grey_levels))
 
     return damage
 
@@ -108,6 +154,18 @@ def _objects_rolled(rows, is_object):
     return rows
 
 
+def _first_box_nan(rows, is_object):
+    return np.float32(np.where(rows[is_object] == 1, np.nan, 1))[:, None]
+
+
+def _is_noun(rows, is_object):
+    return (rows > 0) & ~is_object
+
+
+def _best_noun_repeated(rows, is_object):
+    return np.minimum(rows, 1 + is_object.sum())
+
+
 def _last_two_swapped(words):
     return [*words[:-2], words[-1], words[-2]]
 
@@ -129,9 +187,11 @@ MUTANTS = {
     ),
     "x and y swapped": ("objects", in_encoder("boxes", "Gather", [1, 0, 3, 2], axis=2)),
     "boxes moved by 3%": ("objects", in_encoder("boxes", "Add", np.float32(0.03))),
+    "one box NaN": ("objects", in_encoder("boxes", "Mul", _first_box_nan)),
     "scores x 0.75": ("objects", in_encoder("scores", "Mul", np.float32(0.75))),
     "label numbers + 1": ("objects", in_encoder("labels", "Add", np.int64(1))),
     "BGR for RGB": ("objects|masks|features", in_encoder("pixels", "Gather", [2, 1, 0], axis=3)),
+    "mean not subtracted": ("objects|masks|features", mean_off_by(115)),
     "labels rotated": ("identity", in_json(names.MANIFEST, "labels", lambda n: n[1:] + n[:1])),
     "vocabulary reversed": ("identity", in_json(names.VOCABULARY, "words", lambda w: w[::-1])),
     "two words swapped": ("identity", in_json(names.VOCABULARY, "words", _last_two_swapped)),
@@ -145,4 +205,17 @@ MUTANTS = {
     "one word's embedding": ("log-probabilities", perturb("embedding", 1, 2)),
     "ONNX decoder alone": ("log-probabilities", in_onnx_decoder),
     "activation scale x 8": ("objects|masks|features|quantisation", times_8),
+}
+
+# Only measured, on the default model: they need its noun rows, or show what the gate lets pass.
+MILD_MUTANTS = {
+    "noun rows zeroed": ("features", scaled_rows(0, _is_noun)),
+    "last noun row zeroed": ("features", scaled_rows(0, lambda rows, _: rows == rows[-1])),
+    "noun rows masked": ("masks", in_encoder("mask", "And", lambda *rows: ~_is_noun(*rows))),
+    "best noun repeated": (
+        "features",
+        in_encoder("features", "Gather", _best_noun_repeated, axis=1),
+    ),
+    "scores x 0.9": ("objects", in_encoder("scores", "Mul", np.float32(0.9))),
+    "mean off by 10%": ("objects|features", mean_off_by(25)),
 }
