@@ -16,6 +16,7 @@ demo: .venv/demo
 dev: .venv/dev
 
 include capi/capi.mk capi/triton/triton.mk
+include paper.mk
 test-capi fuzz-capi: .venv/dev
 
 lint: .venv/dev

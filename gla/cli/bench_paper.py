@@ -9,27 +9,61 @@ import click
 from gla.cli.bench_output import about_run, publish, report_options
 from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, device_option, threads_option
-from gla.cli.training_options import new_model_options, schedule_options, split_option, use_threads
+from gla.cli.training_options import (
+    MODEL_HEADINGS,
+    most_photos_option,
+    new_model_options,
+    schedule_options,
+    split_option,
+    use_threads,
+)
 from gla.errors import needing_extra
 from gla.runtime.settings import Settings
 from gla.training.presets import LEARNING_RATES
 
+HEADINGS = {
+    "--captions": "Data",
+    "--photo-passes": "Optimisation",
+    **MODEL_HEADINGS,
+    "--device": "Hardware",
+    "--output": "Output",
+    "--help": "Other",
+}
+EXAMPLE = "gla-bench paper --captions dataset_coco.json --photos coco/ -o runs/"
 
-@click.command(cls=Command)
-@click.option("--captions", type=PATH, required=True, help=f"To train on: {CAPTION_FORMATS}.")
-@column_options
-@click.option("--photos", type=PATH, required=True, help="The folder that holds those photos.")
-@split_option("--split", "splits", default="train,restval")
-@click.option("--test-captions", type=PATH, show_default="--captions", help="To score against.")
-@click.option("--test-photos", type=PATH, show_default="--photos", help="Their folder.")
-@split_option("--test-split", "test_splits", default="test")
+
+@click.command(cls=Command, headings=HEADINGS, examples=[EXAMPLE])
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="The folder for checkpoints and captions."
+    "--captions", type=PATH, required=True, help=f"The captions to train on: {CAPTION_FORMATS}."
 )
+@column_options
+@click.option("--photos", type=PATH, required=True, help="The folder of the photos to train on.")
+@split_option("--split", "splits", default="train,restval", purpose="to train on")
+@most_photos_option
+@click.option(
+    "--test-captions",
+    type=PATH,
+    show_default="--captions",
+    help="The reference captions that each variant is scored against.",
+)
+@click.option(
+    "--test-photos",
+    type=PATH,
+    show_default="--photos",
+    help="The folder of the photos to score on.",
+)
+@split_option("--test-split", "test_splits", default="test", purpose="to score on")
 @schedule_options
 @new_model_options
 @device_option
 @threads_option
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    help="The folder that gets each variant's checkpoint and captions.",
+)
 @report_options
 def paper(
     captions: Path,
@@ -37,6 +71,7 @@ def paper(
     caption_column: str | None,
     photos: Path,
     splits: tuple[str, ...],
+    most_photos: int | None,
     test_captions: Path | None,
     test_photos: Path | None,
     test_splits: tuple[str, ...],
@@ -56,7 +91,7 @@ def paper(
     html_file: Path | None,
     **encoder_settings: Any,
 ) -> None:
-    """Train the paper's variants and print its Tables 1 to 3. Needs Java.
+    """Train and score the paper's six variants, and print them beside its tables. Needs Java.
 
     After a kill, the same command goes on where it stopped.
     """
@@ -78,7 +113,7 @@ def paper(
         is_alike = (test_captions or captions).suffixes == captions.suffixes
         test = test_captions or captions, test_photos or photos, test_splits
         outcome = run_experiments(
-            PhotoSet(captions, photos, splits, columns),
+            PhotoSet(captions, photos, splits, columns, most_photos),
             PhotoSet(*test, columns if is_alike else {}),
             new,
             schedule,

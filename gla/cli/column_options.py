@@ -11,7 +11,7 @@ column_options = together(
             f"--{kind}-column",
             metavar="NAME",
             show_default="found from the header",
-            help=f"In a table or JSON lines, the column that holds {holds}.",
+            help=f"In a CSV, TSV or JSON lines file, the column that holds {holds}.",
         )
         for kind, holds in (("photo", "the photos' file names"), ("caption", "the captions"))
     )

@@ -32,7 +32,7 @@ _TYPES: dict[object, Any] = {int: click.IntRange(1), str: str, tuple[float, ...]
 _FLAGS = {
     setting.name: click.option(
         f"--{setting.name.replace('_', '-')}",
-        type=_TYPES.get(setting.type, float),
+        type=click.IntRange(0) if setting.name == "objects" else _TYPES.get(setting.type, float),
         **setting.metadata,
     )
     for kind in ENCODERS.values()

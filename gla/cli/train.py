@@ -5,12 +5,15 @@ from typing import Any
 
 import click
 
+from gla.cli import fit_detector
 from gla.cli.column_options import column_options
 from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_option, version_option
 from gla.cli.training_options import (
+    MODEL_HEADINGS,
     PASSES,
     Finite,
     is_given,
+    most_photos_option,
     new_model_options,
     refuse_given,
     schedule_options,
@@ -22,55 +25,39 @@ from gla.errors import needing_extra
 from gla.training.presets import LEARNING_RATES, PRESETS, find_preset
 
 FINE_TUNING_RATE_SHARE, FINE_TUNING_HOLD_OUT = 0.1, 0.1
-EXAMPLE = "Example: gla-train --init default --captions products.csv --photos photos/ -o my-model"
+HEADINGS = {
+    "--output": "What to train",
+    "--captions": "Photos and their captions",
+    "--text": "Captions without photos",
+    "--photo-passes": "Optimisation",
+    **MODEL_HEADINGS,
+    "--device": "Hardware",
+    "--version": "Other",
+}
+EXAMPLES = [
+    "gla-train --init default --captions products.csv --photos photos/ -o my-model",
+    "gla-train --fit-detector --boxes instances.json --photos photos/ -o detector.safetensors",
+]
 
 
-@click.command(cls=Command, context_settings=SETTINGS, epilog=EXAMPLE)
-@click.option("-o", "--output", type=PATH, required=True, help="The checkpoint folder to write.")
+@click.command(cls=Command, context_settings=SETTINGS, headings=HEADINGS, examples=EXAMPLES)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    help="The checkpoint folder to write, or with --fit-detector the .safetensors file.",
+)
 @click.option(
     "--init",
     metavar="CHECKPOINT|NAME",
-    help="Fine-tune this checkpoint or shipped model, such as default, and make no new one.",
+    help="Fine-tune this checkpoint or shipped model, such as default. The default learning rate "
+    "is then a tenth of a new model's, and a small data set gets smaller batches.",
 )
-@click.option(
-    "--captions",
-    type=PATH,
-    help="Captions of --photos: CSV, TSV, JSON lines, COCO or Karpathy JSON, a Flickr token file, "
-    "or a folder of .txt sidecars.",
-)
-@click.option("--photos", type=PATH, help="The folder of the photos that --captions names.")
-@column_options
-@split_option("--split", "splits", default="train,restval")
-@click.option(
-    "--hold-out",
-    type=Finite(0, 0.9),
-    metavar="SHARE",
-    show_default=f"{FINE_TUNING_HOLD_OUT} with --init, else 0",
-    help="The share of photos, at most 1,000, kept out of training to choose the best pass.",
-)
-@click.option(
-    "--boxes",
-    type=PATH,
-    help="COCO instances JSON of --photos. detr-siglip trains on them and skips its detector.",
-)
-@click.option(
-    "--text",
-    "texts",
-    type=PATH,
-    multiple=True,
-    help="Captions without photos, for detr-siglip: one a line, or as --captions. May be repeated.",
-)
-@click.option(
-    "--nouns", type=PATH, help="Nouns, one a line, that detr-siglip is to recognise in photos."
-)
-@click.option("--layout-captions", type=PATH, help="COCO caption JSON of images with no photo.")
-@click.option("--layout-boxes", type=PATH, help="COCO instances JSON for --layout-captions.")
-@schedule_options
-@click.option("--layout-passes", type=PASSES, default=2.0, help="Passes over --layout-captions.")
-@click.option("--text-passes", type=PASSES, default=2.0, help="Passes over --text and --nouns.")
 @click.option(
     "--new-words",
     type=click.IntRange(0),
+    metavar="N",
     default=1000,
     help="With --init, the most words that join the vocabulary; the commonest are taken.",
 )
@@ -78,15 +65,93 @@ EXAMPLE = "Example: gla-train --init default --captions products.csv --photos ph
     "--preset",
     "preset_name",
     metavar="NAME",
-    help=f"A variant from the paper: {', '.join(p.name for p in PRESETS)} (which is GLA).",
+    help=f"Train a variant from the paper: {', '.join(p.name for p in PRESETS)} (also named GLA).",
 )
-@new_model_options
+@click.option(
+    "--fit-detector",
+    is_flag=True,
+    help="Train no captioner, but fit a Faster R-CNN for the vgg16-frcnn encoder to --boxes and "
+    f"--photos. --batch-size then counts photos and defaults to {fit_detector.BATCH_SIZE}, and "
+    f"--learning-rate defaults to {fit_detector.LEARNING_RATE}.",
+)
 @click.option("--half", is_flag=True, help="Save a smaller checkpoint, with weights in fp16.")
-@click.option("--force", is_flag=True, help="Replace an existing checkpoint.")
+@click.option("--force", is_flag=True, help="Replace an existing checkpoint or detector.")
+@click.option(
+    "--captions",
+    type=PATH,
+    help="The photos' captions: CSV, TSV, JSON lines, COCO or Karpathy JSON, a Flickr token file, "
+    "or a folder with a .txt file for each photo.",
+)
+@click.option("--photos", type=PATH, help="The folder of the photos to train on.")
+@column_options
+@split_option("--split", "splits", default="train,restval", purpose="to train on")
+@most_photos_option
+@click.option(
+    "--hold-out",
+    type=Finite(0, 0.9),
+    metavar="SHARE",
+    show_default=f"{FINE_TUNING_HOLD_OUT} with --init or --fit-detector, else 0",
+    help="The share of photos, at most 1,000, that is kept out of training to choose the best "
+    "pass or to score a detector.",
+)
+@click.option(
+    "--boxes",
+    type=PATH,
+    help="The photos' boxes, as COCO instances JSON. --fit-detector learns them, and a detr-siglip "
+    "model trains on them in place of running its detector.",
+)
+@click.option(
+    "--text",
+    "texts",
+    type=PATH,
+    multiple=True,
+    help="Captions without photos for a detr-siglip model: one a line, or any kind of caption "
+    "file. May be repeated.",
+)
+@click.option(
+    "--nouns", type=PATH, help="Nouns, one a line, that detr-siglip is to recognise in photos."
+)
+@click.option(
+    "--text-passes",
+    type=PASSES,
+    metavar="N",
+    default=2.0,
+    help="The number of passes over --text and --nouns.",
+)
+@click.option(
+    "--layout-captions",
+    type=PATH,
+    help="COCO caption JSON of images whose boxes you have, but not their photos.",
+)
+@click.option(
+    "--layout-boxes",
+    type=PATH,
+    help="COCO instances JSON with the boxes of the images in --layout-captions.",
+)
+@click.option(
+    "--layout-passes",
+    type=PASSES,
+    metavar="N",
+    default=2.0,
+    help="The number of passes over --layout-captions.",
+)
+@schedule_options
+@new_model_options
 @device_option
 @threads_option
 @version_option
-def main(
+def main(**options: Any) -> None:
+    """Train a caption decoder on a frozen encoder, or fit the paper's object detector.
+
+    After a kill, the same command goes on where it stopped.
+    """
+    if options.pop("fit_detector"):
+        fit_detector.run(options)
+    else:
+        _train_captioner(**options)
+
+
+def _train_captioner(
     output: Path,
     init: str | None,
     captions: Path | None,
@@ -94,6 +159,7 @@ def main(
     photo_column: str | None,
     caption_column: str | None,
     splits: tuple[str, ...],
+    most_photos: int | None,
     hold_out: float | None,
     boxes: Path | None,
     texts: tuple[Path, ...],
@@ -119,15 +185,21 @@ def main(
     threads: int | None,
     **encoder_settings: Any,
 ) -> None:
-    """Train a caption decoder. After a kill, the same command goes on where it stopped."""
     if captions and captions.is_dir():
         photos = photos or captions
     photo_data = _pair(captions, photos, "--captions and --photos")
     layout_data = _pair(layout_captions, layout_boxes, "--layout-captions and --layout-boxes")
     if not (photo_data or layout_data or texts):
-        raise click.UsageError("give --captions and --photos, or layouts, or --text")
+        raise click.UsageError("give --captions and --photos, or --layout-captions, or --text")
     if not photo_data:
-        for_photos = ["splits", "photo_column", "caption_column", "hold_out", "boxes"]
+        for_photos = [
+            "splits",
+            "photo_column",
+            "caption_column",
+            "most_photos",
+            "hold_out",
+            "boxes",
+        ]
         refuse_given(for_photos, "is for --captions")
     if init:
         new = ["words", "hidden", "encoder", *encoder_settings]
@@ -153,7 +225,17 @@ def main(
         use_threads(threads)
         columns = photo_column, caption_column
         train(
-            Data(photo_data, layout_data, splits, *columns, boxes, texts, nouns, hold_out),
+            Data(
+                photo_data,
+                layout_data,
+                splits,
+                *columns,
+                boxes,
+                texts,
+                nouns,
+                hold_out,
+                most_photos,
+            ),
             TrainedModel(checkpoint_folder(init), new_words)
             if init
             else NewModel(encoder_config(encoder, **encoder_settings), words, hidden),

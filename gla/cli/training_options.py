@@ -21,7 +21,7 @@ class Finite(click.FloatRange):
         return number
 
 
-def split_option(*names: str, default: str) -> Callable[[Any], Any]:
+def split_option(*names: str, default: str, purpose: str = "to read") -> Callable[[Any], Any]:
     def each_name(_: click.Context, __: click.Parameter, given: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for names in given for name in names.replace(",", " ").split())
 
@@ -31,7 +31,7 @@ def split_option(*names: str, default: str) -> Callable[[Any], Any]:
         metavar="NAME,...",
         callback=each_name,
         show_default=default,
-        help="The splits to read from a Karpathy split file.",
+        help=f"The splits {purpose}, where the caption file has splits.",
     )
 
 
@@ -58,50 +58,84 @@ def use_threads(threads: int | None) -> None:
 
 
 PASSES = Finite(0, 10_000)
+most_photos_option = click.option(
+    "--most-photos",
+    type=click.IntRange(1),
+    metavar="N",
+    show_default="all",
+    help="Take at most N of the training photos, those with the most captions first.",
+)
+MODEL_HEADINGS = {
+    "--words": "A new model's decoder",
+    "--encoder": "A new model's encoder",
+    "--noun-rows": "The detr-siglip encoder",
+    "--detector-kind": "The vgg16-frcnn encoder",
+}
 new_model_options = together(
     click.option(
         "--words",
         type=click.IntRange(1),
+        metavar="N",
         default=3000,
-        help="The largest vocabulary of a new model.",
+        help="The most words in a new model's vocabulary; the commonest are taken.",
     ),
     click.option(
-        "--hidden", type=click.IntRange(3), default=384, help="The width of a new model's LSTMs."
+        "--hidden",
+        type=click.IntRange(3),
+        metavar="N",
+        default=384,
+        help="The width of a new model's LSTMs.",
     ),
     click.option(
         "--encoder",
         default="detr-dinov2",
         metavar="|".join(ENCODER_NAMES),
-        help="A new model's encoder: that of coco-small, of the default model or of the paper.",
+        help="A new model's frozen encoder. detr-siglip is the default model's, and vgg16-frcnn "
+        "the paper's.",
     ),
     encoder_settings,
 )
 schedule_options = together(
-    click.option("--photo-passes", type=PASSES, default=8.0, help="Passes over --captions."),
+    click.option(
+        "--photo-passes",
+        type=PASSES,
+        metavar="N",
+        default=8.0,
+        help="The number of passes (epochs) over the training photos.",
+    ),
     click.option(
         "--batch-size",
         type=click.IntRange(1),
+        metavar="N",
         default=128,
-        help="Captions in a step. With --init, a small data set gets fewer unless you give this.",
+        help="The number of captions in one training step.",
     ),
     click.option(
         "--optimiser",
         "--optimizer",
         type=click.Choice(list(LEARNING_RATES), case_sensitive=False),
-        show_default="the paper's sgd for a preset, else adamw",
+        show_default="sgd for the paper's variants, else adamw",
         help="The optimiser, which also sets how the learning rate decays.",
     ),
     click.option(
         "--learning-rate",
         type=Finite(0, min_open=True),
+        metavar="RATE",
         show_default=", ".join(f"{rate} for {name}" for name, rate in LEARNING_RATES.items()),
-        help="The peak learning rate. With --init, the default is a tenth of this.",
+        help="The peak learning rate.",
     ),
     click.option(
         "--dropout",
         type=Finite(0, 1, max_open=True),
+        metavar="RATE",
         default=0.2,
-        help="The dropout rate after each LSTM, or where a preset has dropout.",
+        help="The dropout rate. Of the paper's variants, only those named Drop have dropout.",
     ),
-    click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Fixes all randomness."),
+    click.option(
+        "--seed",
+        type=click.IntRange(0, 2**32),
+        metavar="N",
+        default=0,
+        help="The random seed of the first weights, the order of the data and dropout.",
+    ),
 )

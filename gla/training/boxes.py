@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from gla.core.files import read_json
 from gla.errors import GlaError
-from gla.training.caption_files import ImageId
+from gla.training.caption_files import CaptionedImage, ImageId
 from gla.training.caption_files.coco import check_listed, expecting
+
+BACKGROUND = "__background__"  # torchvision's name for class 0
 
 
 class Box(NamedTuple):
@@ -16,15 +18,26 @@ class Box(NamedTuple):
     corners: tuple[float, float, float, float]  # left, top, right, bottom as fractions
 
 
-def read_boxes(path: Path, label_names: tuple[str, ...]) -> dict[ImageId, list[Box]]:
-    """Each image's boxes. Categories are matched to the detector's labels by name."""
+class Instances(NamedTuple):
+    images: list[CaptionedImage]  # with no captions
+    label_names: tuple[str, ...]
+    boxes: dict[ImageId, list[Box]]
+    crowds: dict[ImageId, list[Box]]  # each around many objects of its class
+
+
+def read_instances(path: Path, label_names: tuple[str, ...] | None = None) -> Instances:
+    """Categories are matched to a detector's labels by name, or else follow the background."""
     document = read_json(path, GlaError)
-    boxes = defaultdict(list)
+    boxes: dict[ImageId, list[Box]] = defaultdict(list)
+    crowds: dict[ImageId, list[Box]] = defaultdict(list)
     with expecting(path, "boxes") as entries:
         sizes = {i["id"]: (i["width"], i["height"]) for i in entries(document, "images")}
+        files = {i["id"]: i.get("file_name") for i in entries(document, "images")}
         names = {category["id"]: category["name"] for category in entries(document, "categories")}
+        if label_names is None:
+            label_names = (BACKGROUND, *dict.fromkeys(map(str, names.values())))
         for annotation in entries(document, "annotations"):
-            image_id, name = annotation["image_id"], names[annotation["category_id"]]
+            image_id, name = annotation["image_id"], str(names[annotation["category_id"]])
             check_listed(image_id, image_id in sizes)
             if name not in label_names:
                 raise GlaError(f"{path}: the detector has no class named {name!r}")
@@ -33,6 +46,11 @@ def read_boxes(path: Path, label_names: tuple[str, ...]) -> dict[ImageId, list[B
             corners = (x / width, y / height, (x + box_width) / width, (y + box_height) / height)
             if min(box_width, box_height) < 0 or not all(map(math.isfinite, corners)):
                 raise GlaError(f"{path}: image {image_id!r} has the box {annotation['bbox']}")
-            if not annotation.get("iscrowd"):
-                boxes[image_id].append(Box(label_names.index(name), corners))
-    return dict(boxes)
+            box = Box(label_names.index(name), corners)
+            (crowds if annotation.get("iscrowd") else boxes)[image_id].append(box)
+    images = [CaptionedImage(image_id, file_name, []) for image_id, file_name in files.items()]
+    return Instances(images, label_names, dict(boxes), dict(crowds))
+
+
+def read_boxes(path: Path, label_names: tuple[str, ...]) -> dict[ImageId, list[Box]]:
+    return read_instances(path, label_names).boxes

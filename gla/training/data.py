@@ -22,6 +22,7 @@ class Data:
     texts: tuple[Path, ...] = ()
     nouns: Path | None = None
     hold_out: float = 0.0  # the share of the photos
+    most_photos: int | None = None
 
     def paths(self) -> list[object]:
         """Every input, among other values."""
@@ -57,10 +58,9 @@ def read_corpus(data: Data) -> Corpus:
     if data.photos:
         columns = {"photo_column": data.photo_column, "caption_column": data.caption_column}
         images = read_captions(data.photos[0], data.splits, **columns)  # type: ignore[arg-type]
+        images = at_most(images, data.most_photos)
         files = photo_files(images, *data.photos)
-    # By name, so that the order of the rows and a change of seed hold out the same photos.
-    shuffled = sorted({image.file_name for image in images}, key=key_of)
-    held = set(shuffled[: min(int(data.hold_out * len(shuffled)), MOST_HELD_OUT)])
+    held = held_out_names(images, data.hold_out)
 
     def part(is_held: bool) -> Photos:
         chosen = [i for i, image in enumerate(images) if (image.file_name in held) == is_held]
@@ -74,6 +74,21 @@ def read_corpus(data: Data) -> Corpus:
         [image for path in data.texts for image in read_captions(path, with_photos=False)],
         _read_nouns(data.nouns) if data.nouns else [],
     )
+
+
+def at_most(images: list[CaptionedImage], count: int | None) -> list[CaptionedImage]:
+    """Those with the most captions, since encoding a photo costs the same however many it has."""
+    if count is None:
+        return images
+    ranked = sorted(images, key=lambda image: (-len(image.captions), key_of(image.file_name)))
+    chosen = {image.id for image in ranked[:count]}
+    return [image for image in images if image.id in chosen]
+
+
+def held_out_names(images: list[CaptionedImage], share: float) -> set[str | None]:
+    """By name, so that the order of the rows and a change of seed hold out the same photos."""
+    shuffled = sorted({image.file_name for image in images}, key=key_of)
+    return set(shuffled[: min(int(share * len(shuffled)), MOST_HELD_OUT)])
 
 
 def _read_nouns(path: Path) -> list[str]:

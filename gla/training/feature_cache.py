@@ -29,6 +29,9 @@ class PhotoFeatures(NamedTuple):
     features: Tensor  # [N, F, D] fp16
     mask: Tensor  # [N, F] bool
 
+    def cropped(self, rows: int, width: int) -> "PhotoFeatures":
+        return PhotoFeatures(self.features[:, :rows, :width], self.mask[:, :rows])
+
 
 def weights_digest(network: nn.Module) -> str:
     """Part of a cache's key, since a name on a hub or a folder can come to hold other weights."""
@@ -70,11 +73,11 @@ def cached_for_photos(
     """What `compute`, a part of `encoder`, gives for `photos`, which are known by content."""
 
     def from_files(files: Sequence[Path]) -> dict[str, Tensor]:
-        pixels = np.stack([_pixels(file, encoder.config.image_size) for file in files])
+        pixels = np.stack([photo_pixels(file, encoder.config.image_size) for file in files])
         return compute(torch.from_numpy(pixels).to(device))
 
     encoder.to(device)
-    found = cached_tensors(folder, photos, list(map(_sha256_of_photo, photos)), from_files, "photo")
+    found = cached_tensors(folder, photos, list(map(sha256_of_photo, photos)), from_files, "photo")
     encoder.cpu()
     return found
 
@@ -122,14 +125,14 @@ def cached_tensors(
     return result
 
 
-def _sha256_of_photo(photo: Path) -> str:
+def sha256_of_photo(photo: Path) -> str:
     try:
         return sha256_of_file(photo)
     except OSError as error:
         raise PhotoError(f"{photo}: {error.strerror}; check --photos") from error
 
 
-def _pixels(photo: Path, size: int) -> np.ndarray:
+def photo_pixels(photo: Path, size: int) -> np.ndarray:
     try:
         return load_pixels(photo, size).square
     except UnreadablePhoto as error:

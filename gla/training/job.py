@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from gla.core.files import check_target, refuse_inputs
+from gla.core.vocabulary import Vocabulary
 from gla.core.words import build_vocabulary
 from gla.errors import CheckpointError, GlaError
 from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, save_checkpoint
@@ -41,6 +42,16 @@ class NewModel:
     most_words: int
     hidden_width: int
 
+    def vocabulary(self, images: Sequence[CaptionedImage]) -> Vocabulary:
+        return build_vocabulary((c for image in images for c in image.captions), self.most_words)
+
+    def suited_to(self, preset: Preset | None) -> "NewModel":
+        """A decoder that reads no objects gets an encoder with no detector."""
+        reads_objects = not preset or preset.attends_to != "global"
+        if reads_objects or isinstance(self.encoder, DetrSiglipConfig):
+            return self
+        return replace(self, encoder=replace(self.encoder, objects=0))
+
 
 @dataclass(frozen=True)
 class TrainedModel:
@@ -65,6 +76,8 @@ def train(
     refuse_inputs(output, [getattr(start, "folder", None), *data.paths()])
     check_target(output, force=force, kind="checkpoint", contents=FILES)
     device = choose_device(device)
+    if isinstance(start, NewModel):
+        start = start.suited_to(schedule.preset)
     old = (
         _model_to_go_on(start.folder, schedule.preset) if isinstance(start, TrainedModel) else start
     )
@@ -115,15 +128,16 @@ def new_model(
     images: Sequence[CaptionedImage],
     photos: PhotoFeatures,
 ) -> Checkpoint:
-    vocabulary = build_vocabulary((c for image in images for c in image.captions), new.most_words)
+    vocabulary = new.vocabulary(images)
     torch.manual_seed(schedule.seed)
     if schedule.preset:
         decoder = paper_decoder(schedule.preset, len(vocabulary), new.hidden_width, photos)
     else:
         width = encoder.feature_width
-        appearance = appearance_width(encoder) if isinstance(encoder, DetrDinov2) else width
+        appearance = appearance_width(encoder) if _has_classes(encoder) else width
         decoder = own_decoder(len(vocabulary), width, new.hidden_width, appearance)
-    return Checkpoint(pinned_config(encoder), decoder, vocabulary)
+    config = replace(pinned_config(encoder), objects=new.encoder.objects)
+    return Checkpoint(config, decoder, vocabulary)
 
 
 def fit_and_save(
@@ -182,8 +196,11 @@ def _check_data_suits(data: Data, model: NewModel | Checkpoint, preset: Preset |
     config = model.encoder if isinstance(model, NewModel) else model.encoder_config
     if preset and (data.layouts or data.texts):
         raise GlaError(
-            "the paper trains on photos alone; leave out the layouts and text, or --preset"
+            "the paper trains on photos alone; leave out --layout-captions and --text, or --preset"
         )
+    if not config.objects and (data.layouts or (preset and preset.attends_to != "global")):
+        user = preset.name if preset else "--layout-boxes"
+        raise GlaError(f"{user} needs objects, and this model's encoder has no detector")
     if isinstance(config, DetrSiglipConfig):
         if isinstance(model, NewModel) and preset:
             raise GlaError(f"the paper's presets are not for a new {config.name} model")
@@ -196,9 +213,14 @@ def _check_data_suits(data: Data, model: NewModel | Checkpoint, preset: Preset |
         )
     elif data.layouts and config.name != EncoderConfig.name:
         raise GlaError(
-            f"layouts need features that hold a class and a box, which {config.name}'s do not; "
-            "train it on photos alone"
+            f"--layout-boxes needs features that hold a class and a box, which {config.name}'s do "
+            "not; train it on photos alone"
         )
+
+
+def _has_classes(encoder: Encoder) -> bool:
+    """Whether its rows end in an object's class and box."""
+    return isinstance(encoder, DetrDinov2) and encoder.config.objects > 0
 
 
 def _encoder_of(model: NewModel | Checkpoint) -> Encoder:
@@ -235,7 +257,7 @@ def _on_features(
     else:
         torch.manual_seed(schedule.seed)
         model = with_words(start, new_words, None)
-    # Blanking leaves a row its class and box, which only this encoder's rows have.
-    blanks = isinstance(encoder, DetrDinov2) and not schedule.preset
+    # Blanking leaves a row only its class and box.
+    blanks = _has_classes(encoder) and not schedule.preset
     blanked = appearance_width(encoder) if blanks else 0
     return model, FeatureExamples(corpus.images, photos, layouts, model.vocabulary, blanked)

@@ -1,10 +1,8 @@
 """The training loop: seeded, and resumable to the same result after a kill."""
 
 import copy
-import io
 import logging
 import math
-import pickle
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from gla.core.files import key_of, write_atomically
+from gla.core.files import key_of
 from gla.errors import GlaError
 from gla.model.decoder import AttentionDecoder
 from gla.training.caption_tokens import Batch, Examples
@@ -22,10 +20,10 @@ from gla.training.held_out import HeldOut
 from gla.training.loss import caption_loss
 from gla.training.optimisers import OPTIMISERS
 from gla.training.presets import Preset
+from gla.training.progress import SAVE_EVERY_SECONDS, resume, save_progress
 from gla.training.tied_output import staying_tied
 
 log = logging.getLogger("gla")
-SAVE_EVERY_SECONDS = 60.0
 LABEL_SMOOTHING = 0.05
 # New words have all to learn, at a rate that must spare what the model knows.
 NEW_WORD_BOOST = 50.0
@@ -88,7 +86,8 @@ def _take_steps(
     method = OPTIMISERS[schedule.optimiser](decoder.parameters())
     optimiser = method.inner
     smoothing = 0 if schedule.preset else LABEL_SMOOTHING
-    progress = _resume(*saved_as, decoder, optimiser) if saved_as[0].exists() else Progress()
+    parts: dict[str, Any] = {"decoder": decoder, "optimiser": optimiser}
+    progress = Progress(**resume(*saved_as, parts))
     passes = max(math.ceil(schedule.photo_passes), 1)
     pass_ended_by = {math.ceil(len(batches) * n / passes): n for n in range(1, passes + 1)}
     if held_out and not progress.step:
@@ -128,7 +127,7 @@ def _take_steps(
             if found < progress.best_loss:
                 progress = Progress(step + 1, found, ended, copy.deepcopy(decoder.state_dict()))
         if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
-            _save(*saved_as, progress, decoder, optimiser)
+            save_progress(*saved_as, parts, vars(progress))
             saved_at = time.monotonic()
     if progress.best_weights:
         log.info("keeping pass %d, whose held-out loss is the lowest", progress.best_pass)
@@ -163,34 +162,3 @@ def run_key(decoder: AttentionDecoder, examples: Examples, schedule: Schedule) -
 def _sums(decoder: AttentionDecoder) -> list[float]:
     """Tells starting points apart; numpy's sum does not depend on the thread count."""
     return [float(weight.detach().numpy().sum()) for weight in decoder.parameters()]
-
-
-def _save(
-    path: Path,
-    run: str,
-    progress: Progress,
-    decoder: AttentionDecoder,
-    optimiser: torch.optim.Optimizer,
-) -> None:
-    state = {"decoder": decoder.state_dict(), "optimiser": optimiser.state_dict()}
-    buffer = io.BytesIO()
-    torch.save({"run": run, **vars(progress), **state}, buffer)
-    write_atomically(path, buffer.getvalue())
-
-
-def _resume(
-    path: Path, run: str, decoder: AttentionDecoder, optimiser: torch.optim.Optimizer
-) -> Progress:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as cause:
-        raise GlaError(f"{path} is damaged or not gla's; move it away to start again") from cause
-    if not isinstance(saved, dict) or saved.pop("run", None) != run:
-        raise GlaError(
-            f"{path} is from a run with other data or options; repeat that command to finish it, "
-            "or move the file away to start again"
-        )
-    decoder.load_state_dict(saved.pop("decoder"))
-    optimiser.load_state_dict(saved.pop("optimiser"))
-    log.info("resuming at step %d from %s", saved["step"], path)
-    return Progress(**saved)

@@ -36,19 +36,19 @@ def train_variants(
     device: str,
 ) -> dict[str, Path]:
     """Each preset's checkpoint. Those that an earlier run finished are kept."""
-    examples = None
+    vocabulary = new.vocabulary(images)
+    data = FeatureExamples(images, photos, None, vocabulary, appearance_width=0).fingerprint()
+    _claim(folder, asdict(new) | chosen_options(schedule) | {"data": data})
     for preset in PRESETS:
-        own = replace(schedule, preset=preset)
-        model = new_model(new, own, encoder, images, photos)
-        if examples is None:
-            examples = FeatureExamples(images, photos, None, model.vocabulary, appearance_width=0)
-            _claim(
-                folder, asdict(new) | chosen_options(schedule) | {"data": examples.fingerprint()}
-            )
         if (folder / preset.name).exists():
             log.info("%s is already trained", preset.name)
-        else:
-            fit_and_save(model, examples, own, folder / preset.name, device)
+            continue
+        own, variant = replace(schedule, preset=preset), new.suited_to(preset)
+        # What the encoder would give without its detector.
+        rows = photos if variant.encoder.objects else photos.cropped(1, encoder.scene_width)
+        examples = FeatureExamples(images, rows, None, vocabulary, appearance_width=0)
+        model = new_model(variant, own, encoder, images, rows)
+        fit_and_save(model, examples, own, folder / preset.name, device)
     return {preset.name: folder / preset.name for preset in PRESETS}
 
 

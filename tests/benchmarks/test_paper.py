@@ -11,7 +11,7 @@ from gla.benchmarks.quality.paper_tables import BEAMS, paper_report
 from gla.cli import bench, train
 from gla.core.search import SearchOptions
 from gla.model.beam_search import beam_search
-from gla.model.checkpoint import WEIGHTS, load_checkpoint, load_encoder
+from gla.model.checkpoint import CONFIG, WEIGHTS, load_checkpoint, load_encoder
 from gla.training import variants
 from gla.training.feature_cache import cached_features
 from gla.training.presets import GLA, PRESETS
@@ -64,8 +64,10 @@ def test_one_command_trains_every_preset_and_prints_the_tables(options, tmp_path
             for i, (best, *_) in zip((102, 103), found, strict=True)
         ]
 
-    run(train.main, *options, "--preset", "GLA", "-o", tmp_path / "alone")
-    assert (tmp_path / "alone" / WEIGHTS).read_bytes() == weights[GLA.name]
+    for name in (GLA.name, "GloFeat"):
+        run(train.main, *options, "--preset", name, "-o", tmp_path / name)
+        for file in (WEIGHTS, CONFIG):
+            assert (tmp_path / name / file).read_bytes() == (out / name / file).read_bytes()
 
     ran = run(bench.main, "paper", *options, "-o", out, "--seed", 1)
     assert "from a run that differs in seed" in ran.stderr
@@ -82,6 +84,7 @@ def test_one_command_trains_every_preset_and_prints_the_tables(options, tmp_path
 def test_what_would_spoil_the_tables_is_refused_before_training(options, tmp_path, monkeypatch):
     assert "holds other files" in run(bench.main, "paper", *options, "-o", tmp_path).stderr
     out = tmp_path / "out"
+    assert "read objects" in run(bench.main, "paper", *options, "-o", out, "--objects", 0).stderr
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(tmp_path))
         assert "needs Java" in run(bench.main, "paper", *options, "-o", out).stderr

@@ -32,6 +32,7 @@ def test_the_default_config_keeps_the_fields_that_key_the_feature_cache(settings
         ("detr-dinov2", {"mean": (104, 117, 124)}, "make the pixel range 255"),
         ("detr-dinov2", {"mean": (0.5,)}, "mean must be three numbers"),
         ("detr-dinov2", {"std": (1, 0, 1)}, "std must be above 0"),
+        ("detr-siglip", {"objects": 0}, "objects must be a whole number from 1 to"),
         ("vgg16-frcnn", {"channel_order": "grb"}, "one of rgb, bgr"),
         ("vgg16-frcnn", {"image_size": 600}, "multiple of 32, not 600"),
         ("vgg16-frcnn", {"proposals": 5000}, "proposals must be a whole number from 1 to"),

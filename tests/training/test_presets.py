@@ -10,10 +10,11 @@ from torch.nn import functional
 from gla.cli.train import main
 from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
-from gla.model.checkpoint import load_checkpoint
+from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.training import job, trainer
 from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import Batch
+from gla.training.data import at_most
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.loss import caption_loss
@@ -21,7 +22,7 @@ from gla.training.new_decoder import paper_decoder
 from gla.training.presets import GLA, PRESETS, find_preset
 from gla.training.trainer import Schedule, fit
 from tests.support.captions import coco, karpathy, save_photos, saved
-from tests.support.frcnn import FEATURE_WIDTH, narrow_config
+from tests.support.frcnn import FEATURE_WIDTH, narrow_config, real_photos
 from tests.support.tiny import make_features
 
 TOKENS = torch.tensor([[0, 3, 4, 3, 1], [0, 4, 1, -1, -1], [0, 3, 1, -1, -1]])
@@ -165,4 +166,34 @@ def test_the_papers_encoder_trains_from_weight_files_and_a_karpathy_file(tmp_pat
     assert all(batch.features[batch.mask].any(-1).all() for batch in seen)  # no row was blanked
 
     layouts = ["--layout-captions", captions, "--layout-boxes", captions]
-    assert "layouts need features" in train(*arguments, *layouts, "-o", tmp_path / "no").stderr
+    assert "needs features that" in train(*arguments, *layouts, "-o", tmp_path / "no").stderr
+
+
+@pytest.mark.parametrize("name", ["detr-dinov2", "vgg16-frcnn"])
+def test_a_model_that_reads_no_objects_has_no_detector(name, checkpoint, tmp_path):
+    config = narrow_config(tmp_path) if name == "vgg16-frcnn" else checkpoint.encoder_config
+    save_photos(tmp_path, 2)
+    captions = saved(tmp_path / "c.json", coco(["a bus", "a cat"]))
+    data = "--captions", captions, "--photos", tmp_path, "--photo-passes", 1
+    arguments = [
+        *(*data, "--hidden", 6, "--encoder", name, "--scene", config.scene),
+        *("--image-size", config.image_size, "--scene-size", config.scene_size),
+        *("--detector", tmp_path / "absent.pt"),
+    ]
+    assert train(*arguments, "--objects", 0, "-o", tmp_path / "own").exit_code == 0
+    assert train(*arguments, "--preset", "GloFeat", "-o", tmp_path / "paper").exit_code == 0
+    full, alone = load_encoder(config), load_checkpoint(tmp_path / "paper").load_encoder()
+    pixels = real_photos(config.image_size, 2)
+    features, mask, boxes, *_ = alone(pixels)
+    assert features.equal(full(pixels).features[:, :1, : full.scene_width])
+    assert (mask.tolist(), boxes.shape) == ([[True], [True]], (2, 0, 4))
+    ran = train(*data, "--init", tmp_path / "own", "--preset", "GLA", "-o", tmp_path / "no")
+    assert "needs objects" in ran.stderr
+
+
+def test_a_limit_on_photos_takes_those_with_the_most_captions_in_any_order():
+    images = [CaptionedImage(i, f"{i}.png", [["a"]] * (1 + (i == 5))) for i in range(9)]
+    chosen = at_most(images, 4)
+    assert len(chosen) == 4
+    assert images[5] in chosen
+    assert at_most(images[::-1], 4) == chosen[::-1]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -27,10 +29,13 @@ def test_a_trained_preset_passes_parity_on_the_fused_kernels(
         *("--score-threshold", config.score_threshold),
     ]
     CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert load_checkpoint(tmp_path / "model").encoder_config == config
+    reads_objects = preset.attends_to != "global"
+    expected = config if reads_objects else replace(config, objects=0)
+    assert load_checkpoint(tmp_path / "model").encoder_config == expected
 
-    # The stored graph is of this very encoder, and tracing it again is slow.
-    monkeypatch.setattr(exporter, "encoder_graph", lambda *_: onnx.load(BUNDLE / "encoder.onnx"))
+    if reads_objects:  # the stored graph is of this very encoder, and tracing it again is slow
+        graph = onnx.load(BUNDLE / "encoder.onnx")
+        monkeypatch.setattr(exporter, "encoder_graph", lambda *_: graph)
     manifest = exporter.export_checkpoint(
         tmp_path / "model",
         tmp_path / "bundle",
@@ -41,6 +46,6 @@ def test_a_trained_preset_passes_parity_on_the_fused_kernels(
     assert manifest.parity[0]["same_captions"] == 3
     with Captioner(tmp_path / "bundle", "cpu", decoder="fused") as captioner:
         caption = captioner.caption(files[0])
-    assert caption.objects
+    assert bool(caption.objects) == reads_objects
     assert caption.attention[:, 0].any() == (preset.attends_to != "local")
     assert caption.attention[:, 1:].any() == (preset.attends_to != "global")

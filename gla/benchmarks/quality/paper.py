@@ -17,6 +17,7 @@ from gla.export.fold import fold, shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.training.caption_files import photo_files, read_captions
+from gla.training.data import at_most
 from gla.training.feature_cache import PhotoFeatures, cached_features
 from gla.training.job import NewModel, choose_device
 from gla.training.trainer import Schedule
@@ -32,6 +33,7 @@ class PhotoSet:
     folder: Path
     splits: Sequence[str]  # of a Karpathy file; none means the usual ones
     columns: Mapping[str, Any] = field(default_factory=dict)  # keywords of `read_captions`
+    most_photos: int | None = None  # of those to train on
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,12 @@ def run_experiments(
 ) -> Outcome:
     """`folder` gets each variant's checkpoint and its captions, as COCO results files."""
     # Whatever can fail does so before the hours of training.
+    if not new.encoder.objects:
+        raise GlaError("five of the paper's variants read objects, so --objects must be above 0")
     check_folder(folder)
     device = choose_device(device)
     images = read_captions(training.captions, training.splits, **training.columns)
+    images = at_most(images, training.most_photos)
     files = photo_files(images, training.captions, training.folder)
     references = read_references(test.captions, test.splits, **test.columns)
     test_files = photo_files(references, test.captions, test.folder)
@@ -91,6 +96,7 @@ def run_experiments(
 def _caption(checkpoint: Path, photos: PhotoFeatures, threads: int) -> dict[int, list[str]]:
     """At each beam size, through the fused decoder that a bundle would run."""
     model = load_checkpoint(checkpoint)
+    photos = photos.cropped(1 + model.encoder_config.objects, model.decoder.config.feature_width)
     shape = shape_of(model.decoder.config, photos.mask.shape[1])
     decoder = FusedCpuDecoder(shape, fold(model.decoder, "fp32"), "fp32", model.vocabulary, threads)
     captions: dict[int, list[str]] = {beam: [] for beam in BEAMS}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from gla.core.pins import Pin
@@ -21,6 +22,18 @@ class Encoding(NamedTuple):
     labels: Tensor  # [B, n] int64
     scores: Tensor  # [B, n]
 
+    @classmethod
+    def of_scene(cls, scene: Tensor) -> "Encoding":
+        """With the one row [B, D], and no objects."""
+        count = scene.shape[0]
+        return cls(
+            scene[:, None],
+            scene.new_ones(count, 1, dtype=torch.bool),
+            scene.new_zeros(count, 0, 4),
+            scene.new_zeros(count, 0, dtype=torch.int64),
+            scene.new_zeros(count, 0),
+        )
+
 
 class Rivals(NamedTuple):
     """Every object that one photo could give if near-ties inside the encoder fell either way."""
@@ -37,6 +50,7 @@ class Encoder(nn.Module):
 
     config: EncoderConfig
     feature_width: int
+    scene_width: int  # the columns that row 0 fills, in an encoder that can do without objects
     label_names: tuple[str, ...]
     pins: Mapping[str, Pin] = MappingProxyType({})  # of its weights from huggingface.co, by name
 

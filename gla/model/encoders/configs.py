@@ -30,31 +30,37 @@ class EncoderConfig:
     detector: str = flag(
         "facebook/detr-resnet-50",
         "FILE|NAME",
-        "The detector's weights: for DETR a folder or a Hugging Face NAME[@COMMIT], and for "
-        "Faster R-CNN a state dict.",
+        "The object detector's weights: a Hugging Face NAME[@COMMIT] or a folder. vgg16-frcnn "
+        "also takes a state dict, such as the file that gla-train --fit-detector writes.",
     )
     scene: str = flag(
         "facebook/dinov2-small",
         "FILE|NAME",
-        "The scene network's weights: for DINOv2 and SigLIP a folder or a Hugging Face "
-        "NAME[@COMMIT], and for VGG16 a state dict.",
+        "The weights of the network that describes the whole photo: a Hugging Face NAME[@COMMIT] "
+        "or a folder. vgg16-frcnn also takes a state dict.",
     )
     image_size: int = flag(320, "S", "Photos are resized to S x S pixels.")
-    scene_size: int = flag(224, "S", "The scene network sees photos at S x S pixels.")
-    objects: int = flag(10, "N", "The most objects that are kept from a photo.")
-    score_threshold: float = flag(0.5, "P", "The decoder ignores objects that score below this.")
+    scene_size: int = flag(224, "S", "The network that --scene names sees S x S pixels.")
+    objects: int = flag(10, "N", "The most objects kept from a photo. With 0, no detector is run.")
+    score_threshold: float = flag(0.5, "P", "Objects detected with a lower score are ignored.")
 
 
 @dataclass(frozen=True)
 class PreprocessingConfig(EncoderConfig):
     """The networks see (pixel / 255 * pixel_range - mean) / std, all in `channel_order`."""
 
-    mean: tuple[float, ...] = flag(IMAGENET_MEAN, "A,B,C", "Subtracted from each colour channel.")
-    std: tuple[float, ...] = flag(IMAGENET_STD, "A,B,C", "Divides each channel, after --mean.")
+    mean: tuple[float, ...] = flag(
+        IMAGENET_MEAN, "A,B,C", "The mean that is subtracted from each colour channel."
+    )
+    std: tuple[float, ...] = flag(
+        IMAGENET_STD, "A,B,C", "The standard deviation that each colour channel is divided by."
+    )
     channel_order: str = flag(
         "rgb", "rgb|bgr", "The order of channels that the weights, --mean and --std expect."
     )
-    pixel_range: float = flag(1.0, "1|255", "The value of white before --mean; 255 for Caffe.")
+    pixel_range: float = flag(
+        1.0, "1|255", "The value of white before normalisation: 255 for Caffe weights."
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.score_threshold <= 1:
@@ -80,7 +86,7 @@ class DetrSiglipConfig(PreprocessingConfig):
 
     name: str = "detr-siglip"
     scene: str = "google/siglip-base-patch16-224"
-    noun_rows: int = flag(5, "N", "How many of the nouns that match a photo detr-siglip keeps.")
+    noun_rows: int = flag(5, "N", "How many best-matching nouns detr-siglip gives the decoder.")
     word_model: str = flag(
         "sentence-transformers/all-MiniLM-L6-v2",
         "FOLDER|NAME",
@@ -89,6 +95,7 @@ class DetrSiglipConfig(PreprocessingConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_count(self, "objects", 1, MOST_OBJECTS)  # its tables are fitted to its detector
         _check_count(self, "noun_rows", 1, MOST_OBJECTS)
 
 
@@ -97,13 +104,13 @@ class FasterRcnnConfig(PreprocessingConfig):
     """Widths and the number of classes come from the weights."""
 
     name: str = "vgg16-frcnn"
-    detector: str = DOWNLOADED  # a state dict's file, DOWNLOADED or SEEDED
-    scene: str = DOWNLOADED
+    detector: str = DOWNLOADED  # a state dict's file, a hub name, DOWNLOADED or SEEDED
+    scene: str = "timm/vgg16.tv_in1k"  # torchvision's weights, under timm's names
     image_size: int = 448  # twice scene_size, at which plain bilinear resizing reads every pixel
     score_threshold: float = 0.05
     # "auto" is a file's own kind; resnet50-fpn if DOWNLOADED; vgg16 if SEEDED.
     detector_kind: str = flag(
-        "auto", "KIND", "Faster R-CNN's backbone and head: vgg16, vgg16-pool5 or resnet50-fpn."
+        "auto", "KIND", "Faster R-CNN's architecture: vgg16, vgg16-pool5 or resnet50-fpn."
     )
     proposals: int = flag(
         100, "N", "Region proposals that Faster R-CNN keeps after NMS (rpn_post_nms_top_n_test)."
@@ -132,7 +139,7 @@ class FasterRcnnConfig(PreprocessingConfig):
         _check_choice(self, "scene_size", (224,))  # the one size that fits VGG16's fc6
         _check_count(self, "proposals", 1, MOST_PROPOSALS)
         _check_count(self, "candidates", 1, MOST_CANDIDATES)
-        _check_count(self, "objects", 1, MOST_OBJECTS)
+        _check_count(self, "objects", 0, MOST_OBJECTS)
         if self.image_size % COARSEST_STRIDE:
             raise ValueError(
                 f"image_size must be a multiple of {COARSEST_STRIDE}, not {self.image_size}"
@@ -146,7 +153,7 @@ class FasterRcnnConfig(PreprocessingConfig):
         if self.detector == DOWNLOADED and self.detector_kind.startswith("vgg16"):
             raise ValueError(
                 "torchvision publishes no VGG16 Faster R-CNN; name your detector's weight file, "
-                "or take the resnet50-fpn kind"
+                "make one with gla-train --fit-detector, or take the resnet50-fpn kind"
             )
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gla.core.pins import Pin
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
 from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry, detect, label_names
 from gla.model.encoders.normalise import Normalise
@@ -17,11 +18,16 @@ def _appearance(embedding: Tensor) -> Tensor:
     return functional.layer_norm(embedding, embedding.shape[-1:]) * APPEARANCE_SCALE
 
 
+def _scene_row(tokens: Tensor, patches: Tensor) -> Tensor:
+    return torch.cat([_appearance(tokens[:, 0]), _appearance(patches.mean(1))], dim=-1)
+
+
 class DetrDinov2(Encoder):
     """Pixels to one scene row and the best objects' rows.
 
     A row is [class token | pooled patches | query | class probabilities | geometry]. The scene
     fills the first two parts, with the whole photo as its box; an object fills all but the first.
+    With no objects there is no detector, and the row ends after those two parts.
     """
 
     cell_edges: Tensor
@@ -29,13 +35,18 @@ class DetrDinov2(Encoder):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
+        detector_pin: dict[str, Pin] = {}
+        if config.objects:
+            self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
         self.scene, scene_pin = load_pretrained("Dinov2Model", config.scene)
         self.pins = detector_pin | scene_pin
-        detector, scene = self.detector.config, self.scene.config
-        self.label_names = label_names(self.detector)
-        appearance_width = 2 * scene.hidden_size + detector.d_model
-        self.feature_width = appearance_width + detector.num_labels + GEOMETRY_WIDTH
+        scene = self.scene.config
+        self.label_names = ()
+        self.feature_width = self.scene_width = 2 * scene.hidden_size
+        if config.objects:
+            detector = self.detector.config
+            self.label_names = label_names(self.detector)
+            self.feature_width += detector.d_model + detector.num_labels + GEOMETRY_WIDTH
         cells = config.scene_size // scene.patch_size
         self.normalise = Normalise(config)
         self.register_buffer("cell_edges", torch.linspace(0, 1, cells + 1))
@@ -47,6 +58,8 @@ class DetrDinov2(Encoder):
         small = functional.interpolate(image, size=self.config.scene_size, mode="bilinear")
         tokens = self.scene(pixel_values=small).last_hidden_state  # [B, 1+P, C]
         patches = tokens[:, 1:]
+        if not self.config.objects:
+            return Encoding.of_scene(_scene_row(tokens, patches))
 
         probabilities, boxes, scores, queries = detect(self.detector, image, self.config.objects)
         objects = torch.cat(
@@ -58,7 +71,7 @@ class DetrDinov2(Encoder):
             ],
             dim=-1,
         )
-        scene = torch.cat([_appearance(tokens[:, 0]), _appearance(patches.mean(1))], dim=-1)
+        scene = _scene_row(tokens, patches)
 
         token_width = tokens.shape[-1]
         objects = functional.pad(objects, (token_width, 0))

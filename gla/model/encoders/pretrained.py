@@ -6,19 +6,11 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from gla.core.files import sha256_of_file
-from gla.core.pins import PINS, WEIGHTS_FILE, Pin
+from gla.core.pins import Pin
 from gla.errors import CheckpointError
 from gla.model.encoders.base import Encoder
 from gla.model.encoders.configs import EncoderConfig
-
-
-def name_and_revision(source: str) -> tuple[str, str | None]:
-    """Of a folder, a NAME or a NAME@COMMIT. A name that gla knows needs no commit."""
-    if Path(source).is_dir():
-        return source, None
-    name, _, revision = source.partition("@")
-    return name, revision or (PINS[name].revision if name in PINS else None)
+from gla.model.encoders.hub import checked_pin, damaged, name_and_revision, unavailable
 
 
 def load_pretrained(architecture: str, source: str) -> tuple[Any, dict[str, Pin]]:
@@ -40,16 +32,15 @@ def load_pretrained(architecture: str, source: str) -> tuple[Any, dict[str, Pin]
             output_loading_info=True,
         )
     except SafetensorError as error:
-        raise _damaged(name, revision, str(error)) from error
+        folder = Path(name) if Path(name).is_dir() else _snapshot(name, revision)
+        raise damaged(name, folder, str(error)) from error
     except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise CheckpointError(
-            f"cannot load the encoder weights {source!r}, which come from huggingface.co on first "
-            f"use (HF_HOME names their cache): {cause}"
-        ) from error
+        raise unavailable(source, error) from error
     if missing := sorted(report["missing_keys"]):
         raise CheckpointError(f"{source!r} is not a {architecture}: it lacks {missing[0]}")
-    return model, {} if Path(name).is_dir() else {name: _checked_pin(name, revision)}
+    return model, {} if Path(name).is_dir() else {
+        name: checked_pin(name, _snapshot(name, revision))
+    }
 
 
 def pinned_config(encoder: Encoder) -> EncoderConfig:
@@ -64,27 +55,9 @@ def pinned_config(encoder: Encoder) -> EncoderConfig:
 
 
 def _snapshot(name: str, revision: str | None) -> Path:
-    """The folder of the hub's cache that was just loaded. Its name is the commit."""
+    """The folder of the hub's cache that was just loaded."""
     from huggingface_hub import hf_hub_download
 
     return Path(
         hf_hub_download(name, "config.json", revision=revision, local_files_only=True)
     ).parent
-
-
-def _checked_pin(name: str, revision: str | None) -> Pin:
-    snapshot = _snapshot(name, revision)
-    weights = snapshot / WEIGHTS_FILE
-    # Weights in several files are pinned by their commit alone.
-    pin = Pin(snapshot.name, sha256_of_file(weights) if weights.exists() else "")
-    if name in PINS and PINS[name].revision == pin.revision and PINS[name] != pin:
-        raise _damaged(name, revision, "its SHA-256 checksum is not the pinned one")
-    return pin
-
-
-def _damaged(name: str, revision: str | None, cause: str) -> CheckpointError:
-    if Path(name).is_dir():
-        remedy = f"delete {Path(name) / WEIGHTS_FILE} and copy it again"
-    else:
-        remedy = f"delete {_snapshot(name, revision).parents[1]} to download them again"
-    return CheckpointError(f"the encoder weights {name!r} are damaged ({cause}); {remedy}")

@@ -16,6 +16,8 @@ from gla.model.encoders.configs import (
     PreprocessingConfig,
     with_preprocessing,
 )
+from gla.model.encoders.frcnn.fitted import stated_settings
+from gla.model.encoders.hub import is_hub_name, weight_file
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 class EncoderKind(NamedTuple):
     config: type[PreprocessingConfig]  # its fields give the encoder's flags
     builder: str  # the Encoder class, below this package
-    reads_files: bool = False  # its weights are state dicts, and not folders or hub names
+    reads_files: bool = False  # its weights are state dicts, and not models of transformers
     has_tables: bool = False  # its class also takes what `Encoder.tables` gives
 
 
@@ -43,16 +45,23 @@ WEIGHT_SETTINGS = ("detector", "scene", "word_model")
 
 
 def encoder_config(name: str = EncoderConfig.name, **settings: Any) -> EncoderConfig:
-    """The encoder's default config, changed by those of `settings` that are not None."""
+    """The encoder's default config, changed by those of `settings` that are not None.
+
+    A detector that gla fitted brings defaults of its own, so one on the hub is downloaded here.
+    """
     kind = _kind(name)
     settings = {key: value for key, value in settings.items() if value is not None}
     if unknown := sorted(settings.keys() - {field.name for field in fields(kind.config)}):
         raise CheckpointError(f"the {name} encoder has no setting {', '.join(unknown)}")
     for key in settings.keys() & WEIGHT_SETTINGS:
         source = str(settings[key])
-        is_file = kind.reads_files and source not in (DOWNLOADED, SEEDED)
+        is_name = isinstance(settings[key], str) and is_hub_name(source)
+        is_file = kind.reads_files and not is_name and source not in (DOWNLOADED, SEEDED)
         # A checkpoint names its encoder's weights, and may be exported from another folder.
         settings[key] = str(Path(source).absolute()) if is_file or Path(source).is_dir() else source
+    has_detector = settings.get("detector", DOWNLOADED) not in (DOWNLOADED, SEEDED)
+    if kind.reads_files and has_detector and settings.get("objects") != 0:
+        settings = stated_settings(weight_file(settings["detector"])) | settings
     try:
         return config_from_json({"name": name, **settings})
     except (TypeError, ValueError) as cause:

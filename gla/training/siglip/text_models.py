@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gla.core.files import cache_folder, key_of
 from gla.errors import CheckpointError, one_line
-from gla.model.encoders.pretrained import load_pretrained, name_and_revision
+from gla.model.encoders.hub import name_and_revision
+from gla.model.encoders.pretrained import load_pretrained
 from gla.model.encoders.word_rows import unit
 from gla.training.feature_cache import cached_tensors, weights_digest
 

@@ -61,7 +61,9 @@ def test_the_published_files_load_as_torchvision_loads_them(hub, narrow, photos)
     fc8 = {"classifier.6.weight": torch.ones(1000, 48), "classifier.6.bias": torch.ones(1000)}
     torch.save(narrow().scene.state_dict() | fc8, hub(weights.SCENE_WEIGHTS))
 
-    config = encoder_config("vgg16-frcnn", image_size=128, candidates=60, proposals=16)
+    config = encoder_config(
+        "vgg16-frcnn", scene="torchvision", image_size=128, candidates=60, proposals=16
+    )
     encoder = load_encoder(config).requires_grad_(False)
     assert (encoder.feature_width, encoder.label_names[18]) == (1024, "dog")
     assert encoder.detector.backbone.body.bn1.eps == 0
@@ -70,9 +72,9 @@ def test_the_published_files_load_as_torchvision_loads_them(hub, narrow, photos)
     )
 
 
-def test_a_failed_download_gives_the_address_and_the_remedy(hub, capsys):
-    with pytest.raises(CheckpointError, match=r"fasterrcnn_resnet50.*name the file.*no route"):
-        load_encoder(encoder_config("vgg16-frcnn"))
+def test_a_failed_download_gives_the_address_and_the_remedy(hub, narrow, capsys):
+    with pytest.raises(CheckpointError, match=r"fasterrcnn_resnet50.*--fit-detector.*no route"):
+        load_encoder(encoder_config("vgg16-frcnn", scene=narrow().config.scene))
     assert not capsys.readouterr().out
 
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 from gla.errors import CheckpointError
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding, Rivals
 from gla.model.encoders.configs import FasterRcnnConfig
-from gla.model.encoders.frcnn import rivals
+from gla.model.encoders.frcnn import near_ties
 from gla.model.encoders.frcnn.boxes import ABSENT, take
 from gla.model.encoders.frcnn.pooling import RoiPooling
 from gla.model.encoders.frcnn.stages import Detections, Proposals
@@ -18,6 +18,7 @@ class Vgg16Frcnn(Encoder):
     """`scene` and `detector` are torchvision's own modules, under torchvision's tensor names.
 
     `forward` runs the detector's layers, and replaces the code between them, which has none.
+    With no objects there is no detector.
     """
 
     config: FasterRcnnConfig
@@ -29,12 +30,18 @@ class Vgg16Frcnn(Encoder):
         if not isinstance(config, FasterRcnnConfig):
             raise CheckpointError(f"make the config with encoder_config({config.name!r})")
         self.config = config
-        self.detector, shape = weights.load_detector(config)
-        self.scene = weights.load_scene(config)
-        self.label_names = weights.label_names(config, shape.classes)
-        self.feature_width = max(self.scene.classifier[3].out_features, shape.fc7)
-
         self.normalise = Normalise(config)
+        self.scene, scene_pin = weights.load_scene(config)
+        self.feature_width = self.scene_width = self.scene.classifier[3].out_features
+        self.label_names, self.pins = (), scene_pin
+        self.eval()
+        if not config.objects:
+            return
+
+        self.detector, shape, detector_pin = weights.load_detector(config)
+        self.label_names = weights.label_names(config, shape.classes)
+        self.pins = detector_pin | scene_pin
+        self.feature_width = max(self.scene_width, shape.fc7)
         map_sizes = [-(-config.image_size // stride) for stride in shape.strides]
         self.pooled_maps = len(self.detector.roi_heads.box_roi_pool.featmap_names)
         # The ending of these names keeps their arithmetic in fp32 in an fp16 bundle.
@@ -50,6 +57,8 @@ class Vgg16Frcnn(Encoder):
         image = self.normalise(pixels)
         small = functional.interpolate(image, size=self.config.scene_size, mode="bilinear")
         scene = self.scene(small)
+        if not self.config.objects:
+            return Encoding.of_scene(scene)
 
         maps = self._maps(image)
         proposals, exist = self.proposals_fp32(*self.detector.rpn.head(maps))
@@ -73,12 +82,14 @@ class Vgg16Frcnn(Encoder):
     def rivals(self, pixels: Tensor, tolerance: float) -> Rivals:
         maps = self._maps(self.normalise(pixels[None]))
         logits, deltas = self.detector.rpn.head(maps)
-        boxes, certain = rivals.of_proposals(self.proposals_fp32, logits, deltas, tolerance)
-        boxes, certain, sampling = rivals.of_sampling(self.pooling_fp32, boxes, certain, tolerance)
+        boxes, certain = near_ties.of_proposals(self.proposals_fp32, logits, deltas, tolerance)
+        boxes, certain, sampling = near_ties.of_sampling(
+            self.pooling_fp32, boxes, certain, tolerance
+        )
         fc7, logits, deltas = self._heads(
             self.pooling_fp32(maps[: self.pooled_maps], boxes, sampling)
         )
-        found, certain = rivals.of_detections(
+        found, certain = near_ties.of_detections(
             self.detections_fp32, logits, deltas, boxes, certain, tolerance
         )
         features = self._widened(fc7[found.proposals])

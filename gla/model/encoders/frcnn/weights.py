@@ -1,10 +1,9 @@
-"""The encoder's networks with their weights: from a file, from torchvision, or seeded."""
+"""The encoder's networks with their weights: from a file, the hub or torchvision, or seeded."""
 
 import contextlib
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,9 @@ from torch import Tensor, nn
 from torchvision.models import VGG16_Weights
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
+from gla.core.pins import Pin
 from gla.errors import CheckpointError, one_line
+from gla.model.encoders import hub
 from gla.model.encoders.configs import DOWNLOADED, SEEDED, FasterRcnnConfig
 from gla.model.encoders.frcnn.networks import (
     COCO_FPN,
@@ -30,31 +31,34 @@ SCENE_WEIGHTS = VGG16_Weights.IMAGENET1K_V1
 DETECTOR_WEIGHTS = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
 _USUAL_EPSILON = 1e-5
 _MOST_NAMES = 6  # in one message
+_TIMM_LAYERS = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}
+_FC8 = ("classifier.6.", "head.fc.")
 
 
-def load_scene(config: FasterRcnnConfig) -> Any:
+def load_scene(config: FasterRcnnConfig) -> tuple[Any, dict[str, Pin]]:
+    """VGG16 and, if it comes from the hub, its name with the pin of what was loaded."""
     if config.scene == SEEDED:
         with torch.device("meta"):
             network = scene_network(SceneShape())
-        return _seeded(network, seed=1)
-    tensors = _read(config.scene, SCENE_WEIGHTS)
-    tensors = {name: t for name, t in tensors.items() if not name.startswith("classifier.6.")}
+        return _seeded(network, seed=1), {}
+    saved, pins = _read(config.scene, SCENE_WEIGHTS)
+    tensors = dict(_as_torchvision(*item) for item in saved.items() if not item[0].startswith(_FC8))
     with _describing(config.scene, "VGG16"):
         with torch.device("meta"):
             network = scene_network(SceneShape.of(tensors))
-        return _filled(network, tensors)
+        return _filled(network, tensors), pins
 
 
-def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape]:
+def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape, dict[str, Pin]]:
     kind = config.detector_kind
     if config.detector == SEEDED:
         shape = COCO_FPN if kind == FPN else DetectorShape()
         shape = shape if kind == "auto" else replace(shape, kind=kind)
         with _describing(SEEDED, f"{shape.kind} Faster R-CNN"), torch.device("meta"):
             network = detector_network(shape, config, _USUAL_EPSILON)
-        return _seeded(network, seed=2), shape
+        return _seeded(network, seed=2), shape, {}
 
-    tensors = _read(config.detector, DETECTOR_WEIGHTS)
+    tensors, pins = _read(config.detector, DETECTOR_WEIGHTS)
     if kind == "auto":
         kind = FPN if any(name.startswith("backbone.body.") for name in tensors) else "vgg16"
     with _describing(config.detector, f"{kind} Faster R-CNN"):
@@ -68,7 +72,7 @@ def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape]:
                 f"it has {anchors} anchors at each place, but anchor_sizes and anchor_ratios "
                 f"make {stated}; give the ones that it was trained with"
             )
-        return _filled(network, tensors), shape
+        return _filled(network, tensors), shape, pins
 
 
 def label_names(config: FasterRcnnConfig, classes: int) -> tuple[str, ...]:
@@ -97,16 +101,38 @@ def _norm_epsilon(config: FasterRcnnConfig, tensors: Tensors) -> float:
     return epsilon
 
 
-def _read(source: str, published: Any) -> dict[str, Tensor]:
-    if source != DOWNLOADED:
-        return read_state_dict(Path(source))
+def _as_torchvision(name: str, tensor: Tensor) -> tuple[str, Tensor]:
+    """timm has fc6 and fc7 as convolutions."""
+    layer, _, part = name.rpartition(".")
+    if layer not in _TIMM_LAYERS:
+        return name, tensor
+    return f"{_TIMM_LAYERS[layer]}.{part}", tensor.flatten(1) if tensor.ndim > 1 else tensor
+
+
+def _read(source: str, published: Any) -> tuple[dict[str, Tensor], dict[str, Pin]]:
+    if source == DOWNLOADED:
+        return _from_torchvision(published), {}
+    file = hub.weight_file(source)
+    if not hub.is_hub_name(source):
+        return read_state_dict(file), {}
+    name, _ = hub.name_and_revision(source)
+    pin = hub.checked_pin(name, file.parent)
+    try:
+        return read_state_dict(file), {name: pin}
+    except CheckpointError as cause:
+        raise hub.damaged(name, file.parent, str(cause)) from cause
+
+
+def _from_torchvision(published: Any) -> dict[str, Tensor]:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # it announces a download
             return dict(published.get_state_dict(progress=sys.stderr.isatty(), check_hash=True))
     except Exception as cause:  # a damaged file in the cache can raise anything
+        is_detector = published is DETECTOR_WEIGHTS
+        remedy = ", or make one with gla-train --fit-detector" if is_detector else ""
         raise CheckpointError(
             f"cannot load {published.url}, which is downloaded on first use (TORCH_HOME names "
-            f"the cache); fetch it yourself and name the file: {one_line(cause)}"
+            f"the cache); fetch it yourself and name the file{remedy}: {one_line(cause)}"
         ) from cause
 
 
