@@ -20,8 +20,11 @@ from tests.support.stored import ROOT
 README = ROOT / "README.md"
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-# From the command's name to the end of its line, a comment, a pipe or a redirection.
-COMMAND_LINE = r"""(?<![\w./-])gla-[a-z]+(?: +(?:"[^"\n]*"|'[^'\n]*'|[^\s"'#|&;>)])+)+"""
+COMMAND_LINE = re.compile(
+    r"(?:^\$?|[|&;(]) *(?:\w+=\S* +)*(?:\S*/bin/)?"  # where a shell expects a command
+    r"""(gla-[a-z]+(?: +(?:"[^"\n]*"|'[^'\n]*'|[^\s"'#|&;>)])+)*)""",
+    re.M,
+)
 
 
 def prose_of(page):
@@ -43,7 +46,7 @@ def broken_links(page):
 
 
 def command_lines(text):
-    return [shlex.split(line) for line in re.findall(COMMAND_LINE, text.replace("\\\n", " "))]
+    return [shlex.split(line) for line in COMMAND_LINE.findall(text.replace("\\\n", " "))]
 
 
 def shell_text(page):
@@ -76,7 +79,8 @@ def test_mistakes_in_a_page_are_found(tmp_path):
     (page := tmp_path / "page.md").write_text(
         "# The `first` one's\n[a](#the-first-ones) [b](page.md#second) [c](absent.md)\n"
         "`gla-train --init` and `gla-train\n--start`\n"
-        "```sh\n# Second\nls | gla-caption - \\\n  --quick  # --comment\ngla-fetch -o\n```\n"
+        "```sh\n# Second\nls | gla-caption - \\\n  --quick  # --comment\n"
+        "docker run gla-image --rm\n$ A=1 gla-fetch -o\n```\n"
     )
     assert list(broken_links(page)) == ["page.md#second", "absent.md"]
     wrong = [line.partition(":")[0] for line in wrong_lines(page)]
