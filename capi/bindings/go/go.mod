@@ -1,0 +1,3 @@
+module gla
+
+go 1.19

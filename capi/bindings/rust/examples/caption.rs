@@ -1,0 +1,24 @@
+//! Prints a caption for each photo, and gives each one a minute: caption BUNDLE PHOTO...
+
+use std::{env, error::Error, fs, time::Duration};
+
+use gla::{CallOptions, Captioner, LogLevel, Options, Photo};
+
+fn warn(level: LogLevel, message: &str) {
+    if level >= LogLevel::Warning {
+        eprintln!("warning: {message}");
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut arguments = env::args_os().skip(1);
+    let bundle = arguments.next().ok_or("usage: caption BUNDLE PHOTO...")?;
+    let options = Options { log: Some(Box::new(warn)), ..Default::default() };
+    let captioner = Captioner::open(bundle, options)?;
+    let options = CallOptions { timeout: Some(Duration::from_secs(60)), ..Default::default() };
+    for path in arguments {
+        let found = captioner.caption(Photo::Encoded(&fs::read(path)?), &options)?;
+        println!("{}", found.caption.text);
+    }
+    Ok(())
+}
