@@ -30,20 +30,6 @@ pkg_check_modules(vips IMPORTED_TARGET vips>=8.13 lcms2)
 pkg_check_modules(microhttpd IMPORTED_TARGET libmicrohttpd>=0.9.71)
 find_program(GLA_NVCC nvcc PATHS /usr/local/cuda/bin)
 
-set(ONNXRUNTIME_ROOT "" CACHE PATH "An ONNX Runtime release: the folder of its include/ and lib/")
-unset(onnxruntime_include CACHE)
-unset(onnxruntime_library CACHE)
-find_path(onnxruntime_include onnxruntime_c_api.h HINTS ${ONNXRUNTIME_ROOT}/include
-          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-find_library(onnxruntime_library NAMES libonnxruntime.so.1 onnxruntime
-             HINTS ${ONNXRUNTIME_ROOT}/lib ${ONNXRUNTIME_ROOT}/lib64)
-if(NOT onnxruntime_include)
-  message(FATAL_ERROR "ONNX Runtime's headers were not found; set ONNXRUNTIME_ROOT (docs/c-api.md)")
-endif()
-if(NOT onnxruntime_library)
-  set(onnxruntime_library "")
-endif()
-
 # AUTO is on when found. ON makes a missing one an error.
 function(optional_part name found what)
   set(${name} AUTO CACHE STRING "${what}: AUTO, ON or OFF")
@@ -61,25 +47,40 @@ optional_part(GLA_WITH_VIPS "${vips_FOUND}" "libvips, to decode photos")
 optional_part(GLA_WITH_CUDA "${GLA_NVCC}" "nvcc, for GPUs")
 optional_part(GLA_WITH_SERVICE "${microhttpd_FOUND}" "libmicrohttpd, for the example service")
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/bundle/*.cpp src/photos/*.cpp src/runtime/*.cpp
+function(add_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${name} PUBLIC include src ${package})
+  # As in setup.py, so that the kernels give the same bits here as in Python.
+  target_compile_options(${name} PRIVATE -ffp-contract=off)
+endfunction()
+
+function(add_libgla name)
+  add_library(${name} SHARED ${ARGN})
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/gla.map)
+  # SOVERSION changes only if a released header stops working.
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME gla SOVERSION 1 LINK_DEPENDS ${exports}
+                        INSTALL_RPATH "$ORIGIN/gla" INSTALL_RPATH_USE_LINK_PATH ON
+                        BUILD_WITH_INSTALL_RPATH ON)
+  # libvips cannot be unloaded. The old tag, DT_RPATH, also serves the libraries that libgla's own
+  # libraries need, so a tarball can hold them all unaltered.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+                      LINKER:--as-needed LINKER:--disable-new-dtags)
+endfunction()
+
+include(cmake/onnxruntime.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/bundle/*.cpp src/runtime/*.cpp
      ${kernels}/core/*.cpp ${kernels}/cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "abi\\.cpp$") # the edge for Python
-add_library(gla_objects OBJECT ${sources})
-set_target_properties(gla_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
-                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(gla_objects PUBLIC include src ${package})
+add_objects(gla_objects ${sources})
 target_include_directories(gla_objects SYSTEM PRIVATE ${onnxruntime_include})
 target_compile_definitions(
   gla_objects PRIVATE GLA_VERSION="${PROJECT_VERSION}" GLA_PREPROCESSING="${preprocessing}"
-                      GLA_ONNXRUNTIME_LIBRARY="${onnxruntime_library}")
-# As in setup.py, so that the kernels give the same bits here as in Python.
-target_compile_options(gla_objects PRIVATE -ffp-contract=off)
+                      GLA_ONNXRUNTIME_LIBRARY="${onnxruntime_in_place}")
 target_link_libraries(gla_objects PUBLIC PkgConfig::jansson PkgConfig::crypto PkgConfig::utf8proc
                                          Threads::Threads ${CMAKE_DL_LIBS})
-if(GLA_WITH_VIPS)
-  target_compile_definitions(gla_objects PRIVATE GLA_WITH_VIPS)
-  target_link_libraries(gla_objects PUBLIC PkgConfig::vips)
-endif()
 if(GLA_WITH_CUDA)
   include(cmake/cuda.cmake)
 else()
@@ -94,19 +95,24 @@ list(FILTER host_sources EXCLUDE REGEX "/api\\.cpp$")
 set_source_files_properties(${host_sources} PROPERTIES UNITY_GROUP host)
 set_target_properties(gla_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
-add_library(gla SHARED)
+# Apart from the rest, which the pixels-only library shares.
+file(GLOB photo_sources CONFIGURE_DEPENDS src/photos/*.cpp)
+add_objects(gla_photo_objects ${photo_sources})
+if(GLA_WITH_VIPS)
+  target_compile_definitions(gla_photo_objects PRIVATE GLA_WITH_VIPS)
+  target_link_libraries(gla_photo_objects PUBLIC PkgConfig::vips)
+endif()
+
+add_libgla(gla)
 add_library(gla::gla ALIAS gla)
-target_link_libraries(gla PRIVATE gla_objects)
+target_link_libraries(gla PRIVATE gla_objects gla_photo_objects)
 target_include_directories(gla INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# SOVERSION changes only if a released header stops working. libvips cannot be unloaded.
-set_target_properties(gla PROPERTIES SOVERSION 1 LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/gla.map)
-target_link_options(gla PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/gla.map
-                    LINKER:-z,nodelete LINKER:--as-needed)
 include(cmake/install.cmake)
 
 add_executable(gla_caption examples/caption.c)
 target_link_libraries(gla_caption gla::gla)
+include(cmake/dist.cmake)
 if(GLA_WITH_SERVICE)
   add_executable(gla_serve examples/serve.c)
   target_link_libraries(gla_serve gla::gla PkgConfig::microhttpd PkgConfig::jansson
@@ -118,7 +124,8 @@ add_subdirectory(triton)
 option(GLA_FUZZER "Build fuzz_bundle; needs clang" OFF)
 if(GLA_FUZZER)
   target_compile_options(gla_objects PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(gla_photo_objects PRIVATE -fsanitize=fuzzer-no-link)
   add_executable(fuzz_bundle ../tests/capi/fuzz_bundle.cpp)
-  target_link_libraries(fuzz_bundle gla_objects)
+  target_link_libraries(fuzz_bundle gla_objects gla_photo_objects)
   target_link_options(fuzz_bundle PRIVATE -fsanitize=fuzzer)
 endif()

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from tests.capi.binding import HEADER
-from tests.capi.builds import HERE, STRICT_C99, run
+from tests.capi.builds import HERE, cmake_setting, run
+from tests.capi.installs import build_with_pkg_config, install, libraries_of
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE, ROOT, TINY
 
@@ -17,28 +18,17 @@ EXPECTED = json.loads((TINY / "captions.json").read_text())
 
 @pytest.fixture(scope="module")
 def prefix(release, tmp_path_factory):
-    """Installed, and then moved, as a package is."""
-    folder = tmp_path_factory.mktemp("installed")
-    run("cmake", "--install", release, "--prefix", folder / "staged")
-    return (folder / "staged").rename(folder / "prefix")
+    return install(release, tmp_path_factory.mktemp("installed"))
 
 
 @pytest.fixture(scope="module")
 def libraries(prefix):
-    return next(prefix.rglob("libgla.so.1")).parent
+    return libraries_of(prefix)
 
 
 @pytest.fixture
-def build_client(libraries, tmp_path):
-    """With pkg-config alone."""
-
-    def build(source):
-        search = {"PKG_CONFIG_LIBDIR": libraries / "pkgconfig"}
-        flags = run("pkg-config", "--cflags", "--libs", "gla", **search).stdout.split()
-        run("cc", *STRICT_C99, source, *flags, "-o", tmp_path / "client")
-        return tmp_path / "client"
-
-    return build
+def build_client(prefix, tmp_path):
+    return lambda source: build_with_pkg_config(prefix, source, tmp_path / "client")
 
 
 @pytest.fixture
@@ -67,7 +57,7 @@ def test_a_strict_c99_client_builds_with_pkg_config(build_client, libraries, pho
     client = build_client(shutil.copy(EXAMPLE, tmp_path))
     done = run(client, BUNDLE, photos[0], LD_LIBRARY_PATH=libraries, LD_DEBUG="files")
     assert done.stdout == EXPECTED[0]["text"] + "\n"
-    assert "libonnxruntime" in done.stderr
+    assert f"calling init: {libraries}/gla/libonnxruntime.so.1" in done.stderr
     assert "libpython" not in done.stderr
     assert "python" not in run("ldd", client, LD_LIBRARY_PATH=libraries).stdout.lower()
 
@@ -131,7 +121,17 @@ def test_it_exports_the_headers_functions_and_nothing_else(libraries):
     assert set(exported) == set(re.findall(r"(?m)^\w.* (gla_\w+)\(", HEADER.read_text()))
     dynamic = run("readelf", "-d", library).stdout
     assert "soname: [libgla.so.1]" in dynamic
-    assert not re.search("python|cuda|onnx|R(UN)?PATH", dynamic)
+    assert not re.search("python|cuda|onnx", dynamic)
+    assert re.findall(r"PATH.*\[(.*)\]", dynamic) == ["$ORIGIN/gla"]
+
+
+def test_an_install_refers_to_nothing_of_the_builders(release, prefix):
+    places = [cmake_setting(release, "ONNXRUNTIME_ROOT"), str(ROOT)]
+    for path in prefix.rglob("*"):
+        assert path.resolve().is_relative_to(prefix)
+        assert path.is_dir() or not [
+            place for place in places if place.encode() in path.read_bytes()
+        ]
 
 
 def test_it_has_no_way_to_print_or_to_end_the_process(libraries):
