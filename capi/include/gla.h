@@ -18,7 +18,7 @@
  *
  * Threads. Any number of threads may call anything on one captioner at once, gla_close included.
  * They share its weights, and their photos are merged into batches. A captioner does not survive
- * fork: in the child it counts as closed.
+ * fork: in the child it counts as closed, so open one after forking.
  *
  * Who frees what. You free a captioner with gla_close, results with gla_results_free and an error
  * with gla_error_free; each accepts NULL. Whatever you reach through one of them is freed with it.
@@ -26,7 +26,13 @@
  * call, except the log callback and its user pointer, which it keeps until gla_close returns.
  *
  * Structs begin with their own size and grow only at the end, so a program that was built with
- * this header runs on every later libgla.so.1. The library never prints, exits or aborts.
+ * this header runs on every later libgla.so.1. It also runs on an earlier one, until it sets a
+ * field that the library lacks. A new field must leave its struct with no padding at the end, and
+ * its zero must mean what the library did before. To keep bindings simple, no struct is passed by
+ * value, and nothing depends on which thread made a call.
+ *
+ * The library never prints, exits or aborts. As it loads, it sets ORT_DISABLE_TELEMETRY=1 unless
+ * that is set: nothing else stops ONNX Runtime from writing to the home folder and calling out.
  */
 #ifndef GLA_H
 #define GLA_H
@@ -76,6 +82,8 @@ const char* gla_version(void);
 typedef int32_t gla_device;
 enum { GLA_DEVICE_CPU = 0, GLA_DEVICE_CUDA = 1 };
 
+/* On a GPU, features pass from the encoder to the decoder through the host. TensorRT's engine is
+ * kept in the cache folder, under onnxruntime-engines; one that does not load is built again. */
 typedef int32_t gla_encoder;
 enum {
   GLA_ENCODER_DEFAULT = 0, /* follows the device; on a GPU, TensorRT, or else CUDA with a warning */
@@ -95,9 +103,14 @@ enum {
 typedef int32_t gla_log_level;
 enum { GLA_LOG_DEBUG = 0, GLA_LOG_INFO = 1, GLA_LOG_WARNING = 2 };
 
-/* Called from any thread, perhaps from several at once. It must not caption or close. */
+/* Gets each batch's size (debug), what runs (info), and warnings, such as that the bundle is
+ * untrained. Called from any thread, perhaps from several at once. It must not caption or close. */
 typedef void (*gla_log_callback)(void* user, gla_log_level level, const char* message);
 
+/* Callers decode their own photos. One thread of the library's runs the model, a batch at a time,
+ * on `threads` cores, which affinity and the cgroup's quota limit. A batch is encoded in one pass,
+ * then searched once for each distinct set of search options in it. Batch-mates can change only
+ * near-ties. With batch_wait_us 0, a batch is whatever queued while the last one ran. */
 typedef struct gla_options {
   size_t struct_size;
   gla_device device;       /* default CPU. What is asked for and missing is an error */
@@ -123,8 +136,9 @@ typedef struct gla_captioner gla_captioner;
 gla_status gla_open(const char* bundle, const gla_options* options, gla_captioner** captioner,
                     gla_error** error);
 
-/* Waits for the calls in flight, then frees the model. Later calls get GLA_CLOSED. If several
- * threads close one captioner, each returns only when that is done. */
+/* Waits for the calls in flight, then frees the model. Later calls get GLA_CLOSED, since a
+ * handle is never reused. If several threads close one captioner, each returns only when that is
+ * done. */
 void gla_close(gla_captioner* captioner);
 
 /* What really runs. */
@@ -158,7 +172,9 @@ enum {
   GLA_FORMAT_GREY = 5
 };
 
-/* Start from zeros. An encoded photo needs only the first three fields. */
+/* Start from zeros. An encoded photo needs only the first three fields. Any size becomes the
+ * model's square by the rule in docs/photos.md. Pixels that do not fit `size` are
+ * GLA_INVALID_ARGUMENT. */
 typedef struct gla_photo {
   size_t struct_size;
   const void* data; /* the file, or the top row of pixels */
@@ -172,6 +188,8 @@ typedef struct gla_photo {
 /* As the value of a search option that is a number: use the bundle's own default. */
 enum { GLA_UNSET = -32768 };
 
+/* The search options have the names, ranges and meanings of Python's. To turn one off whatever the
+ * bundle says, pass 0, "", or a banned_words that is not NULL with a count of 0. */
 typedef struct gla_call_options {
   size_t struct_size;
   int32_t beam_size;     /* hypotheses kept at each step, 1 to 16 */
@@ -199,7 +217,15 @@ typedef struct gla_results gla_results;
 
 /* Captions `count` photos, at most 1,048,576, and blocks until all are done. NULL options are the
  * defaults. GLA_OK means that there is a result for each photo, with a status of its own: a bad
- * photo fails alone. With any other status, `*results` is NULL. */
+ * photo fails alone. With any other status, `*results` is NULL.
+ *
+ * Before it decodes anything, a call takes a place in the queue for each photo, up to two batches,
+ * or gets GLA_BUSY. A longer call streams through those places, so it is never busy halfway, and
+ * others get their turns.
+ *
+ * At its deadline a call returns, even if its batch is running, and its queued photos are dropped.
+ * Only decoding a photo is not interrupted. Waiting for batch-mates takes at most half of the time
+ * that is left. */
 gla_status gla_caption_photos(gla_captioner* captioner, const gla_photo* photos, size_t count,
                               const gla_call_options* options, gla_results** results,
                               gla_error** error);
@@ -223,7 +249,7 @@ typedef struct gla_caption {
 
 typedef struct gla_object {
   size_t struct_size;
-  const char* label;
+  const char* label; /* its number, if the bundle has no name for it */
   float score;
   float box[4];        /* left, top, right and bottom, in the upright photo's pixels */
   int32_t label_index; /* in the manifest's labels */

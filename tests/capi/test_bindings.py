@@ -1,6 +1,7 @@
 """The Go package and the Rust crate: their own tests, on what Python and the header say."""
 
 import json
+import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -109,6 +110,19 @@ def check_example(command, data, environment):
     assert "not one of JPEG" in failed.stderr
 
 
+def manuals_example(language):
+    manual = (ROOT / "docs" / "c-api.md").read_text()
+    return re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1]
+
+
+def check_manuals_example(command, folder, data, environment):
+    shutil.copytree(data / "bundle", folder / "bundle")
+    shutil.copy(data / "0.png", folder / "photo")
+    with gla.Captioner(folder / "bundle", "cpu") as captioner:
+        (expected,) = captioner.caption([folder / "photo"], beam_size=5)
+    assert run("env", "-C", folder, *command, **environment).stdout == expected.text + "\n"
+
+
 def test_go(data, environment, tmp_path):
     if not shutil.which("go"):
         pytest.skip("needs Go")
@@ -123,6 +137,18 @@ def test_go(data, environment, tmp_path):
     run(*go, "build", "-o", tmp_path / "example", "./example", **environment)
     check_example([tmp_path / "example"], data, environment)
 
+    (user := tmp_path / "user").mkdir()
+    (user / "main.go").write_text(f"""
+        package main
+        import ("context"; "fmt"; "os"; "gla")
+        func show(ctx context.Context, jpeg []byte) error {{ {manuals_example("go")} return nil }}
+        func main() {{ jpeg, _ := os.ReadFile("photo"); show(context.Background(), jpeg) }}
+    """)
+    edit = ["edit", "-require", "gla@v0.0.0", "-replace", f"gla={tmp_path / 'go'}"]
+    for step in (["init", "user"], edit):
+        run("env", "-C", user, "go", "mod", *step)
+    check_manuals_example(["go", "run", "."], user, data, environment)
+
 
 def test_rust(data, environment, tmp_path):
     if not shutil.which("cargo"):
@@ -135,3 +161,15 @@ def test_rust(data, environment, tmp_path):
     assert done.stdout.count("... ok") == written + 1  # and the example in lib.rs
     assert f'version = "{VERSION}"' in (RUST / "Cargo.toml").read_text()
     check_example([tmp_path / "debug" / "examples" / "caption"], data, environment)
+
+    user = tmp_path / "user"
+    run("cargo", "new", "--vcs", "none", user)
+    run("env", "-C", user, "cargo", "add", "--offline", "--path", RUST)
+    (user / "src" / "main.rs").write_text(f"""
+        fn main() -> Result<(), Box<dyn std::error::Error>> {{
+            let jpeg = std::fs::read("photo")?;
+            {manuals_example("rust")}
+            Ok(())
+        }}
+    """)
+    check_manuals_example(["cargo", "run", "--offline"], user, data, environment)
