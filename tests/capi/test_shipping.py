@@ -140,3 +140,19 @@ def test_it_has_no_way_to_print_or_to_end_the_process(libraries):
     assert "dlopen" in used
     printing = {"stdout", "stderr", "printf", "puts", "perror", "_ZSt4cout", "_ZSt4cerr"}
     assert not used & {*printing, "exit", "_exit", "abort", "__assert_fail"}
+
+
+def test_cmake_links_the_gpu_providers_and_deletes_only_its_own_links(release, tmp_path):
+    (libraries := tmp_path / "release" / "lib").mkdir(parents=True)
+    names = {"libonnxruntime.so.1", "libonnxruntime_providers_cuda.so"}
+    for name in names:
+        (libraries / name).touch()
+    (libraries.parent / "include").symlink_to(cmake_setting(release, "onnxruntime_include"))
+    # With the checkout as the build folder, gla/ is the Python package.
+    (links := tmp_path / "build" / "gla").mkdir(parents=True)
+    (links / "version.py").touch()
+    configure = ["cmake", "-S", "capi", "-B", links.parent, "-DGLA_WITH_CUDA=OFF"]
+    run(*configure, f"-DONNXRUNTIME_ROOT={libraries.parent}")
+    assert {path.name for path in links.iterdir()} == {*names, "version.py"}
+    run(*configure, "-DGLA_COPY_ONNXRUNTIME=OFF")
+    assert [path.name for path in links.iterdir()] == ["version.py"]
