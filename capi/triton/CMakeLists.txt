@@ -3,6 +3,9 @@ set(TRITON_INCLUDE "" CACHE PATH "The folder that holds triton/core/tritonbacken
 set(chosen ${TRITON_INCLUDE} $ENV{TRITON_INCLUDE} /opt/tritonserver/include)
 list(GET chosen 0 headers)
 get_filename_component(headers ${headers} ABSOLUTE BASE_DIR ${PROJECT_SOURCE_DIR}/..)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize=)
+  return() # the server cannot load a sanitized library
+endif()
 set(can_build OFF)
 if(GLA_WITH_VIPS AND EXISTS ${headers}/triton/core/tritonbackend.h)
   set(can_build ON)
