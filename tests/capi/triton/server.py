@@ -50,7 +50,10 @@ class Server:
     def __enter__(self):
         def has_started():
             assert self.process.poll() is None, self.log.read_text()
-            return "Started Metrics Service" in self.log.read_text()
+            if "Started Metrics Service" not in self.log.read_text():
+                return False
+            with socket.socket() as probe:  # that line is logged just before it listens
+                return probe.connect_ex(("127.0.0.1", self.port + 2)) == 0
 
         wait_until(has_started)
         return self
