@@ -11,10 +11,11 @@ ARG ONNXRUNTIME=1.24.2
 RUN mkdir /opt/onnxruntime && curl -fsSL \
       "https://github.com/microsoft/onnxruntime/releases/download/v$ONNXRUNTIME/onnxruntime-linux-x64-gpu-$ONNXRUNTIME.tgz" \
   | tar -xz --strip-components 1 -C /opt/onnxruntime
-ENV GLA_ONNXRUNTIME=/opt/onnxruntime/lib/libonnxruntime.so.1 NVIDIA_TF32_OVERRIDE=0
+ENV NVIDIA_TF32_OVERRIDE=0
 
 COPY . /source
-RUN cmake -S /source/capi -B /build -DONNXRUNTIME_ROOT=/opt/onnxruntime -DGLA_WITH_TRITON=ON \
+RUN cmake -S /source/capi -B /build -DONNXRUNTIME_ROOT=/opt/onnxruntime \
+      -DGLA_COPY_ONNXRUNTIME=OFF -DGLA_WITH_TRITON=ON \
  && cmake --build /build --parallel "$(nproc)" \
  && cmake --install /build --prefix /opt/tritonserver \
  && cmake --install /build --prefix /opt/tritonserver --component triton \
