@@ -86,6 +86,8 @@ class Study:
             bundle = open_bundle(folder)
             sound = {c.encoder.name: c.encoder for c in self._candidates()}
             changed = bundle.manifest.files.items() - self._bundle.manifest.files.items()
+            if all(name.endswith(".json") for name, _ in changed):
+                return measure(self._model(), bundle, [default], photos)[0]
             candidates = self._open(bundle)
             if any(name.startswith("encoder") for name, _ in changed):
                 # Those that read the damaged graph; one decoder is enough.
