@@ -34,7 +34,7 @@ from gla.version import PREPROCESSING
 
 log = logging.getLogger("gla")
 ANCHOR_SHARES = (0.1, 0.2, 0.4, 0.8)  # of the photo's side; half of COCO's boxes are under 0.12
-SCALE_SAMPLE = 64  # photos
+MEASURED_PHOTOS = 128
 
 
 def fit_detector(
@@ -67,12 +67,12 @@ def fit_detector(
     output.parent.mkdir(parents=True, exist_ok=True)
 
     maps = _Maps(detector, photos, config.image_size, cache_folder() / "maps" / source)
-    some = list(range(min(SCALE_SAMPLE, len(photos))))
-    detector.scales.measure_maps(maps.of(some))
+    some = list(range(min(MEASURED_PHOTOS, len(photos))))
+    detector.statistics.measure_maps(maps.of(some))
     steps.fit("RPN", lambda batch: detector.rpn_loss(maps.of(batch), maps.targets(batch)))
 
     samples = _sampled_boxes(detector, maps, schedule.seed, run)
-    detector.scales.measure_fc7(torch.cat([samples[index][ACTIVATIONS] for index in some]))
+    detector.statistics.measure_boxes([samples[index] for index in some])
     steps.fit("box predictor", lambda batch: detector.predictor_loss([samples[i] for i in batch]))
 
     report: dict[str, Any] = {"photos": len(photos), "held_out": len(held_out), "ap50": None}

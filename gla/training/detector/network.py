@@ -34,23 +34,31 @@ def fastest_type(device: str) -> torch.dtype:
     return torch.bfloat16 if has_bf16 else torch.float32
 
 
-class InputScales(nn.Module):
-    """The fitted layers see inputs of unit size, so that one learning rate suits any VGG16."""
+class Statistics(nn.Module):
+    """The fitted layers see inputs of unit size, so that one learning rate suits any VGG16.
+
+    The classes start at their frequencies, which a bias would take thousands of steps to reach.
+    """
 
     map_size: Tensor
     fc7_size: Tensor
     fc7_mean: Tensor
+    log_priors: Tensor
 
-    def __init__(self, fc7: int) -> None:
+    def __init__(self, fc7: int, classes: int) -> None:
         super().__init__()
         self.register_buffer("map_size", torch.ones(()))
         self.register_buffer("fc7_size", torch.ones(()))
         self.register_buffer("fc7_mean", torch.zeros(fc7))
+        self.register_buffer("log_priors", torch.zeros(classes))
 
     def measure_maps(self, maps: Tensor) -> None:
         self.map_size.fill_(_size(maps))
 
-    def measure_fc7(self, fc7: Tensor) -> None:
+    def measure_boxes(self, samples: Sequence[Entry]) -> None:
+        fc7, labels = (torch.cat([s[name] for s in samples]) for name in (ACTIVATIONS, "labels"))
+        counts = labels.bincount(minlength=len(self.log_priors)) + 1
+        self.log_priors.copy_((counts / counts.sum()).log())
         self.fc7_mean.copy_(fc7.mean(0))
         self.fc7_size.fill_(_size(fc7 - fc7.mean(0)))
 
@@ -70,11 +78,11 @@ class Detector:
         self._heads.fg_bg_sampler.batch_size_per_image = SAMPLED_BOXES
         self._heads.detections_per_img = MOST_DETECTIONS
 
-        self.scales = InputScales(scene.fc7)
+        self.statistics = Statistics(scene.fc7, shape.classes)
         layers = {"rpn": self._rpn.head, "predictor": self._heads.box_predictor}
         for layer in layers.values():
             _initialise(layer.to_empty(device="cpu"))
-        self.fitted = nn.ModuleDict(layers | {"scales": self.scales}).to(device)
+        self.fitted = nn.ModuleDict(layers | {"statistics": self.statistics}).to(device)
 
         self.device, self.dtype = device, fastest_type(device)
         self._normalise = Normalise(config).to(device)
@@ -126,15 +134,16 @@ class Detector:
         return list(zip(*found, strict=True))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """That of the stock detector, with the scales folded into the layers that they feed."""
+        """That of the stock detector, with the statistics folded into its layers."""
         tensors = {name: tensor.cpu() for name, tensor in self._stock.state_dict().items()}
-        scales = {name: tensor.cpu() for name, tensor in self.scales.state_dict().items()}
+        statistics = {name: tensor.cpu() for name, tensor in self.statistics.state_dict().items()}
         first = "rpn.head.conv.0.0.weight"
-        tensors[first] = tensors[first] / scales["map_size"]
+        tensors[first] = tensors[first] / statistics["map_size"]
         for output in ("cls_score", "bbox_pred"):
             weight, bias = (f"roi_heads.box_predictor.{output}.{n}" for n in ("weight", "bias"))
-            tensors[weight] = tensors[weight] / scales["fc7_size"]
-            tensors[bias] = tensors[bias] - tensors[weight] @ scales["fc7_mean"]
+            tensors[weight] = tensors[weight] / statistics["fc7_size"]
+            tensors[bias] = tensors[bias] - tensors[weight] @ statistics["fc7_mean"]
+        tensors["roi_heads.box_predictor.cls_score.bias"] += statistics["log_priors"]
         return {name: tensor.contiguous() for name, tensor in tensors.items()}
 
     def _frozen(self, module: Any) -> Any:
@@ -143,7 +152,7 @@ class Detector:
     def _rpn_outputs(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B*A, 1] and deltas [B*A, 4] of all A anchors."""
         head, is_reduced = self._rpn.head, self.dtype != torch.float32
-        scaled = (maps / self.scales.map_size).contiguous(memory_format=torch.channels_last)
+        scaled = (maps / self.statistics.map_size).contiguous(memory_format=torch.channels_last)
         with torch.autocast(maps.device.type, torch.bfloat16, enabled=is_reduced):
             hidden = head.conv(scaled)
         hidden = hidden.float()  # in bf16, many anchors' logits would be equal
@@ -170,9 +179,9 @@ class Detector:
         return fc7.float()
 
     def _predictions(self, fc7: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = (fc7 - self.scales.fc7_mean) / self.scales.fc7_size
+        scaled = (fc7 - self.statistics.fc7_mean) / self.statistics.fc7_size
         logits, deltas = self._heads.box_predictor(scaled)
-        return logits, deltas
+        return logits + self.statistics.log_priors, deltas
 
 
 def _initialise(layers: nn.Module) -> None:
