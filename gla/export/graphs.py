@@ -2,7 +2,9 @@
 
 import ast
 import contextlib
+import hashlib
 import logging
+import math
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -34,6 +36,7 @@ FORBIDDEN_OPERATORS = {
     "SequenceAt",
 }
 LARGEST_TOP_K = 3840
+SMALLEST_SHARED = 2**16  # values. A smaller weight keeps its own name, for error messages.
 
 
 class _Prepare(nn.Module):
@@ -56,7 +59,7 @@ class _Step(_Prepare):
 
 
 def encoder_graph(encoder: Encoder) -> onnx.ModelProto:
-    return optimise(trace_encoder(encoder))
+    return optimise(_store_copies_once(trace_encoder(encoder)))
 
 
 def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
@@ -139,6 +142,23 @@ def named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
         notes = {note.key: note.value for note in node.metadata_props}
         *modules, _ = ast.literal_eval(notes.get("pkg.torch.onnx.name_scopes", "['']"))
         node.name = "/".join([*filter(None, modules[-1:]), node.name])
+    return model
+
+
+def _store_copies_once(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A detector that was fitted on a frozen VGG16 repeats 0.5 GB of the scene network."""
+    weights = model.graph.initializer
+    first_with: dict[object, str] = {}
+    originals: dict[str, str] = {}
+    for index in reversed(range(len(weights))):
+        weight = weights[index]
+        if math.prod(weight.dims) >= SMALLEST_SHARED and weight.HasField("raw_data"):
+            content = weight.data_type, *weight.dims, hashlib.sha256(weight.raw_data).digest()
+            if first_with.setdefault(content, weight.name) != weight.name:
+                originals[weight.name] = first_with[content]
+                del weights[index]
+    for node in model.graph.node:
+        node.input[:] = [originals.get(name, name) for name in node.input]
     return model
 
 

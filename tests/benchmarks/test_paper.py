@@ -1,5 +1,7 @@
 import json
+import shlex
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -16,7 +18,8 @@ from gla.training import variants
 from gla.training.feature_cache import cached_features
 from gla.training.presets import GLA, PRESETS
 from tests.support.captions import coco, karpathy, quick_meteor, save_photos, saved  # noqa: F401
-from tests.support.stored import TINY
+from tests.support.commands import check_line
+from tests.support.stored import ROOT, TINY
 
 SPLITS = [("train", "a red bus"), ("restval", "a cat"), ("test", "a bus"), ("test", "red cat")]
 
@@ -112,3 +115,25 @@ def test_each_finding_is_judged_by_its_paired_interval():
         (2.0, "holds"),
     ]
     assert " ".join(report.tables[2].text().split()).endswith("72.5 55.6 41.7 31.2 24.9 53.3 96.4")
+
+
+def test_make_paper_runs_what_is_left_with_options_that_exist(tmp_path):
+    def planned():
+        make = [
+            "make",
+            "--dry-run",
+            "paper",
+            f"PAPER_OUT={tmp_path}",
+            "PAPER_ENVIRONMENT=",
+            "BIN=.",
+        ]
+        text = subprocess.check_output(make, cwd=ROOT, text=True).replace("\\\n", " ")
+        return [shlex.split(line[2:]) for line in text.splitlines() if line.startswith("./gla-")]
+
+    assert [words[0] for words in planned()] == ["gla-train", "gla-bench", *["gla-export"] * 3]
+    for words in planned():
+        check_line(words)
+    for name in ("detector.safetensors", "tables.json", "bundle-fp32", "bundle-fp16"):
+        (tmp_path / name).touch()
+    ((_, checkpoint, _, precision, *_),) = planned()
+    assert (checkpoint, precision) == (f"{tmp_path}/variants/{GLA.name}", "int8")

@@ -175,3 +175,31 @@ def test_an_fc7_past_fp16s_range_is_named(traced, export, layer):
     weight.CopyFrom(numpy_helper.from_array(np.full(weight.dims, 6e4, np.float32), weight.name))
     with pytest.raises(gla.ParityError, match=f"fp16 overflows in encoder.onnx: {layer}/"):
         export(encoder, graph, "fp16")
+
+
+def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
+    class Three(nn.ModuleList):
+        def forward(self, rows):
+            return self[2](self[1](self[0](rows).relu()).relu())
+
+    torch.manual_seed(0)
+    layers = Three([first := nn.Linear(256, 256), nn.Linear(256, 256), copy.deepcopy(first)])
+    rows = torch.randn(2, 256)
+    monkeypatch.setattr(graphs, "trace_encoder", lambda m: graphs._trace(m, {"rows": rows}, ["y"]))
+    graph = graphs.encoder_graph(layers.requires_grad_(False))
+    assert sum(len(weight.dims) == 2 for weight in graph.graph.initializer) == 2
+    np.testing.assert_allclose(run(graph, rows)[0], layers(rows), atol=1e-5)
+
+
+def test_without_a_detector_it_exports_in_fp16_and_int8(narrow, photos, tmp_path, monkeypatch):
+    encoder = narrow(objects=0)
+    decoder, vocabulary = make_decoder(feature_width=FEATURE_WIDTH)
+    graph, decoder_graphs = graphs.encoder_graph(encoder), graphs.decoder_graphs(decoder, 1)
+    monkeypatch.setattr(exporter, "encoder_graph", lambda *_: copy.deepcopy(graph))
+    monkeypatch.setattr(exporter, "decoder_graphs", lambda *_: copy.deepcopy(decoder_graphs))
+    model = exporter.LoadedModel(encoder, decoder, vocabulary)
+    for precision in ("fp16", "int8"):
+        exporter.export_model(lambda: model, tmp_path / precision, precision=precision)
+        with gla.Captioner(tmp_path / precision, device="cpu") as captioner:
+            caption = captioner.caption(photos[0].numpy())
+        assert (bool(caption.text), caption.objects) == (True, ())
