@@ -57,7 +57,8 @@ $(WHEEL_TOOLS)/auditwheel:
 	$(or $(PYTHON),python3) -m venv $(dir $(WHEEL_TOOLS))
 	$(WHEEL_TOOLS)/pip install --quiet 'auditwheel>=6' 'build>=1.4' patchelf 'setuptools>=77'
 
-capi-onnxruntime: | $(ONNXRUNTIME_ROOT)
+capi-onnxruntime: | $(ONNXRUNTIME_ROOT) \
+	$(filter $(FETCHED_ONNXRUNTIME)/%,$(ONNXRUNTIME_ROOT)/ThirdPartyNotices.txt)
 
 $(FETCHED_ONNXRUNTIME):
 	capi/fetch-onnxruntime $@

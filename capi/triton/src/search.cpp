@@ -1,8 +1,6 @@
 #include "search.h"
 
-#include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <sstream>
 #include <tuple>
 
@@ -17,10 +15,13 @@ const std::map<std::string, int32_t gla_call_options::*> kCounts = {
     {"no_repeat_ngram_size", &gla_call_options::no_repeat_ngram_size}};
 
 // The protocol has no lists among its parameters.
-std::vector<std::string> split_list(std::string text) {
-  std::replace(text.begin(), text.end(), ',', ' ');
-  std::istringstream words(text);
-  return {std::istream_iterator<std::string>(words), {}};
+std::vector<std::string> split_list(const std::string& text) {
+  std::istringstream list(text);
+  std::vector<std::string> items;
+  for (std::string item; std::getline(list >> std::ws, item, ',');) {
+    if (!item.empty()) items.push_back(item);
+  }
+  return items;
 }
 
 [[noreturn]] void refuse_unknown(const std::string& name) {

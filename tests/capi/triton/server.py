@@ -1,7 +1,9 @@
 """The real Triton on loopback, and tritonclient's two protocols."""
 
 import contextlib
+import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -45,7 +47,9 @@ class Server:
     def __init__(self, command, port, log):
         self.port, self.log = port, log
         with log.open("w") as file:
-            self.process = subprocess.Popen(command, cwd=ROOT, stdout=file, stderr=file)
+            self.process = subprocess.Popen(
+                command, cwd=ROOT, stdout=file, stderr=file, start_new_session=True
+            )
 
     def __enter__(self):
         def has_started():
@@ -55,7 +59,10 @@ class Server:
             with socket.socket() as probe:  # that line is logged just before it listens
                 return probe.connect_ex(("127.0.0.1", self.port + 2)) == 0
 
-        wait_until(has_started)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._kill)
+            wait_until(has_started)
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *_):
@@ -63,7 +70,12 @@ class Server:
         try:
             self.process.wait(PATIENCE)
         finally:
-            self.process.kill()
+            self._kill()
+
+    def _kill(self):
+        """The whole group, since the server may be a child of make."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
 
     @contextlib.contextmanager
     def client(self, protocol="http"):

@@ -91,6 +91,7 @@ def test_a_bundles_defaults_apply_until_a_request_turns_them_off(server, load, t
         ("prefix", 7),
         ("prefix", "zebra"),
         ("banned_words", False),
+        ("banned_words", "w3 w7"),
     ],
 )
 def test_a_wrong_parameter_is_refused_by_name(server, protocol, name, value):
