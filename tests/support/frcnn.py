@@ -42,7 +42,9 @@ HARD_BOXES = torch.tensor(  # in a frame of 448 pixels
 def narrow_config(folder, kind="vgg16", **settings):
     """Writes the weight files into `folder`."""
     small = {"image_size": 128, "proposals": 16, "candidates": 60}
-    if kind != FPN:
+    if kind == FPN:
+        small["proposals"] = 18  # on one photo, its 16th and 17th logits are only 4e-6 apart
+    else:
         small["anchor_sizes"] = (12, 32, 96)
     files = {"scene": folder / "scene.pt", "detector": folder / f"{kind}.pt"}
     config = encoder_config("vgg16-frcnn", detector_kind=kind, **files, **small | settings)
