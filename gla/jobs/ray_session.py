@@ -41,16 +41,17 @@ def ray_session(address: str, **local_options: Any) -> Iterator[Any]:
     """Yields the `ray` module. Ray's logs stay in its own folder."""
     ray = import_ray(address)
     on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
-        _connect(ray, address, local_options)
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray put its own in
-        for handler in logging.getLogger("ray.data").handlers:
-            if handler.name == "console":
-                handler.setLevel(logging.CRITICAL)
-        with contextlib.redirect_stdout(sys.stderr):  # or news of a dead worker joins the results
+    # Ray prints news of dead workers to stdout, among the results, and more as it shuts down.
+    with contextlib.redirect_stdout(sys.stderr):
+        try:
+            _connect(ray, address, local_options)
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray put its own in
+            for handler in logging.getLogger("ray.data").handlers:
+                if handler.name == "console":
+                    handler.setLevel(logging.CRITICAL)
             yield ray
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 def _connect(ray: Any, address: str, local_options: dict[str, Any]) -> None:
