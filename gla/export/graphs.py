@@ -59,7 +59,7 @@ class _Step(_Prepare):
 
 
 def encoder_graph(encoder: Encoder) -> onnx.ModelProto:
-    return optimise(_store_copies_once(trace_encoder(encoder)))
+    return optimise(trace_encoder(encoder))
 
 
 def decoder_graphs(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto, onnx.ModelProto]:
@@ -72,7 +72,7 @@ def trace_encoder(encoder: Encoder) -> onnx.ModelProto:
     """Until it is optimised, a graph holds the module's weights unchanged."""
     size = encoder.config.image_size
     pixels = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
-    return _trace(encoder, {"pixels": pixels}, ENCODER_OUTPUTS)
+    return _store_copies_once(_trace(encoder, {"pixels": pixels}, ENCODER_OUTPUTS))
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """The encoder as an ONNX graph: in ONNX Runtime, in a bundle, and through TensorRT's builder."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -185,7 +186,8 @@ def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
     torch.manual_seed(0)
     layers = Three([first := nn.Linear(256, 256), nn.Linear(256, 256), copy.deepcopy(first)])
     rows = torch.randn(2, 256)
-    monkeypatch.setattr(graphs, "trace_encoder", lambda m: graphs._trace(m, {"rows": rows}, ["y"]))
+    layers.config, trace = SimpleNamespace(image_size=1), graphs._trace
+    monkeypatch.setattr(graphs, "_trace", lambda module, *_: trace(module, {"rows": rows}, ["y"]))
     graph = graphs.encoder_graph(layers.requires_grad_(False))
     assert sum(len(weight.dims) == 2 for weight in graph.graph.initializer) == 2
     np.testing.assert_allclose(run(graph, rows)[0], layers(rows), atol=1e-5)
