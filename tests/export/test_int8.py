@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
@@ -104,3 +105,27 @@ def test_no_two_neighbouring_weights_can_saturate_16_bits(inputs, spread):
     sums = levels[:, :-1] + levels[:, 1:]
     assert np.abs(sums[:, :: 2 - inputs % 2]).max() <= 128
     assert 63 <= np.abs(levels).max() <= 127
+
+
+def test_channels_that_seldom_fire_do_not_clip_on_other_photos():
+    """As VGG16's fc6 reads them: one value a photo in each of very many channels."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        rare (uint8[batch, 48, 48, 3] pixels) => (float[batch, 64] features)
+        <float floor = {215.0}>
+        {
+            floats = Cast <to = 1> (pixels)  flat = Flatten(floats)  lowered = Sub(flat, floor)
+            fired = Relu(lowered)  features = MatMul(fired, weight)
+        }""")
+    random = np.random.default_rng(0)
+    weight = np.float32(random.normal(size=(48 * 48 * 3, 64)))
+    model.graph.initializer.append(numpy_helper.from_array(weight, "weight"))
+    photos = np.uint8(random.normal(205, 10, (32, 48, 48, 3)).clip(0, 255))
+    plan = Plan(model, calibrate(model, photos[:8]))
+    assert plan.layers["features"].is_int8
+    expected, found = (
+        Probe(graph, ["features"]).run(pixels=photos[8:])["features"]
+        for graph in (model, cpu_form(plan))
+    )
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert np.median(errors) < 0.04

@@ -3,6 +3,9 @@
 A tensor has one int8 range, so a few large channels would leave the rest with a few levels each.
 Dividing a channel by a factor, and multiplying the weights that read it, changes no result and
 evens them out (SmoothQuant).
+
+The factors fit the calibration photos better than they will any other, above all where a channel
+seldom fires. So a photo's range is measured under the factors that the other photos would give.
 """
 
 from collections.abc import Iterable, Sequence
@@ -88,6 +91,7 @@ class Plan(_Structure):
 
         layers = list(self.layers.values())
         self.least_work = _LEAST_WORK * sum(map(self.work, layers))
+        self._choosing = self._tensors_that_choose()
         for layer in layers:
             layer.is_int8 = self.may_be_int8(layer) and self.work(layer) >= self.least_work
         for name in dict.fromkeys(layer.input for layer in layers if not layer.kernel):
@@ -98,6 +102,9 @@ class Plan(_Structure):
         self.index.reindex()
 
     def may_be_int8(self, layer: Layer) -> bool:
+        return self.may_be_fused(layer) and layer.output not in self._choosing
+
+    def may_be_fused(self, layer: Layer) -> bool:
         return (
             layer.weight.shape[2] >= _FEWEST_INPUTS
             and self.channel_axes[self._measured_as(layer.input)] == layer.channel_axis
@@ -108,6 +115,20 @@ class Plan(_Structure):
         """Its multiply-accumulates for one photo."""
         tensor = layer.output if layer.kernel else self._measured_as(layer.input)
         return layer.weight.size * self._calibration.positions[tensor]
+
+    def _tensors_that_choose(self) -> set[str]:
+        """Those that decide, through a top-k, what a large layer reads: region proposals.
+
+        Many candidates score almost alike, so int8's noise would have most photos read others.
+        """
+        read = {n.input for n in self.layers.values() if self.work(n) >= self.least_work}
+        choosing: set[str] = set()
+        for node in reversed([node for node in self.index.nodes if node.op_type != "Shape"]):
+            if is_read := not read.isdisjoint(node.output):
+                read.update(node.input)
+            if (is_read and node.op_type == "TopK") or not choosing.isdisjoint(node.output):
+                choosing.update(node.input)
+        return choosing
 
     def _measured_as(self, name: str) -> str:
         return name.removesuffix(_BALANCED)
@@ -124,11 +145,11 @@ class Plan(_Structure):
         readers = [layer for layer in outside if layer and layer.channel_axis == axis]
         if not readers or len(readers) < len(outside) or index.outputs.intersection(chain):
             return
-        factors = _factors(readers, [self.channels[layer.input] for layer in readers])
+        factors, by_others = self._factors(readers)
         for layer in readers:
             layer.weight = layer.weight * factors
         for name in chain:
-            self._divisors[name] = factors
+            self._divisors[name] = by_others
             if name in self.channels:
                 self.channels[name] = self.channels[name].divided(factors)
             if source := self.layers.get(name):
@@ -147,9 +168,9 @@ class Plan(_Structure):
         if not readers:
             return
         before = self.channels[name]
-        factors = _factors(readers, [before])
+        factors, by_others = self._factors(readers)
         balanced, after = name + _BALANCED, before.divided(factors)
-        narrower = self._calibration.range(balanced, name, self._divisors[name] * factors)
+        narrower = self._calibration.range(balanced, name, self._divisors[name] * by_others)
         gains = [layer.gains for layer in readers]
         noise_before = max(_noise(gain, before, self.ranges[name]) for gain in gains)
         noise_after = max(_noise(gain * factors**2, after, narrower) for gain in gains)
@@ -162,18 +183,24 @@ class Plan(_Structure):
         for layer in readers:
             layer.weight, layer.node.input[0] = layer.weight * factors, balanced
 
+    def _factors(self, readers: Sequence[Layer]) -> tuple[Floats, Floats]:
+        """Those of all the photos [channels], and those without each one [photos, channels]."""
+        sizes = [self.channels[layer.input].sizes for layer in readers]
+        shares = [self._calibration.shares_without_each_photo(layer.input) for layer in readers]
+        reach = np.full_like(sizes[0], 1e-2)
+        for layer in readers:
+            weight = np.abs(layer.weight).max(1)  # [outputs, inputs]
+            reach = np.maximum(reach, (weight / (weight.max(1, keepdims=True) + 1e-12)).max(0))
+        of_others = [size * share for size, share in zip(sizes, shares, strict=True)]
+        return _split(np.max(sizes, axis=0), reach), _split(np.max(of_others, axis=0), reach)
 
-def _factors(readers: Sequence[Layer], inputs: Sequence[Channels]) -> Floats:
-    """Splits the unevenness of the channels equally between activations and weights."""
-    sizes = np.max([channels.sizes for channels in inputs], axis=0)
+
+def _split(sizes: Floats, reach: Floats) -> Floats:
+    """Factors that share the channels' unevenness equally between activations and weights."""
     # A channel that the calibration photos left quiet may not be so on others, and would clip.
-    sizes = np.maximum(sizes, np.quantile(sizes, 0.95) / 4 + 1e-6)
-    reach = np.full_like(sizes, 1e-2)
-    for layer in readers:
-        weight = np.abs(layer.weight).max(1)  # [outputs, inputs]
-        reach = np.maximum(reach, (weight / (weight.max(1, keepdims=True) + 1e-12)).max(0))
+    sizes = np.maximum(sizes, np.quantile(sizes, 0.95, axis=-1, keepdims=True) / 4 + 1e-6)
     factors = np.sqrt(sizes / reach)
-    return np.asarray(factors / np.median(factors), np.float32)
+    return np.asarray(factors / np.median(factors, axis=-1, keepdims=True), np.float32)
 
 
 def _noise(gains: Floats, inputs: Channels, bounds: Range) -> float:
