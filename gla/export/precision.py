@@ -63,7 +63,7 @@ def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
     count = sum(layer.is_int8 for layer in plan.layers.values())
     log.info("%d of the encoder's %d layers go to int8", count, len(plan.layers))
     if share := write_fused(plan, folder):
-        log.info("the fused CPU kernels take %.0f%% of the work that suits int8", 100 * share)
+        log.info("the fused CPU kernels take %.0f%% of the layers' work", 100 * share)
     else:
         log.info("this encoder's layers do not suit the fused CPU kernels, so ONNX Runtime runs it")
     onnx.save(cpu_form(plan), folder / ENCODER)

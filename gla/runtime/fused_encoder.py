@@ -44,7 +44,7 @@ class FusedEncoder:
         self._encode(pixels, seconds)
         parts = dict(zip(network.OPERATION_KINDS, seconds.tolist(), strict=True))
         parts["ONNX Runtime and copies"] = time.perf_counter() - start - sum(parts.values())
-        return {part: 1000 * spent for part, spent in parts.items()}
+        return {part: 1000 * spent for part, spent in parts.items() if spent}
 
     def _encode(self, pixels: NDArray[np.uint8], seconds: NDArray[np.float64] | None) -> Encoded:
         encoded: list[list[NDArray[Any]]] = []

@@ -130,6 +130,43 @@ def test_a_block_is_five_operations_however_it_is_spelt(fuse_in_float, attention
     assert fuse_in_float(block(attention, activation)) == expected
 
 
+# A VGG's block, whose best cells a last layer reads.
+CONVOLUTIONS = """
+<ir_version: 10, opset_import: ["" : 20]>
+convolutions (uint8[batch, 48, 48, 3] pixels) => (float[batch, 8, 12] features)
+<int64[4] planes = {{0, 9, 24, 32}}, int64[3] cells = {{0, 8, -1}}, int64[1] k = {{20}},
+ float top = {{255.0}}>
+{{
+    floats = Cast <to = 1> (pixels)  scaled = Div(floats, top)  x = Reshape(scaled, planes)
+    first = Conv <pads = [1, 1, 1, 1]> (x, w_first)  active = Relu(first)
+    pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]{pooling}> (active)
+    second = Conv(pooled, w_second)  flat = Reshape(second, cells)
+    {choice}
+    features = MatMul(best, w_last)
+}}
+"""
+SLICED = "zero = Sub(k, k)  two = Constant <value_ints = [2]> ()  best = Slice(flat, zero, k, two)"
+CHOSEN = "best, places = TopK(flat, k)"
+
+
+@pytest.mark.parametrize(
+    ("choice", "pooling", "kinds"),
+    [
+        (SLICED, "", [Kind.FLOAT_PRODUCT, Kind.MAX_POOL, Kind.FLOAT_PRODUCT]),
+        (CHOSEN, "", [Kind.WINOGRAD, Kind.MAX_POOL, Kind.WINOGRAD]),
+        (CHOSEN, ", pads = [1, 1, 1, 1]", [Kind.WINOGRAD]),
+    ],
+)
+def test_pooling_is_fused_and_what_feeds_a_choice_is_float(fuse_in_float, choice, pooling, kinds):
+    model = onnx.parser.parse_model(CONVOLUTIONS.format(choice=choice, pooling=pooling))
+    random = np.random.default_rng(0)
+    shapes = {"w_first": [10, 9, 3, 3], "w_second": [8, 10, 3, 3], "w_last": [20, 12]}
+    for name, shape in shapes.items():
+        values = random.normal(0, 0.2, shape).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+    assert fuse_in_float(model) == kinds
+
+
 def test_what_does_not_match_stays_with_onnx_runtime(fuse_in_float):
     assert len(fuse_in_float(block(activation="active = Softplus(wide)"))) == 4
 

@@ -12,7 +12,7 @@ from gla.kernels.cpu.decoder import instruction_sets
 from gla.kernels.cpu.network import FusedNetwork, int8_peak
 from tests.support.fused import in_numpy, normal, random_inputs, random_step
 
-KINDS = [Kind.INT8_PRODUCT, Kind.FLOAT_PRODUCT, Kind.ROWWISE, Kind.ATTENTION]
+KINDS = list(Kind)[: Kind.INPUT]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name.lower())
 
 

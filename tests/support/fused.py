@@ -68,13 +68,19 @@ def random_step(random, kind, most=70):
 
     rows = source_rows = size(4 * most)
     channels, window = random.choice([1 + size(3 * most), 64, 128]).item(), None
-    if kind != Kind.ROWWISE and random.random() < 0.5:
+    if kind in (Kind.WINOGRAD, Kind.MAX_POOL) or (kind != Kind.ROWWISE and random.random() < 0.5):
         kernel, strides, dilations, padding = random.integers([1, 1, 1, 0], [4, 3, 3, 3], (2, 4)).T
+        if kind == Kind.WINOGRAD:
+            kernel[:], strides[:], dilations[:] = 3, 1, 1
+        padding *= kind != Kind.MAX_POOL
         reach = (kernel - 1) * dilations + 1
-        source_size = reach + random.integers(0, 9, 2)
+        source_size = reach + random.integers(0, most if kind == Kind.WINOGRAD else 9, 2)
         result_size = (source_size + 2 * padding - reach) // strides + 1
         window = Window(source_size, result_size[1], kernel, strides, dilations, padding)
         rows, source_rows = int(result_size.prod()), int(source_size.prod())
+    if kind == Kind.MAX_POOL:
+        step = Operation(kind, rows, channels, operand(source_rows, channels), window)
+        return [*before, step]
     columns = channels if kind == Kind.ROWWISE else size(2 * most)
     step = Operation(kind, rows, columns, operand(source_rows, channels), window)
     if not window:
@@ -136,6 +142,8 @@ def _layer(step, read):
         patches = np.lib.stride_tricks.sliding_window_view(image, reach, (0, 1))
         (down, across), (tall, wide) = window.strides, window.dilations
         x = np.moveaxis(patches[::down, ::across, :, ::tall, ::wide], 2, -1).reshape(step.rows, -1)
+    if step.kind == Kind.MAX_POOL:
+        return x.reshape(step.rows, -1, step.columns).max(1)
     if step.weight is not None:
         x = x @ step.weight.reshape(step.columns, -1).T + step.bias
     if step.residual:

@@ -24,7 +24,7 @@ LEAST_FUSED_SHARE = 0.5
 
 
 def write_fused(plan: Plan, folder: Path) -> float:
-    """Returns the share of the work fit for int8 that is fused. If 0, nothing was written."""
+    """Returns the share of the layers' work that is fused. If 0, nothing was written."""
     static = StaticGraph(plan.index, 1, plan.float_nodes)
     matching = Matching(plan, static)
     results: dict[str, tuple[Operand, Layout]] = {}
@@ -48,7 +48,7 @@ def write_fused(plan: Plan, folder: Path) -> float:
     outputs = [operand for operand, _ in results.values()]
     operations = _needed(matching.operations, outputs)
     work = sum(operation.work for operation in operations)
-    share = work / max(1, sum(map(plan.work, filter(plan.may_be_int8, plan.layers.values()))))
+    share = work / max(1, sum(map(plan.work, filter(plan.may_be_fused, plan.layers.values()))))
     if share < LEAST_FUSED_SHARE:
         return 0
     _keep_heads_in_float(operations, plan.least_work)

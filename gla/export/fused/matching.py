@@ -24,7 +24,7 @@ from gla.export.fused.operations import (
     Operation,
     Window,
 )
-from gla.export.fused.packing import GROUP_INPUTS, padded
+from gla.export.fused.packing import GROUP_INPUTS, PATCH_POINTS, padded
 from gla.export.graph_index import attribute, is_in_fp32_module
 from gla.export.int8.calibration import Floats
 from gla.export.int8.layers import Layer
@@ -110,6 +110,8 @@ class Matching:
             self._match_layer(layer)
         elif node.op_type == "MatMul":
             self._match_attention(node)
+        elif node.op_type == "MaxPool":
+            self._match_pooling(node)
         elif node.op_type == "LayerNormalization":
             self._match_layer_norm(node)
         elif node.op_type in ("Relu", "Gelu"):
@@ -146,11 +148,13 @@ class Matching:
         layouts = [Layout(self._shape(each.output), axis) for each in layers]
         rows = layouts[0].matrix_shape[0]
         product = Operation(
-            Kind.INT8_PRODUCT,
+            Kind.INT8_PRODUCT if self._plan.may_be_int8(layer) else Kind.WINOGRAD,
             rows,
             sum(len(each.bias) for each in layers),
             source,
-            _window(layer, source_shape, layouts[0].shape) if layer.kernel else None,
+            _window(layer.node, layer.kernel, source_shape, layouts[0].shape)
+            if layer.kernel
+            else None,
             weight=np.concatenate([each.weight for each in layers]) if layers[1:] else layer.weight,
             bias=np.concatenate([each.bias for each in layers]),
             statistics=self._plan.channels[layer.input],
@@ -168,19 +172,32 @@ class Matching:
             self._views[each.output] = View(product, layout.to_tensor(part))
 
     def _suits_the_kernels(self, layer: Layer) -> bool:
+        """In int8, or else by Winograd's method, which ONNX Runtime lacks."""
         outputs, taps, inputs = layer.weight.shape
-        steps = [*attribute(layer.node, "strides", ()), *attribute(layer.node, "dilations", ())]
-        return (
-            self._plan.may_be_int8(layer)
-            and attribute(layer.node, "auto_pad", b"NOTSET") == b"NOTSET"
-            and max(outputs, taps * padded(inputs, GROUP_INPUTS)) <= _MOST_COLUMNS
-            and max((1, *layer.kernel, *steps)) <= _WIDEST_WINDOW
-        )
+        if not self._plan.may_be_int8(layer):
+            is_plain = layer.kernel == (3, 3) and _steps(layer.node) == {1}
+            if not (is_plain and self._plan.may_be_fused(layer)):
+                return False
+            taps = PATCH_POINTS
+        return outputs <= _MOST_COLUMNS and _fits(layer.node, layer.kernel, inputs, taps)
 
     def _is_projection(self, layer: Layer) -> bool:
         """Its result is only reshaped, so it has no epilogue that a merged product would lose."""
         is_reshaped = self._index.only_reader(layer.node, *_RESHAPING)
         return bool(is_reshaped) and not layer.kernel and self._suits_the_kernels(layer)
+
+    def _match_pooling(self, node: NodeProto) -> None:
+        """Only of an operation's result, and with no window past its edge."""
+        found, kernel = self.result(node.input[0]), tuple(attribute(node, "kernel_shape"))
+        is_padded = any(attribute(node, "pads", ())) or attribute(node, "ceil_mode")
+        if not found or found[1].axis != 1 or len(kernel) != 2 or is_padded or node.output[1:]:
+            return
+        layout = Layout(self._shape(node.output[0]), 1)
+        window = _window(node, kernel, found[1].shape, layout.shape)
+        if _fits(node, kernel, found[0].columns, math.prod(kernel)):
+            pooling = Operation(Kind.MAX_POOL, *layout.matrix_shape, found[0], window)
+            self._add(node.output[0], pooling, layout)
+            del self._makers[node.output[0]]  # it has no epilogue
 
     def _match_layer_norm(self, node: NodeProto) -> None:
         layout = Layout(self._shape(node.input[0]), -1)
@@ -340,7 +357,19 @@ def _is_float_cast(node: NodeProto) -> bool:
     return node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT
 
 
-def _window(layer: Layer, source: Shape, result: Shape) -> Window:
-    strides, dilations = (attribute(layer.node, name, (1, 1)) for name in ("strides", "dilations"))
-    padding = attribute(layer.node, "pads", (0, 0))[:2]
-    return Window(source[2:], result[3], layer.kernel, *map(tuple, (strides, dilations, padding)))
+def _steps(node: NodeProto) -> set[int]:
+    return {1, *attribute(node, "strides", ()), *attribute(node, "dilations", ())}
+
+
+def _fits(node: NodeProto, kernel: Shape, inputs: int, taps: int) -> bool:
+    return (
+        attribute(node, "auto_pad", b"NOTSET") == b"NOTSET"
+        and taps * padded(inputs, GROUP_INPUTS) <= _MOST_COLUMNS
+        and max((*kernel, *_steps(node))) <= _WIDEST_WINDOW
+    )
+
+
+def _window(node: NodeProto, kernel: Shape, source: Shape, result: Shape) -> Window:
+    strides, dilations = (attribute(node, name, (1, 1)) for name in ("strides", "dilations"))
+    padding = attribute(node, "pads", (0, 0))[:2]
+    return Window(source[2:], result[3], kernel, *map(tuple, (strides, dilations, padding)))

@@ -9,9 +9,9 @@ from gla.export.int8.calibration import Channels, Floats
 
 
 class Kind(enum.IntEnum):
-    """The first four are OperationKind of kernels/cpu/network_format.h."""
+    """Those before INPUT are OperationKind of kernels/cpu/network_format.h."""
 
-    INT8_PRODUCT, FLOAT_PRODUCT, ROWWISE, ATTENTION, INPUT, CONSTANT = range(6)
+    INT8_PRODUCT, FLOAT_PRODUCT, ROWWISE, ATTENTION, WINOGRAD, MAX_POOL, INPUT, CONSTANT = range(8)
 
 
 class Activation(NamedTuple):

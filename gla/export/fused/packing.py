@@ -14,9 +14,14 @@ from gla.export.fused.operations import NO_ACTIVATION, Kind, Operation
 from gla.export.int8.calibration import Channels, Floats
 
 PANEL_COLUMNS, COLUMN_PADDING, GROUP_INPUTS, GROUP_STEPS, ZERO_POINT = 16, 32, 64, 16, 128
+PATCH_POINTS = 36
 _LONGEST_WEIGHTS = 178  # about the root of 32767, which shares the noise equally
 _ROUNDING_LENGTH = 32**0.5 / 2  # the most that rounding adds to the length of 32 values
 _COLUMNS_AT_ONCE = 128  # so that each pass finds them in the cache
+# Three taps to the six points of F(4, 3): at 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2016).
+_WINOGRAD_TAPS = (
+    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+)
 
 
 class Packed(NamedTuple):
@@ -33,10 +38,12 @@ def padded(count: int, unit: int) -> int:
 def pack(operation: Operation) -> Packed:
     assert operation.source
     channels, weight = operation.source.columns, operation.weight
-    if weight is None or operation.kind == Kind.FLOAT_PRODUCT:
+    if weight is None or operation.kind != Kind.INT8_PRODUCT:
         affine = _affine(operation.scales, operation.shifts, channels, GROUP_INPUTS)
         if weight is None:
             return Packed(affine)
+        if operation.kind == Kind.WINOGRAD:
+            weight = np.asarray(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS) @ weight, np.float32)
         columns = _as_columns(weight, np.ones(channels, np.float32))
         panels = columns.reshape(len(columns), -1, PANEL_COLUMNS).swapaxes(0, 1)
         output_affine = _affine(1.0, operation.bias, len(weight), COLUMN_PADDING)

@@ -79,6 +79,11 @@ struct ByteTile {
   int lines_a_group;
 };
 
+// The floats of a row in a Winograd task's scratch. The extra line spreads rows over cache sets.
+constexpr int winograd_width(int columns) {
+  return padded(columns, kColumnPadding) + kLine / sizeof(float);
+}
+
 // One thread's share of an operation of a fused network.
 struct Task {
   const Operation* operation;

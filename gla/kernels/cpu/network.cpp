@@ -25,6 +25,12 @@ bool streams_rows(const Operation& operation) {
   return bytes <= 160 << 10 && operation.result.rows >= 512;
 }
 
+// What tasks divide among them.
+int rows_of(const Operation& operation) {
+  const int rows = operation.result.rows, width = operation.window.result_width;
+  return operation.kind == kWinograd ? patches_along(rows / width) * patches_along(width) : rows;
+}
+
 // Where part `part` of `parts` nearly equal ones starts, in whole units.
 int start_of_part(int count, int unit, int part, int parts) {
   return std::min<int64_t>(count, int64_t{ceil_div(count, unit)} * part / parts * unit);
@@ -34,6 +40,9 @@ int start_of_part(int count, int unit, int part, int parts) {
 
 // Otherwise a block's inputs stay there while the weights stream by.
 int Network::most_block_rows(const Operation& operation) const {
+  if (operation.kind == kWinograd) {  // wide layers need more patches to repay their weights
+    return padded(std::clamp(operation.source.columns / 4, 12, 72), isa_.network_tile_rows);
+  }
   if (streams_rows(operation)) return kMostTileRows;
   const int row_bytes = depth_of(operation) * (operation.kind == kInt8Product ? 1 : 4);
   return padded(std::clamp((320 << 10) / row_bytes, 48, 264), isa_.network_tile_rows);
@@ -46,12 +55,17 @@ size_t Network::scratch_floats(const Operation& operation) const {
     return 2 * keys * width + kMostTileRows * (keys + width);
   }
   const size_t rows = most_block_rows(operation), depth = depth_of(operation);
+  if (operation.kind == kWinograd) {
+    const int widths =
+        winograd_width(operation.source.columns) + winograd_width(operation.result.columns);
+    return kPatchPoints * (rows + 1) * widths;
+  }
   return rows + kGroupInputs + depth + rows * depth / (operation.kind == kInt8Product ? 4 : 1);
 }
 
 void Network::run_operation(const Operation& operation, Team& team, float* workspace,
                             Table<float>* scratches) const {
-  const int rows = operation.result.rows, columns = operation.result.columns;
+  const int rows = rows_of(operation), columns = operation.result.columns;
   const int threads = team.size(), tiles = ceil_div(rows, isa_.network_tile_rows);
   int blocks, slices = 1, slice_unit = kColumnPadding;
   if (operation.kind == kAttention) {
@@ -61,7 +75,7 @@ void Network::run_operation(const Operation& operation, Team& team, float* works
     // Rows are divided first. Columns are too where a thread would have too few rows to repay
     // reading all the weights.
     blocks = ceil_div(rows, most_block_rows(operation));
-    if (operation.kind != kRowwise) {
+    if (has_weights(operation)) {
       slices = std::min(ceil_div(threads, ceil_div(rows, 48)), ceil_div(columns, slice_unit));
     }
     blocks = std::min(tiles, padded(blocks, std::max(1, threads / slices)));

@@ -15,7 +15,14 @@ from gla.kernels.cpu.decoder import instruction_sets
 
 Matrices = Sequence[NDArray[np.float32]]
 # In the order of OperationKind in network_format.h.
-OPERATION_KINDS = ("int8 products", "float products", "LayerNorm and sums", "attention")
+OPERATION_KINDS = (
+    "int8 products",
+    "float products",
+    "LayerNorm and sums",
+    "attention",
+    "float convolutions",
+    "pooling",
+)
 
 
 def input_name(number: int) -> str:

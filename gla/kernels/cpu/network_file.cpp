@@ -76,7 +76,7 @@ void NetworkFile::check_operation(const Operation& operation) const {
   const int columns = padded(result.columns, kColumnPadding);
   require(!result.is_constant && result.stride >= columns);
   require(columns <= kMostColumns && source.columns <= kMostColumns);
-  require(is_within(operation.kind, kInt8Product, kAttention));
+  require(is_within(operation.kind, kInt8Product, kMaxPool));
 
   if (operation.kind == kAttention) {
     const Matrix &keys = operation.keys, &values = operation.values;
@@ -106,7 +106,14 @@ void NetworkFile::check_operation(const Operation& operation) const {
   } else {
     require(!residual.offset && !residual.stride);
   }
-  if (operation.kind == kRowwise) return require(source.columns == result.columns);
+  if (operation.kind >= kWinograd) check_matrix(source, kPanelColumns);  // read as whole vectors
+  if (!has_weights(operation)) return require(source.columns == result.columns);
+  if (operation.kind == kWinograd) {
+    require(result.rows % window.result_width == 0);
+    for (int axis = 0; axis < 2; ++axis) {
+      require(window.kernel[axis] == 3 && window.strides[axis] == 1 && window.dilations[axis] == 1);
+    }
+  }
 
   const bool is_int8 = operation.kind == kInt8Product;
   check_constant(operation.weights, columns / kPanelColumns,

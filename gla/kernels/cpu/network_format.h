@@ -18,6 +18,8 @@ constexpr int kGroupInputs = 64, kGroupSteps = 16;
 // group one of int16 pairs that does the same for its two halves, and one for each step.
 constexpr int kLine = 64, kGroupBytes = (1 + kGroupSteps) * kLine;
 constexpr int kZeroPoint = 128;
+// A Winograd patch is a square of inputs, and gives a smaller square of results.
+constexpr int kPatchSide = 6, kPatchResults = 4, kPatchPoints = kPatchSide * kPatchSide;
 
 // Of floats, in one photo's workspace or in the file.
 struct Matrix {
@@ -38,7 +40,16 @@ struct Window {
   int32_t padding[2];
 };
 
-enum OperationKind : int32_t { kInt8Product, kFloatProduct, kRowwise, kAttention };
+// kWinograd is a float 3x3 convolution, whose weights have a transformed tap for each point of a
+// patch. kMaxPool takes each column's largest value in an unpadded window.
+enum OperationKind : int32_t {
+  kInt8Product,
+  kFloatProduct,
+  kRowwise,
+  kAttention,
+  kWinograd,
+  kMaxPool
+};
 enum Activation : int32_t { kNoActivation, kRelu, kGated };
 
 // All but attention compute activation(product(affine(normalised(source))) + residual).
@@ -71,11 +82,18 @@ struct NetworkHeader {
 
 constexpr int padded(int count, int unit) { return (count + unit - 1) / unit * unit; }
 
+constexpr bool has_weights(const Operation& operation) {
+  return operation.kind <= kFloatProduct || operation.kind == kWinograd;
+}
+
 // The inputs of one row of a product.
 constexpr int depth_of(const Operation& operation) {
-  return operation.window.kernel[0] * operation.window.kernel[1] *
+  const int taps = operation.window.kernel[0] * operation.window.kernel[1];
+  return (operation.kind == kWinograd ? kPatchPoints : taps) *
          padded(operation.source.columns, kGroupInputs);
 }
+
+constexpr int patches_along(int results) { return padded(results, kPatchResults) / kPatchResults; }
 
 constexpr size_t int8_panel_bytes(int depth) {
   return kLine + size_t{kGroupBytes} * (depth / kGroupInputs);

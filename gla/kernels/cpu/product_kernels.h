@@ -14,6 +14,14 @@ struct FloatStrip {
   size_t stride;
 };
 
+// A float product's weights for the strip at `column`, from its input `first` on.
+inline FloatStrip weights_of(const Task& task, int column, int first) {
+  const Matrix& weights = task.operation->weights;
+  const float* panel = row_of(task, weights, column / kPanelColumns);
+  const size_t second = kLanes < kPanelColumns ? kLanes : weights.stride;
+  return {panel + first * kPanelColumns + column % kPanelColumns, second, kPanelColumns};
+}
+
 inline void sum_float_tile(const float* inputs, size_t input_stride, FloatStrip strip, int depth,
                            float* outputs, size_t output_stride) {
   Floats sums[kNetworkTileRows][2] = {};
@@ -59,6 +67,9 @@ void finish_tile(const Task& task, int first_row, int column, const float* sums,
   }
 }
 
+constexpr decltype(&finish_tile<kRelu>) kFinishers[] = {finish_tile<kNoActivation>,
+                                                        finish_tile<kRelu>, finish_tile<kGated>};
+
 // Asks for what a tile's epilogue will read and write.
 inline void fetch_tile(const Task& task, int first_row, int column) {
   const Operation& operation = *task.operation;
@@ -96,8 +107,6 @@ inline void run_product(const Task& task) {
     quantise_row(floats, depth, steps[row], bytes + (row - within) * depth + within * kGroupInputs);
   }
 
-  constexpr decltype(&finish_tile<kRelu>) kFinishers[] = {finish_tile<kNoActivation>,
-                                                          finish_tile<kRelu>, finish_tile<kGated>};
   constexpr int kPanelsAStrip = (kStrip + kPanelColumns - 1) / kPanelColumns;
   // The tiles share the fetching of what comes next: a strip's weights, or else a task's rows.
   int64_t lines = kPanelsAStrip * kGroupBytes / kLine, sharers = tiles;
@@ -120,8 +129,7 @@ inline void run_product(const Task& task) {
                        upcoming, lines_a_group});
         upcoming += lines_a_group * kLineFloats * (depth / kGroupInputs);
       } else {
-        const size_t second = kLanes < kPanelColumns ? kLanes : operation.weights.stride;
-        sum_float_tile(floats + row * depth, depth, {strip, second, kPanelColumns}, depth, sums,
+        sum_float_tile(floats + row * depth, depth, weights_of(task, column, 0), depth, sums,
                        kStrip);
       }
       kFinishers[operation.activation](task, task.first_row + row, column, sums,

@@ -191,3 +191,21 @@ void run_rowwise(const Task& task) {
     }
   }
 }
+
+inline void run_max_pool(const Task& task) {
+  const Operation& operation = *task.operation;
+  const Window& window = operation.window;
+  for (int row = task.first_row; row < task.end_row; ++row) {
+    const int place[2] = {row / window.result_width, row % window.result_width};
+    float* result = result_row(task, row);
+    for (int tap = 0; tap < window.kernel[0] * window.kernel[1]; ++tap) {
+      const int under = row_under(window, place, {tap / window.kernel[1], tap % window.kernel[1]});
+      if (under < 0) continue;
+      const float* values = row_of(task, operation.source, under);
+      for (int i = 0; i < operation.result.columns; i += kLanes) {
+        const Floats value = load(values + i), largest = tap ? load(result + i) : value;
+        store(result + i, value == value ? larger(value, largest) : value);  // NaN passes
+      }
+    }
+  }
+}

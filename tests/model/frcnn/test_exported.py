@@ -13,9 +13,12 @@ from torch import nn
 from torchvision.ops import MultiScaleRoIAlign
 
 import gla
+from gla.bundle.reader import open_bundle
 from gla.core.artifacts import Artifact
 from gla.export import exporter, graphs
 from gla.export.half import to_half
+from gla.export.int8.plan import Plan, calibrate
+from gla.export.simplify import simplify
 from gla.model.encoders.frcnn.boxes import UNIT
 from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from gla.runtime.onnx_session import import_onnxruntime
@@ -167,6 +170,21 @@ def test_an_fp16_bundle_has_half_layers_and_fp32_boxes(traced, export):
     # A cast between two steps of box arithmetic would round the boxes after all.
     rounded = {n.output[0] for n in graph.node if n.op_type == "Cast" and "/fp32" in n.input[0]}
     assert not any(n.op_type == "Cast" and n.input[0] in rounded for n in graph.node)
+
+
+@pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
+def test_int8_spares_the_layers_that_make_the_proposals(traced, photos, kind):
+    graph = simplify(traced(kind)[1])
+    plan = Plan(graph, calibrate(graph, photos.numpy()))
+    for layer in plan.layers.values():
+        is_other = layer.node.name.startswith(("scene.", "detector.roi_heads."))
+        assert plan.may_be_int8(layer) == (is_other and layer.weight.shape[2] > 4), layer.node.name
+
+
+def test_an_int8_bundle_passes_the_gate_on_the_fused_kernels(traced, export):
+    manifest = open_bundle(export(*traced("vgg16"), "int8")).manifest
+    assert manifest.is_fused
+    assert any(result["encoder"].startswith("fused") for result in manifest.parity)
 
 
 @pytest.mark.parametrize("layer", ["scene.classifier.3", "detector.roi_heads.box_head.fc7"])
