@@ -8,16 +8,17 @@ PAPER_CAPTIONS ?= $(PAPER_DATA)/train/captions.json
 PAPER_TEST_PHOTOS ?= $(PAPER_DATA)/val/photos
 PAPER_TEST_CAPTIONS ?= $(PAPER_DATA)/val/captions.json
 
-# These suit two CPU cores. The paper's decoder is 1000 wide.
-PAPER_IMAGE_SIZE ?= 320
+# These suit two CPU cores. The paper's decoder is 1000 wide, and its SGD needs a longer run.
+PAPER_IMAGE_SIZE ?= 256
 PAPER_PROPOSALS ?= 50
-PAPER_DETECTOR_PHOTOS ?= 10000
+PAPER_DETECTOR_PHOTOS ?= 7000
 PAPER_DETECTOR_PASSES ?= 4
 PAPER_CAPTIONED_PHOTOS ?= 7000
 PAPER_PASSES ?= 6
+PAPER_OPTIMISER ?= adamw
 PAPER_HIDDEN ?= 256
 PAPER_WORDS ?= 2000
-PAPER_GATE_PHOTOS ?= 64
+PAPER_GATE_PHOTOS ?= 48
 PAPER_PRECISIONS ?= fp32 fp16 int8
 # More options for gla-train --fit-detector, gla-bench paper and gla-export.
 PAPER_DETECTOR_FLAGS ?=
@@ -40,7 +41,7 @@ $(PAPER_OUT)/tables.json: | $(PAPER_OUT)/detector.safetensors
 	    --test-captions '$(PAPER_TEST_CAPTIONS)' --test-photos '$(PAPER_TEST_PHOTOS)' \
 	    --encoder vgg16-frcnn --detector $| --proposals $(PAPER_PROPOSALS) \
 	    --most-photos $(PAPER_CAPTIONED_PHOTOS) --photo-passes $(PAPER_PASSES) --batch-size 32 \
-	    --hidden $(PAPER_HIDDEN) --words $(PAPER_WORDS) \
+	    --optimiser $(PAPER_OPTIMISER) --hidden $(PAPER_HIDDEN) --words $(PAPER_WORDS) \
 	    -o $(PAPER_OUT)/variants --json $@ --html $(PAPER_OUT)/tables.html $(PAPER_BENCH_FLAGS)
 
 # The parity check runs each photo several times, so it gets only the first few.
