@@ -10,6 +10,8 @@ candidate, output. In the terms of docs/architecture.md, each tensor stacks thes
     attention_score                    w
     from_layer1                        LSTM2's weights for h1, then LSTM1's recurrent weights
     from_layer2, logits_bias           Wp, LSTM2's recurrent weights, then Wh; bp
+
+For int8, Wp may have had its mean row taken away, which changes no probability.
 """
 
 from dataclasses import dataclass

@@ -47,6 +47,11 @@ def fold_state(
         # In float64, so that the order in which a CPU adds does not show in the bundle's checksums.
         through_gates = context_gates @ state["context.bias"].astype(np.float64)
         context_gates_bias = context_gates_bias + through_gates
+    output = state["output.weight"]
+    if precision == "int8":
+        # Softmax ignores what all words' rows share. Adam can make that their larger part, which
+        # would use up int8's range.
+        output = output - output.mean(0, dtype=np.float64)
 
     tensors = {
         "embedding": state["embed.weight"],
@@ -59,7 +64,7 @@ def fold_state(
         "attention_score": state["attention_score.weight"][0],
         "from_layer1": np.concatenate([layer2_input, state["lstm1.weight_hh"]]),
         "from_layer2": np.concatenate(
-            [state["output.weight"], state["lstm2.weight_hh"], state["attention_query.weight"]]
+            [output, state["lstm2.weight_hh"], state["attention_query.weight"]]
         ),
         "logits_bias": state["output.bias"],
     }

@@ -51,6 +51,8 @@ def int8_case(model, features, mask):
     """The kernel's arguments, and those of its model in numpy, which is checked on the way."""
     reference = reference_of(*model, "fp16")
     arguments = kernel_arguments(*model, mask.shape[1], "int8")
+    # The output rows are rounded again once they are centred.
+    model[0].output.weight.data = torch.tensor(arguments[1]["from_layer2"][: len(model[1])]).float()
     words = np.random.default_rng(0).integers(len(model[1]), size=(len(mask), 3))
     visible = model[0].visible_rows(torch.tensor(mask)).numpy()
     case = (*arguments[:2], features, visible, words)
@@ -94,6 +96,22 @@ def test_int8_sums_do_not_saturate_at_the_largest_weights_and_inputs(sign):
     decoder.context.weight.data[0] = 0  # all other inputs are then at the top of their range
     photos = np.ones((3, 11, FEATURE_WIDTH), np.float32), np.ones((3, 11), bool)
     assert_int8_is_within_its_rounding((decoder, vocabulary), *photos, SearchOptions(2, 1, 3))
+
+
+def test_a_row_that_all_words_share_costs_int8_nothing():
+    decoder, vocabulary = gentle(*make_decoder())
+    photos = make_features(0, 6)
+    words = np.random.default_rng(0).integers(len(vocabulary), size=(6, 3))
+    expected = reference_of(decoder, vocabulary).force(*photos, words).log_probabilities
+
+    def error():
+        fused = FusedCpuDecoder(*kernel_arguments(decoder, vocabulary, 11, "int8"), 1)
+        return np.abs(fused.force(*photos, words).log_probabilities - expected).mean()
+
+    plain = error()
+    decoder.output.weight.data += torch.linspace(-10, 10, decoder.config.hidden_width)
+    assert plain < 0.01
+    assert error() == pytest.approx(plain, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["context_gates", "from_layer1", "from_layer2"])
