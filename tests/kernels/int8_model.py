@@ -42,10 +42,7 @@ def force(shape, weights, features, visible, words, round_weights=rounded, draws
         return _sigmoid(output) * np.tanh(new), new
 
     keys, context = np.split(features @ w["from_features"].T, [shape.attention_width], axis=-1)
-    if shape.context_width:
-        values = _product(as_bytes(context), round_weights(w["context_gates"]))
-    else:
-        values = features @ w["context_gates"].T  # products with the features stay in float
+    values = (context if shape.context_width else features) @ w["context_gates"].T  # in float
     from_layer1, from_layer2 = round_weights(w["from_layer1"]), round_weights(w["from_layer2"])
     recurrent1 = recurrent2 = query = c1 = c2 = 0
     steps = []

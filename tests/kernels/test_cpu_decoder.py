@@ -114,6 +114,19 @@ def test_a_row_that_all_words_share_costs_int8_nothing():
     assert error() == pytest.approx(plain, rel=0.1)
 
 
+def test_a_large_column_of_emb_costs_int8_nothing():
+    decoder, vocabulary = gentle(*make_decoder())
+    photos = make_features(0, 6)
+    words = np.random.default_rng(0).integers(len(vocabulary), size=(6, 3))
+    # The same model, with one of Emb's outputs in other units.
+    decoder.context.weight.data[0] *= 1024
+    decoder.context.bias.data[0] *= 1024
+    decoder.lstm2.weight_ih.data[:, decoder.config.hidden_width] /= 1024
+    expected = reference_of(decoder, vocabulary).force(*photos, words).log_probabilities
+    fused = FusedCpuDecoder(*kernel_arguments(decoder, vocabulary, 11, "int8"), 1)
+    assert np.abs(fused.force(*photos, words).log_probabilities - expected).mean() < 0.01
+
+
 @pytest.mark.parametrize("name", ["context_gates", "from_layer1", "from_layer2"])
 def test_the_int8_bound_notices_a_scale_that_is_a_tenth_off(name):
     photos = make_features(0, 6)

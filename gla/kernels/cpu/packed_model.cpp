@@ -24,19 +24,20 @@ PackedModel::PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights
   const auto pack = [&](const void* source, int depth, const ColumnOrder& order) {
     return PackedMatrix(isa, source, weights.half, quantised, depth, order);
   };
-  // Features mix columns of very different sizes, which int8 serves badly. They are read only once.
-  const auto pack_for_features = [&](const void* source, const ColumnOrder& order) {
-    return PackedMatrix(isa, source, weights.half, false, shape.feature_width, order);
+  // Features and Emb's outputs mix columns of very different sizes, which int8 serves badly. Their
+  // products are made only once a photo.
+  const auto pack_in_float = [&](const void* source, int depth, const ColumnOrder& order) {
+    return PackedMatrix(isa, source, weights.half, false, depth, order);
   };
   const ColumnOrder gates = gate_order(isa.lanes, 0, hidden);
   const ColumnOrder key_columns = plain_order(isa.lanes, 0, attention);
   const ColumnOrder word_columns = plain_order(isa.lanes, 0, words);
 
-  keys = pack_for_features(weights.from_features, key_columns);
-  context = pack_for_features(weights.from_features,
-                              plain_order(isa.lanes, attention, shape.context_width));
-  context_gates = shape.context_width ? pack(weights.context_gates, shape.context_width, gates)
-                                      : pack_for_features(weights.context_gates, gates);
+  const int features = shape.feature_width, embedded = shape.context_width;
+  keys = pack_in_float(weights.from_features, features, key_columns);
+  context =
+      pack_in_float(weights.from_features, features, plain_order(isa.lanes, attention, embedded));
+  context_gates = pack_in_float(weights.context_gates, embedded ? embedded : features, gates);
   layer2_input = pack(weights.from_layer1, hidden, gates);
   layer1_recurrence = pack(weights.from_layer1, hidden, gate_order(isa.lanes, 4 * hidden, hidden));
   logits = pack(weights.from_layer2, hidden, word_columns);
@@ -55,7 +56,7 @@ PackedModel::PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights
   }
   word_gates = Table<float>(words, gates.size());
   Team team(threads);
-  PackedMatrix(isa, weights.word_gates, weights.half, false, width, gates)
+  pack_in_float(weights.word_gates, width, gates)
       .multiply_all(team, embedding, words, reorder(weights.word_gates_bias, gates).data(),
                     word_gates);
 }

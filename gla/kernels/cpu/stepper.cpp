@@ -38,10 +38,8 @@ Stepper::Stepper(const PackedModel& model, Team& team, const Photos& photos, int
   keys_ = Table<float>(count, model.keys.columns());
   model.keys.multiply_all(team, features, count, model.keys_bias.data(), keys_);
   if (model.shape.context_width) {
-    Inputs embedded(model.isa, model.quantised, count, model.shape.context_width,
-                    model.context.columns());
+    Inputs embedded(model.isa, false, count, model.shape.context_width, model.context.columns());
     model.context.multiply_all(team, features, count, nullptr, embedded.values);
-    embedded.finish_rows(team, count);
     features = std::move(embedded);
   }
   values_ = Table<float>(count, staggered(model.context_gates.columns()));
