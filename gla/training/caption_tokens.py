@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gla.core.vocabulary import Vocabulary
-from gla.training.caption_files import CaptionedImage
+from gla.datasets import CaptionedImage
 
 MOST_WORDS = 40  # of a caption; the rest, and its end, are not learnt
 PADDING = -1

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gla.core.files import key_of, read_lines
 from gla.core.words import split_words
+from gla.datasets import CaptionedImage, photo_files, read_captions
 from gla.errors import GlaError
-from gla.training.caption_files import CaptionedImage, photo_files, read_captions
 
 MOST_HELD_OUT = 1000
 

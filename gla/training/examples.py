@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gla.core.vocabulary import Vocabulary
-from gla.training.caption_files import CaptionedImage
+from gla.datasets import CaptionedImage
 from gla.training.caption_tokens import CaptionTokens, Examples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.layouts import Layouts, find_lookalikes

@@ -10,6 +10,7 @@ import torch
 from gla.core.files import check_target, refuse_inputs
 from gla.core.vocabulary import Vocabulary
 from gla.core.words import build_vocabulary
+from gla.datasets import CaptionedImage
 from gla.errors import CheckpointError, GlaError
 from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, save_checkpoint
 from gla.model.encoders.base import Encoder, EncoderConfig
@@ -18,7 +19,6 @@ from gla.model.encoders.detr_dinov2 import DetrDinov2
 from gla.model.encoders.detr_siglip import DetrSiglip
 from gla.model.encoders.pretrained import pinned_config
 from gla.model.encoders.registry import load_encoder
-from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import Examples
 from gla.training.data import Corpus, Data, read_corpus
 from gla.training.examples import FeatureExamples

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gla.datasets import CaptionedImage
+from gla.datasets.boxes import Box, read_boxes
 from gla.errors import GlaError
 from gla.model.encoders.base import Encoder
 from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
-from gla.training.boxes import Box, read_boxes
-from gla.training.caption_files import CaptionedImage
 from gla.training.feature_cache import PhotoFeatures
 
 LOOKALIKES = 6

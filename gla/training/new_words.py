@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gla.datasets import CaptionedImage
 from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.training.caption_files import CaptionedImage
 
 
 def unknown_words(images: Sequence[CaptionedImage], known: Sequence[str], most: int) -> list[str]:

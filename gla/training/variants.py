@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gla.core.files import read_json, write_atomically
+from gla.datasets import CaptionedImage
 from gla.errors import GlaError
 from gla.model.encoders.base import Encoder
-from gla.training.caption_files import CaptionedImage
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.job import NewModel, fit_and_save, new_model

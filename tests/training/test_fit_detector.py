@@ -10,12 +10,12 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from gla.cli.train import main
+from gla.datasets.boxes import Box
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.model.encoder_configs import encoder_config
 from gla.model.encoders.frcnn.networks import SceneShape, scene_network
 from gla.model.encoders.frcnn.seeded import seed_weights
 from gla.photos.pixels import load_pixels
-from gla.training.boxes import Box
 from gla.training.detector import job, network, steps
 from gla.training.detector.average_precision import ap50
 from gla.training.detector.disk_cache import ACTIVATIONS, DiskCache

@@ -10,9 +10,9 @@ from torch.nn import functional
 from gla.cli.train import main
 from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
+from gla.datasets import CaptionedImage
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.training import job, trainer
-from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import Batch
 from gla.training.data import at_most
 from gla.training.examples import FeatureExamples

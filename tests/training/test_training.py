@@ -10,11 +10,11 @@ from gla import GlaError
 from gla.cli.train import main
 from gla.core.search import SearchOptions
 from gla.core.words import split_words
+from gla.datasets import read_captions
+from gla.datasets.boxes import Box, read_boxes
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
 from gla.training import feature_cache, trainer
-from gla.training.boxes import Box, read_boxes
-from gla.training.caption_files import read_captions
 from gla.training.caption_tokens import Batch
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures, cached_features, feature_folder

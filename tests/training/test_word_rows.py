@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from gla.cli.train import main
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
+from gla.datasets import CaptionedImage
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import load_checkpoint
 from gla.training import tied_output
-from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import Batch, CaptionTokens
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures, cached_features

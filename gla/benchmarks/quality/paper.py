@@ -12,11 +12,11 @@ from gla.benchmarks.quality.paper_tables import BEAMS
 from gla.benchmarks.quality.scoring import read_references
 from gla.core.files import check_own_file, write_json
 from gla.core.search import SearchOptions
+from gla.datasets import photo_files, read_captions
 from gla.errors import GlaError
 from gla.export.fold import fold, shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.training.caption_files import photo_files, read_captions
 from gla.training.data import at_most
 from gla.training.feature_cache import PhotoFeatures, cached_features
 from gla.training.job import NewModel, choose_device

@@ -13,15 +13,15 @@ from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Table
 from gla.core.files import read_json
 from gla.core.results import Backend
-from gla.errors import GlaError
-from gla.runtime.captioner import BundleCaptioner
-from gla.training.caption_files import (
+from gla.datasets import (
     TEST_SPLITS,
     CaptionedImage,
     ImageId,
     photo_files,
     read_captions,
 )
+from gla.errors import GlaError
+from gla.runtime.captioner import BundleCaptioner
 
 LONGEST_CAPTION = 5000  # characters; ROUGE-L and METEOR cost the product of two lengths
 INTERVALS = f"Intervals hold 95% of {RESAMPLES:,} bootstrap resamples of the photos."

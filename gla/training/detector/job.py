@@ -18,11 +18,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from gla.core.files import cache_folder, check_own_file, key_of, refuse_inputs, write_atomically
+from gla.datasets.boxes import Box
 from gla.errors import GlaError
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import fitted
 from gla.model.encoders.frcnn.weights import load_scene
-from gla.training.boxes import Box
 from gla.training.detector.average_precision import ap50
 from gla.training.detector.disk_cache import ACTIVATIONS, BATCH_SIZE, DiskCache, Entry
 from gla.training.detector.network import Detector, Target

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from gla.datasets import photo_files
+from gla.datasets.boxes import Box, read_instances
 from gla.errors import GlaError
-from gla.training.boxes import Box, read_instances
-from gla.training.caption_files import photo_files
 from gla.training.data import at_most, held_out_names
 from gla.training.detector.network import Target
 from gla.training.feature_cache import sha256_of_photo

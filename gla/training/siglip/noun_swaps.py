@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from gla.core.vocabulary import Vocabulary
+from gla.datasets import CaptionedImage
 from gla.model.encoders.word_rows import WordRows, unit
-from gla.training.caption_files import CaptionedImage
 from gla.training.siglip.memory import nearest
 
 RARE_BELOW = 40  # uses in all captions

@@ -10,12 +10,12 @@ from torch import Tensor
 from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.core.words import build_vocabulary
+from gla.datasets import CaptionedImage
 from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
 from gla.model.encoders.detr_siglip import DetrSiglip
 from gla.model.encoders.pretrained import pinned_config
 from gla.model.encoders.word_rows import unit
-from gla.training.caption_files import CaptionedImage
 from gla.training.caption_tokens import CaptionTokens
 from gla.training.data import Corpus
 from gla.training.feature_cache import cached_for_photos, feature_folder

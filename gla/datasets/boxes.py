@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gla.core.files import read_json
+from gla.datasets import CaptionedImage, ImageId
+from gla.datasets.coco import check_listed, expecting
 from gla.errors import GlaError
-from gla.training.caption_files import CaptionedImage, ImageId
-from gla.training.caption_files.coco import check_listed, expecting
 
 BACKGROUND = "__background__"  # torchvision's name for class 0
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gla.datasets.images import is_photo_name
 from gla.errors import GlaError
-from gla.training.caption_files.images import is_photo_name
 
 PHOTO_HEADING = re.compile(
     r"(image|img|photo|picture)(file)?(name|path)?|file(name|path)?|path|imageid"

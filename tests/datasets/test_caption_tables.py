@@ -6,7 +6,7 @@ import json
 import pytest
 
 from gla import GlaError
-from gla.training.caption_files import TEST_SPLITS, photo_files, read_captions
+from gla.datasets import TEST_SPLITS, photo_files, read_captions
 from tests.support.captions import coco
 from tests.support.stored import run_python
 
@@ -205,4 +205,4 @@ def test_captions_need_spaces_between_their_words(read, caplog, unspaced, spaced
 
 
 def test_reading_needs_no_torch():
-    run_python("import sys, gla.training.caption_files; sys.exit('torch' in sys.modules)")
+    run_python("import sys, gla.datasets; sys.exit('torch' in sys.modules)")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gla.datasets.images import CaptionedImage
 from gla.errors import GlaError
-from gla.training.caption_files.images import CaptionedImage
 
 log = logging.getLogger("gla")
 # A script's letters, and the mean length above which its "words" must be phrases.

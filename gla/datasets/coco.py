@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gla.datasets.images import CaptionedImage, ImageId
 from gla.errors import GlaError
-from gla.training.caption_files.images import CaptionedImage, ImageId
 
 TRAINING_SPLITS, TEST_SPLITS = ("train", "restval"), ("test",)
 

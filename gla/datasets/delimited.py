@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gla.datasets.columns import CAPTION_HEADING, PHOTO_HEADING, Row, Table, plain
+from gla.datasets.images import is_photo_name
 from gla.errors import GlaError
-from gla.training.caption_files.columns import CAPTION_HEADING, PHOTO_HEADING, Row, Table, plain
-from gla.training.caption_files.images import is_photo_name
 
 DELIMITERS = "\t;|,"  # the rarest in a caption first, since a tie goes to the first
 SAMPLE_LINES = 50  # the headings and the delimiter are looked for in these

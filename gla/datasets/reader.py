@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gla.core.files import read_json, read_text
+from gla.datasets import lines
+from gla.datasets.coco import TRAINING_SPLITS, coco_images, refuse_splits
+from gla.datasets.columns import Table
+from gla.datasets.delimited import looks_like_table, read_table
+from gla.datasets.images import CaptionedImage, is_photo_name
+from gla.datasets.json_records import json_values, table_of
+from gla.datasets.rows import of_splits, table_images
+from gla.datasets.spacing import check_spacing
 from gla.errors import GlaError
-from gla.training.caption_files import lines
-from gla.training.caption_files.coco import TRAINING_SPLITS, coco_images, refuse_splits
-from gla.training.caption_files.columns import Table
-from gla.training.caption_files.delimited import looks_like_table, read_table
-from gla.training.caption_files.images import CaptionedImage, is_photo_name
-from gla.training.caption_files.json_records import json_values, table_of
-from gla.training.caption_files.rows import of_splits, table_images
-from gla.training.caption_files.spacing import check_spacing
 
 _BINARY_TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')

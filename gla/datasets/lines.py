@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from gla.core.files import read_lines
+from gla.datasets.images import CaptionedImage
 from gla.errors import GlaError
 from gla.photos.finding import Skipped, find_photos
-from gla.training.caption_files.images import CaptionedImage
 
 log = logging.getLogger("gla")
 _SIDECAR_SUFFIXES = (".txt", ".TXT")

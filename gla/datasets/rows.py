@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gla.datasets import columns
+from gla.datasets.coco import check_splits, refuse_splits
+from gla.datasets.columns import Table, has_value
+from gla.datasets.images import CAPTION_NUMBER, CaptionedImage, is_photo_name
 from gla.errors import GlaError
-from gla.training.caption_files import columns
-from gla.training.caption_files.coco import check_splits, refuse_splits
-from gla.training.caption_files.columns import Table, has_value
-from gla.training.caption_files.images import CAPTION_NUMBER, CaptionedImage, is_photo_name
 
 log = logging.getLogger("gla")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")  # HTML in a shop's descriptions, or <start> and <end>

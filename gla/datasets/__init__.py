@@ -1,8 +1,8 @@
 """Reading captions from the files that people keep them in. Nothing here imports torch."""
 
-from gla.training.caption_files.coco import TEST_SPLITS, TRAINING_SPLITS
-from gla.training.caption_files.images import CaptionedImage, ImageId, photo_files
-from gla.training.caption_files.reader import read_captions
+from gla.datasets.coco import TEST_SPLITS, TRAINING_SPLITS
+from gla.datasets.images import CaptionedImage, ImageId, photo_files
+from gla.datasets.reader import read_captions
 
 __all__ = [
     "TEST_SPLITS",

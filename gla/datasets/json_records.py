@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gla.datasets.columns import Row, Table
 from gla.errors import GlaError
-from gla.training.caption_files.columns import Row, Table
 
 _NOT_SPACE = re.compile(r"\S")
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from gla import GlaError
-from gla.training.caption_files import photo_files, read_captions
+from gla.datasets import photo_files, read_captions
 from tests.support.captions import coco, karpathy, saved
 
 SPLITS = [("train", "A bus."), ("val", "A cat."), ("restval", "A café."), ("test", "A dog.")]
