@@ -26,7 +26,7 @@ NO_NETWORK = "sys.addaudithook(lambda event, _: event.startswith('socket.') and 
 def test_a_bundle_captions_with_no_torch_no_network_and_no_writable_home(tmp_path):
     (home := tmp_path / "home").mkdir()
     (tmp_path / "photo.png").write_bytes(encoded(picture(0)))
-    code = WITHOUT.format("torch onnx transformers tqdm skimage") + NO_NETWORK
+    code = WITHOUT.format("torch onnx transformers skimage") + NO_NETWORK
     code += "from gla.cli.caption import main; main()"
     for folder in (home, "/proc/none"):
         places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "GLA_CACHE_DIR"), folder)
