@@ -1,4 +1,4 @@
-"""gla-export's options for a model from elsewhere. Each is a keyword of gla.export.export."""
+"""The options that describe a model from elsewhere. Each is a keyword of gla.export.export."""
 
 from typing import Any
 
@@ -15,8 +15,13 @@ def _word_or_index(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
 
+MODEL_HEADINGS = {
+    "--vocabulary": "Vocabulary of a state dict",
+    "--name-map": "Decoder of a state dict",
+    "--encoder": "Encoder",
+}
 _TOKEN: dict[str, Any] = {"type": _word_or_index, "metavar": "WORD|INDEX"}
-import_options = together(
+model_options = together(
     click.option(
         "--vocabulary",
         type=PATH,
@@ -86,6 +91,27 @@ import_options = together(
         help="Take missing biases as zero, for layers that have bias=False.",
     ),
     click.option(
+        "--encoder",
+        metavar="NAME",
+        help=f"The encoder's architecture: {', '.join(ENCODER_NAMES)}, or your own as "
+        "FILE.py:NAME or MODULE:NAME.",
+    ),
+    click.option(
+        "--encoder-weights",
+        type=PATH,
+        metavar="FILE",
+        help="A state dict with the weights of the whole encoder.",
+    ),
+    click.option(
+        "--labels",
+        type=PATH,
+        metavar="FILE",
+        help="A file of the detector's class names, one a line, starting at class 0.",
+    ),
+    encoder_settings,
+)
+expect_options = together(
+    click.option(
         "--expect",
         type=PATH,
         metavar="FILE",
@@ -110,23 +136,11 @@ import_options = together(
         show_default="0",
         help="The length penalty of the search that gave the --expect captions.",
     ),
-    click.option(
-        "--encoder",
-        metavar="NAME",
-        help=f"The encoder's architecture: {', '.join(ENCODER_NAMES)}, or your own as "
-        "FILE.py:NAME or MODULE:NAME.",
-    ),
-    click.option(
-        "--encoder-weights",
-        type=PATH,
-        metavar="FILE",
-        help="A state dict with the weights of the whole encoder.",
-    ),
-    click.option(
-        "--labels",
-        type=PATH,
-        metavar="FILE",
-        help="A file of the detector's class names, one a line, starting at class 0.",
-    ),
-    encoder_settings,
 )
+import_options = together(model_options, expect_options)
+
+
+def pop_model_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Moves the values of `model_options` out of a command's, as keywords for `load_model`."""
+    own = click.command()(model_options(lambda: None)).params
+    return {option.name: options.pop(option.name) for option in own if option.name}

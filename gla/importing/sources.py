@@ -1,8 +1,8 @@
 """A checkpoint folder, a state dict or a live module, as an encoder, a decoder and a vocabulary."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -17,7 +17,7 @@ from gla.importing import live_modules
 from gla.importing.decoder_tensors import DecoderTraits, import_decoder
 from gla.importing.encoders import EncoderChoice
 from gla.importing.names import NameMap, read_name_map
-from gla.importing.special_tokens import SpecialTokens
+from gla.importing.special_tokens import SpecialTokens, Token
 from gla.importing.word_lists import Words, read_vocabulary
 from gla.model.checkpoint import Checkpoint, load_checkpoint
 from gla.model.decoder import AttentionDecoder
@@ -47,6 +47,35 @@ class Imported(NamedTuple):
     vocabulary: Vocabulary
     untrained: bool = False
     search_defaults: Mapping[str, Any] = MappingProxyType({})
+
+
+def load_model(
+    model: Model,
+    *,
+    vocabulary: Words | None = None,
+    start_token: Token | None = None,
+    end_token: Token | None = None,
+    ban: Token | Sequence[Token] = (),
+    allow: Token | Sequence[Token] = (),
+    name_map: NameMap | str | os.PathLike[str] | None = None,
+    entry: str | None = None,
+    encoder: nn.Module | str | None = None,
+    encoder_weights: str | os.PathLike[str] | None = None,
+    **others: Any,
+) -> Imported:
+    """Each keyword is gla-export's option of that name, and None leaves it unset.
+
+    `others` are the fields of `DecoderTraits` and the encoder's settings.
+    """
+    settings = {name: value for name, value in others.items() if value is not None}
+    traits = {f.name: settings.pop(f.name) for f in fields(DecoderTraits) if f.name in settings}
+    specials = SpecialTokens(start_token, end_token, _several(ban), _several(allow))
+    choice = EncoderChoice(encoder, Path(encoder_weights) if encoder_weights else None, settings)
+    return import_model(model, Choices(vocabulary, specials, name_map, entry, traits, choice))
+
+
+def _several(tokens: Token | Sequence[Token]) -> tuple[Token, ...]:
+    return (tokens,) if isinstance(tokens, str | int) else tuple(tokens)
 
 
 def import_model(model: Model, choices: Choices) -> Imported:
