@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from gla.benchmarks.speed.engines.graph import Run
+from gla.core.bans import banned_words
 from gla.core.search import Hypothesis, SearchOptions, TokenOptions
 from gla.core.vocabulary import Vocabulary
 from gla.kernels.arrays import Beams
@@ -35,8 +35,6 @@ class BeamLoop:
         self._prepare, self._step, self._vocabulary = prepare, step, vocabulary
         self._options, self._rules = options, options.tokenised(vocabulary)
         self._zero_state = np.zeros((batch, options.beam_size, hidden_width), np.float32)
-        self._is_banned = np.zeros(len(vocabulary), bool)
-        self._is_banned[[*vocabulary.banned, *self._rules.banned]] = True
 
     def __call__(self, features: Any, mask: Any) -> list[list[Hypothesis]]:
         (batch, beam, _), end = self._zero_state.shape, self._vocabulary.end
@@ -74,17 +72,11 @@ class BeamLoop:
 
     def _ruled_out(self, shortlist: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """Which words of the shortlist [B, K, S] may not follow tokens [B, K, t]."""
-        rules, step, n = self._rules, tokens.shape[2], self._rules.no_repeat_ngram_size
-        prefix_column = shortlist.shape[2] - len(rules.prefix)
-        if step < len(rules.prefix):
-            return np.asarray(np.arange(shortlist.shape[2]) != prefix_column + step)
-        is_out: np.ndarray = self._is_banned[shortlist]
-        is_out[..., prefix_column:] = True
-        if step < rules.min_length:
-            is_out |= shortlist == self._vocabulary.end
-        if 0 < n <= step:
-            ngrams = sliding_window_view(tokens, n, axis=2)  # [B, K, t - n + 1, n]
-            starts_alike = (ngrams[..., :-1] == ngrams[:, :, -1:, 1:]).all(axis=3)
-            repeats = np.where(starts_alike, ngrams[..., -1], -1)
-            is_out |= (shortlist[..., None] == repeats[:, :, None]).any(axis=3)
+        is_banned = banned_words(tokens, self._rules, self._vocabulary)
+        is_out = np.take_along_axis(is_banned, shortlist, axis=2)
+        # A word of the prefix has a column of its own, and may be among the best words too.
+        step, forced = tokens.shape[2], len(self._rules.prefix)
+        if forced:
+            column = np.arange(-shortlist.shape[2], 0) + forced
+            is_out |= column != step if step < forced else column >= 0
         return is_out
