@@ -8,8 +8,8 @@ import click
 from gla.bundle.manifest import ALL_FILES
 from gla.bundle.reader import open_bundle
 from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
-from gla.core.files import check_target, staged_folder
 from gla.core.folded import MATRIX_TYPES
+from gla.core.outputs import check_target, staged_folder
 from gla.core.shipped import MODEL_NAMES
 from gla.runtime.settings import Settings
 from gla.zoo.bundles import naming_the_remedy

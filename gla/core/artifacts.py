@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gla.core.files import cache_folder, key_of, read_json, write_atomically
+from gla.core.files import cache_folder, key_of, read_json
+from gla.core.outputs import write_atomically
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")

@@ -1,22 +1,20 @@
-"""The cache folder, and reads and writes that fail cleanly."""
+"""The cache folder, and reading text files so that bad ones fail cleanly."""
 
 import contextlib
-import fcntl
-import glob
 import gzip
 import hashlib
 import io
 import json
 import os
 import re
-import shutil
 import sys
-import uuid
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from gla.core.outputs import staged_folder as staged_folder
+from gla.core.outputs import write_atomically as write_atomically
 from gla.errors import GlaError
 
 MAX_LINE = 2**20  # characters, the line feed included
@@ -146,18 +144,6 @@ def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a restart after a kill, finds the old file or the new one, never half."""
-    partial = _partial(path)
-    try:
-        partial.write_bytes(data)
-        with contextlib.suppress(OSError):  # there is no old file, or the file system has no modes
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def refuse_inputs(output: Path, inputs: Iterable[object]) -> None:
     """Refuse a file or folder to write that is, or holds, one of `inputs`, under any name.
 
@@ -199,42 +185,6 @@ def check_target(target: Path, *, force: bool, kind: str, contents: Collection[s
         raise GlaError(f"{target} already exists; pass --force to replace it")
 
 
-@contextlib.contextmanager
-def staged_folder(
-    target: Path, *, contents: Collection[str] = (), force: bool = True
-) -> Iterator[Path]:
-    """Yield a new folder, whose files become those of `target` only if the block succeeds.
-
-    With `force` they replace an earlier bundle or checkpoint, which may also have the files
-    `contents`. Any other file in `target` stays. If one is in the way, the new folder is kept
-    beside it, and the error says where.
-    """
-    target = target.resolve()
-    _remove_abandoned(target)
-    with _locked_new_folder(target) as staging:
-        yield staging
-        new = set(os.listdir(staging))
-        found = set(os.listdir(target)) if target.is_dir() else set()
-        own = _own_files(target, {*new, *contents}) if force else set()
-        if target.is_file() or new & (found - own):
-            kept = staging.rename(target.with_name(f"{target.name}-{uuid.uuid4().hex[:8]}"))
-            raise GlaError(
-                f"other files were saved as {target} in the meantime; they are untouched, and "
-                f"the result is in {kept}"
-            )
-        if found - own:
-            for name in own - new:
-                (target / name).unlink()
-            for name in new:
-                (staging / name).replace(target / name)
-        elif own:  # a reader finds one whole folder or the other
-            replaced = target.rename(_partial(target))
-            staging.rename(target)
-            shutil.rmtree(replaced, ignore_errors=True)
-        else:
-            staging.rename(target)
-
-
 def _own_files(folder: Path, names: Collection[str]) -> set[str]:
     """Those of `names` that are files of a bundle or a checkpoint. A user's config.json is not."""
     files = [folder / name for name in names if (folder / name).is_file()]
@@ -245,37 +195,3 @@ def _own_files(folder: Path, names: Collection[str]) -> set[str]:
 def _starts_with(path: Path, signature: bytes) -> bool:
     with path.open("rb") as file:
         return re.match(signature, file.read(_SIGNATURE_BYTES), re.S) is not None
-
-
-@contextlib.contextmanager
-def _locked_new_folder(target: Path) -> Iterator[Path]:
-    """The lock ends with the process, which is how `_remove_abandoned` knows a dead run."""
-    with contextlib.ExitStack() as stack:
-        folder = None
-        while not (folder and folder.exists()):  # another run may remove it before it is locked
-            (folder := _partial(target)).mkdir(parents=True)
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            with contextlib.suppress(OSError):  # some network file systems have no locks
-                stack.enter_context(_locked(folder, fcntl.LOCK_EX))
-        yield folder
-
-
-def _remove_abandoned(target: Path) -> None:
-    for folder in target.parent.glob(glob.escape(_partial(target).name[:-8]) + "[0-9a-f]" * 8):
-        with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(folder)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, operation: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, operation)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _partial(path: Path) -> Path:
-    # Cut, since the name may already be as long as the file system allows.
-    return path.with_name(f".{path.name[:56]}.partial-{uuid.uuid4().hex[:8]}")

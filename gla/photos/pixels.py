@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from gla.photos import memory
 from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
-from gla.photos.formats import FORMATS, SIGNATURE_BYTES, UnreadablePhoto, check_size, format_of
+from gla.photos.formats import UnreadablePhoto, check_size
 
 __all__ = ["FORMATS", "Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT
 from gla.bundle.reader import read_manifest
-from gla.core.files import cache_folder, key_of, sha256_of_file, staged_folder
+from gla.core.files import cache_folder, key_of, sha256_of_file
+from gla.core.outputs import staged_folder
 from gla.core.shipped import model_folder, model_name
 from gla.errors import BundleError, GlaError, needing_extra
 from gla.runtime.onnx_session import import_onnxruntime
