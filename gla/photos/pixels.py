@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
+from gla.core.photo_formats import FORMATS, SIGNATURE_BYTES, format_of
 from gla.photos import memory
 from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
 from gla.photos.formats import UnreadablePhoto, check_size
