@@ -1,5 +1,6 @@
 """What a bundle says about itself. docs/bundle.md describes each field."""
 
+import math
 import typing
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape
 from gla.core.search import SearchOptions
 from gla.version import PREPROCESSING
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHT_LAYOUT = 1
 
 MANIFEST = "manifest.json"
@@ -25,11 +26,14 @@ DECODER_PREPARE = "decoder_prepare.onnx"
 DECODER_STEP = "decoder_step.onnx"
 DECODER_WEIGHTS = "decoder.safetensors"
 VOCABULARY = "vocabulary.json"
+PROBE = "probe.safetensors"
 CONTENTS = (ENCODER, DECODER_PREPARE, DECODER_STEP, DECODER_WEIGHTS, VOCABULARY)
-OPTIONAL_CONTENTS = (GPU_ENCODER, *FUSED_FILES)
+OPTIONAL_CONTENTS = (GPU_ENCODER, *FUSED_FILES, PROBE)
 ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS, *OPTIONAL_CONTENTS)
 
 ENCODER_OUTPUTS = ("features", "mask", "boxes", "labels", "scores")
+KEYWORD_OUTPUTS = ("keywords", "support")  # there only if the manifest has `confidence`
+CONFIDENCE_TERMS = ("bias", "best", "worst", "word_score")
 DECODER_MEMORY = ("rows", "keys", "visible")
 DECODER_STATE = ("h1", "c1", "h2", "c2")
 
@@ -52,6 +56,17 @@ class Manifest:
     untrained: bool = False
     search_defaults: dict[str, Any] = field(default_factory=dict)  # fields of SearchOptions
     pins: dict[str, dict[str, str]] = field(default_factory=dict)  # hub name to a Pin's fields
+    confidence: dict[str, float] = field(default_factory=dict)  # weights of CONFIDENCE_TERMS
+
+    @property
+    def encoder_outputs(self) -> tuple[str, ...]:
+        return ENCODER_OUTPUTS + (KEYWORD_OUTPUTS if self.confidence else ())
+
+    @property
+    def output_shapes(self) -> dict[str, tuple[int, ...]]:
+        """For one photo, those of the encoder's outputs that the decoder's sizes fix."""
+        support = {"support": (self.decoder.words,)} if self.confidence else {}
+        return {"features": (self.decoder.features, self.decoder.feature_width), **support}
 
     @property
     def gpu_encoder(self) -> str:
@@ -64,11 +79,9 @@ class Manifest:
     @property
     def fingerprint(self) -> str:
         """The same for every copy of a bundle, and different if its captions may be."""
-        # Job files hold the fingerprints of bundles from before there were search defaults.
-        defaults = [self.search_defaults] if self.search_defaults else []
-        return key_of(
-            self.files, self.precision, self.preprocessing, asdict(self.decoder), *defaults
-        )
+        # Job files hold the fingerprints of bundles from before these fields existed.
+        later = filter(None, (self.search_defaults, self.confidence))
+        return key_of(self.files, self.precision, self.preprocessing, asdict(self.decoder), *later)
 
     @classmethod
     def from_json(cls, saved: Any) -> "Manifest":
@@ -77,7 +90,7 @@ class Manifest:
             saved = {"untrained": False} | saved
         if isinstance(saved, dict) and saved.get("format_version") in (1, 2):
             saved = saved | {"search_defaults": {}, "pins": {}}
-        manifest = _record(cls, saved)
+        manifest = _record(cls, {"confidence": {}} | saved if isinstance(saved, dict) else saved)
         for name, value, known in (
             ("precision", manifest.precision, tuple(MATRIX_TYPES)),
             ("preprocessing", manifest.preprocessing, (PREPROCESSING,)),
@@ -93,7 +106,14 @@ class Manifest:
         if len({name in manifest.files for name in FUSED_FILES}) > 1:
             raise ValueError(f"files must list all of {', '.join(FUSED_FILES)}, or none")
         _check_search_defaults(manifest.search_defaults)
+        _check_confidence(manifest.confidence)
         return manifest
+
+
+def _check_confidence(weights: dict[str, Any]) -> None:
+    are_numbers = all(type(w) in (int, float) and math.isfinite(w) for w in weights.values())
+    if weights and not (are_numbers and weights.keys() == set(CONFIDENCE_TERMS)):
+        raise ValueError(f"confidence must give a number for each of {', '.join(CONFIDENCE_TERMS)}")
 
 
 def _check_search_defaults(defaults: dict[str, Any]) -> None:

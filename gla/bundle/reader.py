@@ -13,6 +13,7 @@ from safetensors.numpy import load
 
 from gla.bundle import manifest as names
 from gla.bundle.manifest import FORMAT_VERSION, WEIGHT_LAYOUT, Manifest
+from gla.bundle.probe import Probe
 from gla.core.files import read_json, sha256_of_file
 from gla.core.folded import FoldedWeights
 from gla.core.vocabulary import Vocabulary
@@ -56,6 +57,25 @@ class Bundle:
         except (SafetensorError, ValueError, KeyError) as cause:
             raise BundleError(f"{path}: does not fit the manifest: {cause}; {_REMEDY}") from cause
         return weights
+
+    def read_probe(self) -> Probe:
+        path, size, shape = (
+            self.folder / names.PROBE,
+            self.manifest.image_size,
+            self.manifest.decoder,
+        )
+        try:
+            probe = Probe(**load(self.read(names.PROBE)))
+            photos = max(len(probe.pixels), 1)
+        except (SafetensorError, TypeError, KeyError) as cause:
+            raise BundleError(f"{path}: not a probe: {cause}; {_REMEDY}") from cause
+        if [(part.dtype.name, *part.shape) for part in probe] != [
+            ("uint8", photos, size, size, 3),
+            ("float32", photos, shape.features, shape.feature_width),
+            ("bool", photos, shape.features),
+        ]:
+            raise BundleError(f"{path}: does not fit the manifest; {_REMEDY}")
+        return probe
 
 
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:

@@ -33,6 +33,9 @@ class Caption:
 
     Attributes:
         text, words, tokens: the caption, its words, and their indices in the vocabulary.
+        keywords: up to eight things that the model is sure of, best first.
+        confidence: from 0 to 1, about the chance that the caption names the subject and invents
+            nothing. It is None, and there are no keywords, if the model cannot give them.
         score: the sum of the log-probabilities, the end token's included.
         word_scores: each word's log-probability.
         cut_off: whether it reached max_length without ending.
@@ -54,6 +57,8 @@ class Caption:
     error: None = field(default=None, repr=False)
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
     word_scores: tuple[float, ...] = field(default=(), repr=False)
+    keywords: tuple[str, ...] = ()
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -160,7 +161,7 @@ class BundleCaptioner:
             # A NaN score masks its object, so the decoder alone would not notice it.
             return [
                 self._describe(photo, encoded.of(index), beam)
-                if beam and np.isfinite(encoded.scores[index]).all()
+                if beam and _has_finite_scores(encoded.of(index))
                 else self._not_finite(encoded.of(index))
                 for index, (photo, beam) in enumerate(zip(batch.readable, beams, strict=True))
             ]
@@ -198,7 +199,7 @@ class BundleCaptioner:
             shown[:, 0] += attention[:, 1 + len(encoded.boxes) :].sum(axis=1)
             return shown
 
-        return self._caption_of(beam, objects, scene_and_objects)
+        return self._caption_of(beam, objects, scene_and_objects, encoded.keywords, encoded.support)
 
     def _name_of(self, label: int) -> str:
         names = self._bundle.manifest.labels
@@ -209,7 +210,12 @@ class BundleCaptioner:
         beam: list[Hypothesis],
         objects: tuple[DetectedObject, ...],
         columns_of: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+        keywords: NDArray[np.int64] | None = None,
+        support: NDArray[np.float32] | None = None,
     ) -> Caption:
+        names = () if keywords is None else tuple(self._name_of(k) for k in keywords if k >= 0)
+        weights = self._bundle.manifest.confidence
+
         def caption(of: Hypothesis) -> Caption:
             words = tuple(self._bundle.vocabulary.words[token] for token in of.tokens)
             return Caption(
@@ -221,16 +227,32 @@ class BundleCaptioner:
                 objects,
                 columns_of(of.attention),
                 word_scores=of.word_scores,
+                keywords=names,
+                confidence=None if support is None else _confidence(weights, support, of),
             )
 
         return replace(caption(beam[0]), alternatives=tuple(map(caption, beam[1:])))
 
     def _not_finite(self, encoded: Encoded) -> str:
-        outputs = (np.asarray(encoded.features), encoded.scores)
-        stage = "decoder" if all(np.isfinite(output).all() for output in outputs) else "encoder"
+        is_finite = _has_finite_scores(encoded) and np.isfinite(encoded.features).all()
+        stage = "decoder" if is_finite else "encoder"
         cause = f"the {stage} gave NaN or infinity"
         is_half = self.backend.precision == "fp16"
         return f"{cause}; it overflows fp16, so export in fp32" if is_half else cause
+
+
+def _has_finite_scores(encoded: Encoded) -> bool:
+    parts = (encoded.scores, encoded.support)
+    return all(np.isfinite(part).all() for part in parts if part is not None)
+
+
+def _confidence(
+    weights: Mapping[str, float], support: NDArray[np.float32], of: Hypothesis
+) -> float:
+    said = [0.0, *support[list(of.tokens)].tolist()]
+    logit = weights["bias"] + weights["best"] * max(said) + weights["worst"] * min(said)
+    logit += weights["word_score"] * sum(of.word_scores) / max(len(of.tokens), 1)
+    return (1 + math.tanh(logit / 2)) / 2  # the sigmoid, in a form that cannot overflow
 
 
 def search_options_of(bundle: Bundle, given: Mapping[str, Any]) -> SearchOptions:

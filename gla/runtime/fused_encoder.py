@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.bundle.manifest import ENCODER_OUTPUTS, FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS
+from gla.bundle.manifest import FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS
 from gla.bundle.reader import Bundle
 from gla.errors import OptionError
 from gla.kernels.cpu import network
@@ -26,11 +26,11 @@ class FusedEncoder:
     def __init__(self, bundle: Bundle, threads: int, instruction_set: str | None = None) -> None:
         self._network = network.FusedNetwork(bundle.folder / FUSED_LAYERS, instruction_set)
         self.name, self._threads = self._network.name, threads
-        size, shape = bundle.manifest.image_size, bundle.manifest.decoder
+        size, self._outputs = bundle.manifest.image_size, bundle.manifest.encoder_outputs
         self._before = Session(bundle.folder / FUSED_BEFORE, threads)
         self._after = Session(bundle.folder / FUSED_AFTER, threads)
         self._before.check_shapes(pixels=(size, size, 3))
-        self._after.check_shapes(features=(shape.features, shape.feature_width))
+        self._after.check_shapes(**bundle.manifest.output_shapes)
         self._inputs = tuple(map(network.input_name, range(len(self._network.input_shapes))))
 
     def encode(
@@ -55,7 +55,7 @@ class FusedEncoder:
             outputs = self._network.run(inputs, self._threads, seconds)
             for photo, matrices in zip(photos, outputs, strict=True):
                 named = {network.output_name(n): matrix for n, matrix in enumerate(matrices)}
-                encoded.append(self._after.run(ENCODER_OUTPUTS, pixels=photo, **named))
+                encoded.append(self._after.run(self._outputs, pixels=photo, **named))
         return Encoded(*map(np.concatenate, zip(*encoded, strict=True)))
 
 

@@ -1,6 +1,6 @@
 """What the Captioner asks of an encoder and of a decoder."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,22 @@ class Encoded(NamedTuple):
     boxes: NDArray[np.float32]  # [B, n, 4] left, top, right, bottom as fractions
     labels: NDArray[np.int64]  # [B, n]
     scores: NDArray[np.float32]  # [B, n]
+    keywords: NDArray[np.int64] | None = None  # [B, 8] labels, best first, then -1
+    support: NDArray[np.float32] | None = None  # [B, V] over 0 if seen, under 0 if not
+
+    def outputs(self) -> dict[str, Any]:
+        """The five or seven that this encoder gives, by name."""
+        return {name: part for name in self._fields if (part := getattr(self, name)) is not None}
+
+    def __iter__(self):  # type: ignore[no-untyped-def]  # until every caller uses outputs()
+        return iter(self.outputs().values())
 
     def of(self, photo: int) -> "Encoded":
         """One photo's, without the batch axis."""
-        return Encoded(self.features[photo], *(part[photo] for part in self[1:]))
+        return Encoded(*(part[photo] for part in self.outputs().values()))
+
+
+Encoded._make = classmethod(lambda cls, parts: cls(*parts))  # type: ignore  # goes with __iter__
 
 
 class EncoderBackend(Protocol):

@@ -6,7 +6,14 @@ import pytest
 import torch
 
 import gla
-from gla.bundle.manifest import CONTENTS, FORMAT_VERSION, FUSED_LAYERS, MANIFEST, MANIFEST_CHECKSUM
+from gla.bundle.manifest import (
+    CONFIDENCE_TERMS,
+    CONTENTS,
+    FORMAT_VERSION,
+    FUSED_LAYERS,
+    MANIFEST,
+    MANIFEST_CHECKSUM,
+)
 from gla.bundle.reader import open_bundle
 from gla.bundle.writer import seal
 from gla.core.files import sha256_of_file
@@ -119,7 +126,7 @@ def edit_manifest(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 99}, r"format_version 99 is newer than this gla reads \(3\); upgrade"),
+        ({"format_version": 99}, r"format_version 99 is newer than this gla reads \(4\); upgrade"),
         ({"weight_layout": 2}, "weight_layout 2 is newer"),
         ({"image_size": "48"}, "image_size is missing, or is not of type int"),
         ({"image_size": 64}, r"pixels is \(48, 48, 3\), but the manifest implies \(64, 64, 3\)"),
@@ -129,6 +136,9 @@ def edit_manifest(folder, **changes):
         (FORMAT_3 | {"search_defaults": {"beam_size": 0}}, "search_defaults: beam_size must be"),
         (FORMAT_3 | {"search_defaults": {"top_p": 1}}, "sets top_p, which this gla lacks"),
         ({"files": dict.fromkeys((*CONTENTS, FUSED_LAYERS), "0")}, "all of fused_before"),
+        ({"confidence": {"bias": 1.0}}, "confidence must give a number for each of bias, best"),
+        ({"confidence": dict.fromkeys(CONFIDENCE_TERMS, "1")}, "confidence must give a number"),
+        ({"confidence": dict.fromkeys(CONFIDENCE_TERMS, 1)}, "support is None, but the manifest"),
         ({"files": {"../elsewhere": "0"}}, "files must list exactly"),
     ],
 )

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 TINY = DATA / "format-1"
 BUNDLE = TINY / "bundle-fp32"
+KEYWORD_BUNDLE = DATA / "format-4" / "bundle-fp32"  # of tiny.make_keyword_model
 
 
 def start_python(code, *arguments, **environment):

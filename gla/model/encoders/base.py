@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gla.core.pins import Pin
 from gla.model.encoders.configs import EncoderConfig
+from gla.runtime.protocols import Encoded
 
 __all__ = ["Encoder", "EncoderConfig", "Encoding", "Rivals"]
 
@@ -21,6 +22,19 @@ class Encoding(NamedTuple):
     boxes: Tensor  # [B, n, 4] left, top, right, bottom as fractions of the photo
     labels: Tensor  # [B, n] int64
     scores: Tensor  # [B, n]
+    # Only an encoder with `confidence` gives these two.
+    keywords: Tensor | None = None  # [B, 8] int64 labels, best first, then -1
+    support: Tensor | None = None  # [B, V] over 0 for a word's thing if seen, under 0 if not
+
+    def outputs(self) -> dict[str, Tensor]:
+        """The five or seven that this encoder gives, by name."""
+        return {name: part for name in _OUTPUTS if (part := getattr(self, name)) is not None}
+
+    def numpy(self) -> Encoded:
+        return Encoded(**{name: part.numpy(force=True) for name, part in self.outputs().items()})
+
+    def __iter__(self):  # type: ignore[no-untyped-def]  # until every caller uses outputs()
+        return iter(self.outputs().values())
 
     @classmethod
     def of_scene(cls, scene: Tensor) -> "Encoding":
@@ -33,6 +47,11 @@ class Encoding(NamedTuple):
             scene.new_zeros(count, 0, dtype=torch.int64),
             scene.new_zeros(count, 0),
         )
+
+
+_OUTPUTS = Encoding._fields
+Encoding._fields = _OUTPUTS[:5]  # type: ignore  # goes with __iter__
+Encoding._make = classmethod(lambda cls, parts: cls(*parts))  # type: ignore  # and so does this
 
 
 class Rivals(NamedTuple):
@@ -53,6 +72,7 @@ class Encoder(nn.Module):
     scene_width: int  # the columns that row 0 fills, in an encoder that can do without objects
     label_names: tuple[str, ...]
     pins: Mapping[str, Pin] = MappingProxyType({})  # of its weights from huggingface.co, by name
+    confidence: Mapping[str, float] = MappingProxyType({})  # as in a bundle's manifest
 
     @property
     def rows(self) -> int:

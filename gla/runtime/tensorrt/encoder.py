@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.bundle.reader import Bundle
 from gla.errors import BundleError, GpuMemoryError
 from gla.kernels.cuda.gpu import DeviceArray, Gpu
@@ -53,10 +52,10 @@ class TensorRtEncoder:
             self._engine.load(tensorrt, serialised, batch_size)
 
             self._photo_shape = (manifest.image_size, manifest.image_size, 3)
-            self._layouts = {name: self._layout_of(name) for name in ENCODER_OUTPUTS}
-            features = (manifest.decoder.features, manifest.decoder.feature_width)
-            if self._layouts["features"] != (features, np.float32):
-                raise BundleError(f"{graph}: its features are not the manifest's fp32 {features}")
+            self._layouts = {name: self._layout_of(name) for name in manifest.encoder_outputs}
+            for name, shape in manifest.output_shapes.items():
+                if self._layouts[name] != (shape, np.float32):
+                    raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
             try:
                 self._inputs = [
                     pool.mirror(batch_size * math.prod(self._photo_shape)) for _ in range(2)
