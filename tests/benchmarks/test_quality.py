@@ -60,6 +60,7 @@ def test_missing_java_is_named_before_any_work(monkeypatch, tmp_path):
     ("arguments", "message"),
     [
         ([], "give --photos"),
+        (["--results", "r.json", "--subjects", "s.json"], "give one of --captions"),
         (["bundle", "--results", "r.json"], "BUNDLE is for captioning"),
         (["--results", "r.json", "--beam", "1"], "--beam is for captioning"),
     ],
@@ -87,6 +88,8 @@ def test_results_meet_a_karpathy_files_test_images_by_coco_id_in_any_spelling(tm
         ({"image_id": 1, "caption": None}, "has the caption None"),
         ({"image_id": [1], "caption": "b"}, "has the image_id"),
         ({"image_id": 1, "caption": "b " * 9000}, "has a caption of 18,000 characters"),
+        ({"image_id": 1, "caption": "b", "keywords": "dog"}, "has the keywords"),
+        ({"image_id": 1, "caption": "b", "confidence": 70}, "has the confidence 70"),
         ("b", "has no 'image_id'"),
     ],
 )

@@ -1,8 +1,8 @@
 """COCO's seven caption metrics, from pycocoevalcap, and how they vary with the choice of photos."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -24,22 +24,23 @@ _ORDERS = 4  # of BLEU's n-grams
 
 @dataclass(frozen=True)
 class Estimate:
-    """Figures times 100, in the order of METRICS."""
-
-    values: Floats  # [7]
-    resampled: Floats  # [RESAMPLES, 7]
+    values: Floats  # [names]
+    resampled: Floats  # [RESAMPLES, names], NaN where a resample leaves a figure undefined
+    names: tuple[str, ...] = field(default=METRICS, kw_only=True)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Paired, since sets of one size are resampled alike."""
-        return Estimate(self.values - other.values, self.resampled - other.resampled)
+        return Estimate(
+            self.values - other.values, self.resampled - other.resampled, names=self.names
+        )
 
     def scores(self) -> dict[str, float]:
-        return dict(zip(METRICS, self.values.tolist(), strict=True))
+        return dict(zip(self.names, self.values.tolist(), strict=True))
 
     def intervals(self) -> dict[str, list[float]]:
         """The bootstrap's 95% percentile interval of each."""
-        bounds = np.percentile(self.resampled, [2.5, 97.5], axis=0)
-        return dict(zip(METRICS, bounds.T.tolist(), strict=True))
+        bounds = np.nanpercentile(self.resampled, [2.5, 97.5], axis=0)
+        return dict(zip(self.names, bounds.T.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,16 @@ def _score_one(references: list[list[str]], captions: list[str], meteor: Meteor)
     return Scored(100 * values, 100 * resampled, 100 * each_cider)
 
 
+def resamples(photos: int) -> Iterator[Floats]:
+    """How many times each photo is drawn, [photos]. Seeded, so that every call draws alike."""
+    random = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(random.integers(photos, size=photos), minlength=photos).astype(float)
+
+
 def _resampled_sums(rows: Floats) -> Floats:
-    """[N, K] to [RESAMPLES, K]. Seeded, so that every call draws the same photos."""
-    random, count = np.random.default_rng(0), len(rows)
-    draws = (random.integers(count, size=count) for _ in range(RESAMPLES))
-    return np.array([np.bincount(draw, minlength=count) @ rows for draw in draws])
+    """[N, K] to [RESAMPLES, K]."""
+    return np.array([drawn @ rows for drawn in resamples(len(rows))])
 
 
 def _bleu_counts(caption: str, references: list[str]) -> list[int]:

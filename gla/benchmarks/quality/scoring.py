@@ -1,18 +1,15 @@
-"""How well captions match their references: a bundle's captions, or those of a results file."""
+"""What is scored: the references, and a bundle's captions or those of a results file."""
 
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from gla.benchmarks.quality.metrics import METRICS, RESAMPLES, score
-from gla.benchmarks.reports.charts import Bar, Chart
-from gla.benchmarks.reports.report import Column, Report, Table
+from gla.benchmarks.quality.metrics import RESAMPLES
 from gla.core.files import read_json
-from gla.core.results import Backend
 from gla.datasets import (
     TEST_SPLITS,
     CaptionedImage,
@@ -34,9 +31,15 @@ TERMS = {
 }
 
 
+class Candidate(NamedTuple):
+    caption: str
+    keywords: Sequence[str] = ()
+    confidence: float | None = None
+
+
 @dataclass(frozen=True)
 class Candidates:
-    captions: dict[ImageId, str]
+    captions: dict[ImageId, Candidate]
     failures: Sequence[str] = ()  # why each photo that could not be read has no caption
 
 
@@ -48,7 +51,7 @@ def read_references(path: Path, splits: Sequence[str] = (), **columns: Any) -> l
 
 
 def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
-    """A COCO results file."""
+    """A COCO results file, whose entries may also have keywords and a confidence."""
     entries = read_json(path, GlaError)
     if isinstance(entries, dict):
         entries = entries.get("annotations")
@@ -58,7 +61,7 @@ def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
             "gla-caption --format coco writes"
         )
     ids = _by_each_name(images)
-    captions: dict[ImageId, str] = {}
+    captions: dict[ImageId, Candidate] = {}
     for index, entry in enumerate(entries):
         place = f"{path}: entry [{index}]"
         for name, kinds in (("image_id", (int, float, str)), ("caption", (str,))):
@@ -74,7 +77,14 @@ def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
         if image_id in captions:
             raise GlaError(f"{place} is a second caption of image {image_id!r}; keep one for each")
         _check_length(entry["caption"], place)
-        captions[image_id] = entry["caption"]
+        keywords, confidence = entry.get("keywords") or [], entry.get("confidence")
+        if not isinstance(keywords, list) or not all(isinstance(word, str) for word in keywords):
+            raise GlaError(f"{place} has the keywords {keywords!r:.40}, not a list of words")
+        if confidence is not None and not (
+            type(confidence) in (int, float) and 0 <= confidence <= 1
+        ):
+            raise GlaError(f"{place} has the confidence {confidence!r:.40}, not one from 0 to 1")
+        captions[image_id] = Candidate(entry["caption"], keywords, confidence)
     return Candidates(captions)
 
 
@@ -109,7 +119,7 @@ def present_photos(
 def caption_photos(
     captioner: BundleCaptioner, photos: dict[ImageId, Path], search: Mapping[str, Any]
 ) -> Candidates:
-    captions: dict[ImageId, str] = {}
+    captions: dict[ImageId, Candidate] = {}
     failures: list[str] = []
     results = captioner.caption_iter(photos.values(), **search)
     with tqdm(results, "captioning", len(photos), leave=False, unit="photo", disable=None) as bar:
@@ -117,66 +127,10 @@ def caption_photos(
             if result.error:
                 failures.append(str(result.error))
             else:
-                captions[image_id] = result.text
+                captions[image_id] = Candidate(result.text, result.keywords, result.confidence)
     if not captions:
         raise GlaError(f"no photo could be captioned, such as {failures[0]}")
     return Candidates(captions, failures)
-
-
-def quality_report(
-    images: Sequence[CaptionedImage], candidates: Candidates, run: dict[str, Any]
-) -> Report:
-    """Like COCO's own evaluation, this scores the images that have a candidate."""
-    chosen = [image for image in images if image.id in candidates.captions]
-    captions = [candidates.captions[image.id] for image in chosen]
-    (scored,) = score([image.texts for image in chosen], [captions])
-    scores, intervals = scored.scores(), scored.intervals()
-    rows = [
-        {"metric": name, "score": scores[name], "low": low, "high": high, "photos": len(chosen)}
-        for name, (low, high) in intervals.items()
-    ]
-    result = run | {
-        "photos": len(chosen),
-        "scores": scores,
-        "intervals": intervals,
-        "rows": rows,
-        "failures": list(candidates.failures),
-        "captions": [
-            {"image_id": image.id, "caption": caption, "CIDEr": cider}
-            for image, caption, cider in zip(chosen, captions, scored.cider.tolist(), strict=True)
-        ],
-    }
-    columns = [
-        Column("metric", "{metric}", is_text=True),
-        Column("score", "{score:.1f}"),
-        Column("95% interval", "{low:.1f} - {high:.1f}"),
-        Column("photos", "{photos}"),
-    ]
-    bars = [
-        Bar(name, scores[name], f"{scores[name]:.1f}", True, (low, high))
-        for name, (low, high) in zip(METRICS, intervals.values(), strict=True)
-    ]
-    notes = [f"Not scored: {failure}" for failure in candidates.failures]
-    if len(chosen) < len(images):
-        notes.append(f"Only {len(chosen):,} of the {len(images):,} referenced photos are scored.")
-    if len(chosen) == 1:
-        notes.append("CIDEr weighs a word by its rarity among the photos, so one photo scores 0.")
-    source = ""
-    if backend := run.get("backend"):
-        source = f"Captioned at beam {run['beam']} by {Backend(**backend)}. "
-        if backend["untrained"]:
-            notes.append("The bundle is untrained, so these scores mean nothing.")
-    return Report(
-        "Caption quality",
-        result,
-        [Table("Scores", columns, rows)],
-        [Chart("Scores, times 100", bars)],
-        notes,
-        f"{source}Scores are pycocoevalcap's, times 100. {INTERVALS}",
-        f"The captions of {len(chosen):,} photos score {scores['CIDEr']:.1f} CIDEr, with a 95% "
-        "interval from {:.1f} to {:.1f}.".format(*intervals["CIDEr"]),
-        TERMS,
-    )
 
 
 def _check_length(caption: str, place: str) -> None:
