@@ -1,7 +1,14 @@
 """Errors that a user can cause. Each message is one line, and gives the remedy where one exists."""
 
 import contextlib
+import re
 from collections.abc import Iterator
+
+# How the system, ONNX Runtime, PyTorch, the loader and threads report a lack of memory.
+_NO_MEMORY = re.compile(
+    "Cannot allocate memory|bad_alloc|Failed to allocate memory|can't allocate memory|"
+    "failed to map segment|can't start new thread"
+)
 
 
 class GlaError(Exception):
@@ -32,6 +39,14 @@ class NoGpuError(GpuUnavailableError):
     """There is no driver, or it sees no GPU."""
 
 
+class WrongEngineError(GlaError):
+    """A GPU's encoder does not give the reference's outputs for the bundle's probe."""
+
+
+class NotEnoughMemoryError(GlaError):
+    """The host is out of memory."""
+
+
 class GpuMemoryError(GlaError):
     """The GPU is out of memory."""
 
@@ -54,6 +69,25 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
         raise GlaError(
             f"{purpose} needs {error.name}, which is not installed; install gla with its "
             f"[{extra}] extra"
+        ) from error
+
+
+@contextlib.contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """Libraries report it in many ways, some of which look like a damaged file."""
+    try:
+        yield
+    except (NotEnoughMemoryError, GpuMemoryError, GpuUnavailableError):
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not (isinstance(cause, MemoryError) or _NO_MEMORY.search(str(cause))):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise NotEnoughMemoryError(
+            "there is not enough memory; allow the process more, or use fewer threads, a smaller "
+            "batch or a smaller model"
         ) from error
 
 

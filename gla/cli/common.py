@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gla.cli.help_page import HelpCommand
-from gla.errors import GlaError, OptionError
+from gla.errors import GlaError, OptionError, naming_lack_of_memory
 from gla.runtime.settings import DECODERS, ENCODERS, check_device
 from gla.version import VERSION
 
@@ -26,7 +26,8 @@ class Command(HelpCommand):
         # Leave as on Ctrl-C, so that half-written folders are removed.
         on_terminate = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            return super().invoke(ctx)
+            with naming_lack_of_memory():
+                return super().invoke(ctx)
         except OptionError as error:
             raise click.UsageError(str(error), ctx) from error
         except BrokenPipeError:

@@ -17,6 +17,7 @@ from gla.core.outputs import staged_folder as staged_folder
 from gla.core.outputs import write_atomically as write_atomically
 from gla.errors import GlaError
 
+MAX_TEXT_BYTES = 600_000_000  # unpacked; COCO's largest annotation file has 470 MB
 MAX_LINE = 2**20  # characters, the line feed included
 _SIGNATURE_BYTES = 2**16
 _FOLDER_SIGNATURE = rb'\{\s*"format_version": [0-9]+,.*"preprocessing": "'
@@ -36,8 +37,7 @@ def cache_folder() -> Path:
 
 def read_json(path: Path, error: type[GlaError]) -> Any:
     """Parse a JSON file, gzipped if it is named .gz, or raise `error` with the cause and place."""
-    with _reading(path, error), _opened(path) as file:
-        data = file.read()
+    data = _read_whole(path, error)
     try:
         return json.loads(data)
     except UnicodeDecodeError as cause:
@@ -50,13 +50,15 @@ def read_json(path: Path, error: type[GlaError]) -> Any:
 
 def read_text(path: Path, error: type[GlaError]) -> str:
     """A UTF-8 file's text, without a BOM, and with every line ending as a line feed."""
-    with _reading(path, error), _opened(path) as file:
-        return "".join(line for _, line in _lines(file, path, error, longest=-1))
+    text, file = io.StringIO(), io.BytesIO(_read_whole(path, error))
+    text.writelines(line for _, line in _lines(file, path, error, longest=-1))
+    return text.getvalue()
 
 
 def read_lines(path: Path, error: type[GlaError]) -> Iterator[tuple[int, str]]:
     """Stream the number (from 1) and the stripped text of each line that is not blank."""
     with _reading(path, error), _opened(path) as file:
+        _measure(file, path, error)
         for number, line in _lines(file, path, error):
             if text := line.strip():
                 yield number, text
@@ -84,6 +86,30 @@ def read_path_list(path: Path, error: type[GlaError]) -> Iterator[str]:
                 bare = bare[1:-1]
             if bare:
                 yield exact if exact != bare and os.path.lexists(exact) else bare
+
+
+def _read_whole(path: Path, error: type[GlaError]) -> bytes:
+    data = io.BytesIO()
+    with _reading(path, error), _opened(path) as file:
+        _measure(file, path, error)
+        while data.write(file.read(2**20)):
+            _check_length(data.tell(), path, error)  # a pipe cannot be measured beforehand
+    return data.getvalue()
+
+
+def _measure(file: BinaryIO, path: Path, error: type[GlaError]) -> None:
+    """Refuse a file that is too long, before any of it is held in memory."""
+    if path.is_file():
+        _check_length(file.seek(MAX_TEXT_BYTES) + len(file.read(1)), path, error)
+        file.seek(0)
+
+
+def _check_length(length: int, path: Path, error: type[GlaError]) -> None:
+    if length > MAX_TEXT_BYTES:
+        limit = f"{MAX_TEXT_BYTES // 10**6} MB"
+        raise error(
+            f"{path}: its text is past the limit of {limit}; split it, or name another file"
+        )
 
 
 def _opened(path: Path) -> BinaryIO:
@@ -131,7 +157,7 @@ def _not_utf8(place: Path | str, line: int, byte: int) -> str:
 
 
 def write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    write_atomically(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
 def sha256_of_file(path: Path) -> str:

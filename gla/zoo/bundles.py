@@ -10,7 +10,7 @@ from gla.bundle.reader import read_manifest
 from gla.core.files import cache_folder, key_of, sha256_of_file
 from gla.core.outputs import staged_folder
 from gla.core.shipped import model_folder, model_name
-from gla.errors import BundleError, GlaError, needing_extra
+from gla.errors import BundleError, GlaError, naming_lack_of_memory, needing_extra
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.version import VERSION
 from gla.zoo.recipe import RECIPE
@@ -19,7 +19,7 @@ log = logging.getLogger("gla")
 
 
 def shipped_bundle(model: str, precision: str, *, for_gpu: bool = False) -> Path:
-    """Build it if the cache lacks it. Only int8 needs more `for_gpu`: a second encoder."""
+    """Build it if the cache lacks it. `for_gpu` matters only in int8, where it adds an encoder."""
     name, for_gpu = model_name(model), for_gpu and precision == "int8"
     # The recipe holds the checksums of everything else that the bundle is made from.
     recipe = sha256_of_file(model_folder(name) / RECIPE)
@@ -27,7 +27,8 @@ def shipped_bundle(model: str, precision: str, *, for_gpu: bool = False) -> Path
     bundle = _bundles_folder() / f"{name}-{precision}-{key}"
     try:
         if not bundle.is_dir():
-            _build(name, bundle, precision, for_gpu)
+            with naming_lack_of_memory():
+                _build(name, bundle, precision, for_gpu)
     except OSError as error:
         raise GlaError(
             f"cannot build the model {name} in {cache_folder()}: {error.strerror or error}; set "
@@ -40,7 +41,8 @@ def shipped_bundle(model: str, precision: str, *, for_gpu: bool = False) -> Path
 def naming_the_remedy(cached: Path) -> Iterator[None]:
     """For opening a bundle of the cache, which the user did not export and cannot copy again."""
     try:
-        yield
+        with naming_lack_of_memory():
+            yield
     except BundleError as error:
         raise BundleError(f"{error} (delete {cached}, and the next run builds it)") from error
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import huggingface_hub
 import numpy as np
-from huggingface_hub.utils import build_hf_headers, tqdm
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff, tqdm
 from numpy.typing import NDArray
 
 from gla.core.files import cache_folder, sha256_of_file
@@ -16,6 +16,7 @@ from gla.errors import GlaError, one_line
 from gla.zoo.recipe import ByteRange
 
 log = logging.getLogger("gla")
+_RETRIED_STATUSES = (408, 429, *range(500, 600))
 
 
 def fetch(wanted: ByteRange) -> NDArray[np.uint8]:
@@ -85,9 +86,11 @@ def _chunks(wanted: ByteRange, done: int) -> Iterator[bytes]:
     url = huggingface_hub.hf_hub_url(wanted.network, WEIGHTS_FILE, revision=wanted.revision)
     headers = {"Range": f"bytes={first}-{end - 1}", "Accept-Encoding": "identity"}
     try:
-        with huggingface_hub.get_session().stream(
+        with http_stream_backoff(
             "GET",
             url,
+            retry_on_status_codes=_RETRIED_STATUSES,
+            retry_on_exceptions=(),  # with no network, say so at once
             headers=build_hf_headers(headers=headers),
             timeout=huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT,
         ) as response:

@@ -2,6 +2,7 @@ import codecs
 import gzip
 import os
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,24 @@ def test_stdin_is_streamed_and_left_open(monkeypatch):
             assert next(paths) == name
         paths.close()
         assert not stdin.closed
+
+
+@pytest.mark.parametrize("reader", [read_json, read_text, read_lines])
+@pytest.mark.parametrize("name", ["file", "file.gz"])
+def test_too_much_text_is_refused_before_it_is_held(read, monkeypatch, reader, name):
+    monkeypatch.setattr("gla.core.files.MAX_TEXT_BYTES", 8_000_000)
+    data = b"a,b\n" * 2_000_000 + b"c"
+    data = gzip.compress(data, 1) if name.endswith(".gz") else data
+    tracemalloc.start()
+    with pytest.raises(CheckpointError, match="past the limit of 8 MB"):
+        read(reader, data, name)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000
+
+
+def test_the_limit_is_exact_and_holds_for_an_endless_stream(read, monkeypatch):
+    monkeypatch.setattr("gla.core.files.MAX_TEXT_BYTES", 4)
+    assert read(read_text, b"abcd") == "abcd"
+    with pytest.raises(CheckpointError, match="past the limit"):
+        read_json(Path("/dev/zero"), CheckpointError)

@@ -14,6 +14,7 @@ class Hub(ThreadingHTTPServer):
         self.sent = []  # the size of each answer
         self.cut_after = None  # bytes, in each answer
         self.answers_left = 1000  # then 503
+        self.refusals = []  # statuses to answer with first
         self.honours_ranges = True
         self.may_answer = threading.Event()
         self.may_answer.set()
@@ -38,6 +39,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path not in hub.files:
             return self.send_error(404)
         hub.may_answer.wait()
+        if hub.refusals:
+            self.send_response(status := hub.refusals.pop(0))
+            if status == 429:
+                self.send_header("Retry-After", "30")
+            return self.end_headers()
         if not hub.answers_left:
             return self.send_error(503)
         hub.answers_left -= 1

@@ -1,18 +1,24 @@
 """Building a shipped model's bundle: the real code on a tiny model, with a stand-in hub."""
 
+import errno
 import json
+import os
 import shutil
+from unittest.mock import Mock
 
 import huggingface_hub.constants
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from safetensors.numpy import load_file
 
 import gla
 from gla.bundle.reader import open_bundle
+from gla.cli.fetch import main as fetch
 from gla.core.files import cache_folder
 from gla.core.shipped import DEFAULT_MODEL
+from gla.errors import NotEnoughMemoryError
 from gla.zoo import building
 from gla.zoo.bundles import shipped_bundle
 from gla.zoo.recipe import Recipe
@@ -112,9 +118,22 @@ def test_a_cut_connection_is_continued_at_once(hub, needed):
     assert sum(hub.sent) == sum(needed)
 
 
-def test_a_failed_download_is_continued_by_the_next_run(hub, needed):
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr("time.sleep", (seconds := []).append)
+    return seconds
+
+
+def test_a_busy_hub_is_asked_again_after_the_time_that_it_names(hub, needed, waits):
+    hub.refusals = [429, 408, 500, 522]
+    open_bundle(build())
+    assert (hub.sent, len(waits)) == (needed, 4)
+    assert waits[0] >= 30
+
+
+def test_a_failed_download_is_continued_by_the_next_run(hub, needed, waits):
     hub.cut_after, hub.answers_left = 5000, 1
-    with pytest.raises(gla.GlaError, match=r"HTTP 503.*run again to continue"):
+    with pytest.raises(gla.GlaError, match=r"503.*run again to continue"):
         build()
     hub.cut_after, hub.answers_left = None, 2
     open_bundle(build())
@@ -205,3 +224,27 @@ def test_a_damaged_cached_bundle_says_how_to_get_a_new_one(hub):
     (build() / "encoder.onnx").unlink()
     with pytest.raises(gla.BundleError, match=rf"encoder\.onnx.*delete .*{DEFAULT_MODEL}-fp32"):
         gla.Captioner(device="cpu", precision="fp32")
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        MemoryError(),
+        OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)),
+        RuntimeError("Exception during initialization: std::bad_alloc"),
+    ],
+)
+def test_a_lack_of_memory_is_not_taken_for_damage(hub, monkeypatch, is_cached, failure):
+    if is_cached:
+        build()
+    monkeypatch.setattr("onnxruntime.InferenceSession", Mock(side_effect=failure))
+    with pytest.raises(NotEnoughMemoryError, match=r"^there is not enough memory; allow[^/]*$"):
+        gla.Captioner(device="cpu", precision="fp32")
+
+
+def test_a_command_says_in_one_line_that_memory_ran_out(monkeypatch):
+    monkeypatch.setattr("gla.cli.fetch.model_bundle", Mock(side_effect=MemoryError))
+    result = CliRunner().invoke(fetch, catch_exceptions=False)
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert "not enough memory" in result.stderr
