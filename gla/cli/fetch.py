@@ -1,11 +1,12 @@
 """gla-fetch"""
 
+import logging
 import shutil
 from pathlib import Path
 
 import click
 
-from gla.bundle.manifest import ALL_FILES
+from gla.bundle.manifest import ALL_FILES, GPU_ENCODER
 from gla.bundle.reader import open_bundle
 from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
 from gla.core.folded import MATRIX_TYPES
@@ -14,6 +15,8 @@ from gla.core.shipped import MODEL_NAMES
 from gla.runtime.settings import Settings
 from gla.zoo.bundles import naming_the_remedy
 from gla.zoo.choosing import model_bundle
+
+log = logging.getLogger("gla")
 
 
 @click.command(
@@ -25,7 +28,7 @@ from gla.zoo.choosing import model_bundle
 @click.option(
     "--precision",
     type=click.Choice(list(MATRIX_TYPES)),
-    show_default="int8 for a CPU, fp32 for a GPU",
+    show_default="int8 for a CPU, fp16 for a GPU",
     help="The precision of the bundle's weights.",
 )
 @device_option
@@ -36,7 +39,7 @@ from gla.zoo.choosing import model_bundle
     metavar="DIR",
     help="Also copy the bundle to this folder, for a container image or an offline machine.",
 )
-@click.option("--force", is_flag=True, help="Replace the bundle that is already in the -o folder.")
+@click.option("--force", is_flag=True, help="Replace a bundle's files in the -o folder.")
 @version_option
 def main(model: str, precision: str | None, device: str, output: Path | None, force: bool) -> None:
     """Download a shipped model ahead of time, so that gla-caption needs no network.
@@ -48,8 +51,10 @@ def main(model: str, precision: str | None, device: str, output: Path | None, fo
         check_target(output, force=force, kind="bundle", contents=ALL_FILES)
     cached = model_bundle(model, precision, Settings(device))
     with naming_the_remedy(cached):
-        open_bundle(cached)
+        manifest = open_bundle(cached).manifest
     if output:
         with staged_folder(output, contents=ALL_FILES, force=force) as staging:
             shutil.copytree(cached, staging, dirs_exist_ok=True)
+        if manifest.precision == "int8" and GPU_ENCODER not in manifest.files:
+            log.info("this bundle runs only on a CPU; gla-fetch --device cuda makes one for a GPU")
     click.echo(output or cached)

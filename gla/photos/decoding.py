@@ -67,7 +67,7 @@ class _Truncated(Exception):
 def _decode(file: IO[bytes], format: str, least_side: int, reserve: Reserve) -> Decoded:
     if format == "HEIC":
         return _decode_heic(file, reserve)
-    image = _open(file, format)
+    image = open_image(file, format)
     size = image.size
     check_size(*size)
     if isinstance(image, JpegImagePlugin.JpegImageFile):
@@ -89,7 +89,8 @@ def _decode(file: IO[bytes], format: str, least_side: int, reserve: Reserve) -> 
     return image, size
 
 
-def _open(file: IO[bytes], format: str) -> ImageFile.ImageFile:
+def open_image(file: IO[bytes], format: str) -> ImageFile.ImageFile:
+    """Reads only the header. Not for HEIC."""
     name = "WebP" if format == "WEBP" else format.title()
     reader = getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
     file.seek(0)
@@ -115,7 +116,7 @@ def _decode_unended_jpeg(file: IO[bytes], least_side: int) -> Image.Image:
     file.seek(0)
     images = []
     for jpeg in repairs.with_two_endings(file.read()):
-        image = _open(io.BytesIO(jpeg), "JPEG")
+        image = open_image(io.BytesIO(jpeg), "JPEG")
         image.draft(None, (least_side, least_side))
         _load_whole(image)
         images.append(image)

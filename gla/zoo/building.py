@@ -11,6 +11,7 @@ from safetensors.numpy import save
 
 from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
+from gla.bundle.probe import Probe
 from gla.bundle.writer import seal
 from gla.core.files import read_json
 from gla.core.stored_weights import read_weights
@@ -19,6 +20,7 @@ from gla.errors import CheckpointError
 from gla.export.fold import fold_state
 from gla.export.int8.calibration import Calibration
 from gla.export.precision import write_graphs
+from gla.photos.pixels import load_pixels
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.version import VERSION
 from gla.zoo.download import fetch
@@ -30,7 +32,7 @@ from gla.zoo.recipe import (
     graph_files,
     source_name,
 )
-from gla.zoo.reference import Reference
+from gla.zoo.reference import PHOTO, Reference
 from gla.zoo.weightless import Tensor, Weightless
 
 GRAPHS = (names.ENCODER, names.DECODER_PREPARE, names.DECODER_STEP)
@@ -50,6 +52,10 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
         folder / names.VOCABULARY
     )
 
+    reference = Reference.read(model / REFERENCE)
+    pixels = load_pixels(PHOTO, recipe.manifest["image_size"]).square
+    Probe(pixels[None], reference.features[None], reference.mask[None]).write(folder)
+
     tools = {
         "gla": VERSION,
         "onnx": onnx.__version__,
@@ -64,7 +70,7 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
         "files": dict.fromkeys(names.CONTENTS, ""),
     }
     seal(folder, Manifest.from_json(fields))
-    Reference.read(model / REFERENCE).check(folder, precision)
+    reference.check(folder, precision)
 
 
 def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:

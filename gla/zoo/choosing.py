@@ -1,29 +1,52 @@
-"""Which bundle, or which checkpoint, a user's options stand for."""
+"""Which bundle a user's options stand for, and what to run if that one fails on the GPU."""
 
+import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from gla.bundle.reader import Bundle, read_manifest
+from gla.bundle.reader import Bundle, read_manifest, start_opening
 from gla.core.folded import MATRIX_TYPES
 from gla.core.shipped import MODEL_NAMES, checkpoint_folder, model_name, shipped_checkpoint
 from gla.core.vocabulary import Vocabulary
-from gla.errors import BundleError, CheckpointError, GpuUnavailableError, OptionError
+from gla.errors import BundleError, CheckpointError, GlaError, OptionError, WrongEngineError
 from gla.kernels.cuda.gpu import Gpu
-from gla.runtime.backends import check_gpu_is_there
-from gla.runtime.settings import Settings
-from gla.zoo.bundles import cached_bundle_with, shipped_bundle
+from gla.runtime.backends import Stages, check_gpu_is_there, open_gpu_stages, open_stages
+from gla.runtime.settings import CPU_ENCODERS, Settings
+from gla.zoo.bundles import cached_bundle_with, naming_the_remedy, shipped_bundle
+
+log = logging.getLogger("gla")
 
 
 class FormerDefault(NamedTuple):
     model: str
     precision: str
     feature_width: int
-    fingerprint: str  # with torch 2.14; other versions traced other bytes
+    fingerprint: str  # of its bundle, if torch 2.14 exported that
 
 
-# What ran with no bundle named, before there was a choice of models.
+# A .job file that names no model is from the first release, which ran this one.
 FORMER_DEFAULT = FormerDefault("coco-small", "fp32", 1121, "099bcb7986a32815")
+
+
+def open_chosen(
+    bundle: str | os.PathLike[str] | None,
+    model: str | None,
+    precision: str | None,
+    settings: Settings,
+) -> tuple[Bundle, Stages]:
+    """Open what `choose_bundle` gives. If gla chose fp16 and that fails, it chooses again."""
+    folder = choose_bundle(bundle, model, precision, settings)
+    if named_bundle(bundle, model) is not None:
+        return (opened := start_opening(folder)), open_stages(opened, settings)
+    if precision is None and _default_precision(settings) == "fp16":
+        if on_gpu := _open_on_gpu(model or "default", settings):
+            return on_gpu
+        settings = replace(settings, device="cpu")
+        folder = model_bundle(model or "default", None, settings)
+    with naming_the_remedy(folder):
+        return (opened := start_opening(folder)), open_stages(opened, settings)
 
 
 def choose_bundle(
@@ -34,9 +57,9 @@ def choose_bundle(
     *,
     for_cluster: bool = False,
 ) -> Path:
-    """`bundle`, or else `model`, or else GLA_BUNDLE, or else the default model.
+    """The folder of `bundle`, or else of `model`, or else of GLA_BUNDLE, or else of the default.
 
-    The workers of a cluster may have GPUs though this machine has none.
+    With `for_cluster`, a GPU need not be on this machine, since the workers may have their own.
     """
     if precision is not None and precision not in tuple(MATRIX_TYPES):
         raise OptionError(f"precision must be one of {', '.join(MATRIX_TYPES)}, not {precision!r}")
@@ -58,6 +81,7 @@ def choose_bundle(
 
 
 def named_bundle(bundle: str | os.PathLike[str] | None, model: str | None) -> Path | None:
+    """The folder that the user named, or None if a shipped model is to run."""
     if bundle is not None:
         return Path(bundle)
     named = os.environ.get("GLA_BUNDLE")
@@ -67,14 +91,13 @@ def named_bundle(bundle: str | os.PathLike[str] | None, model: str | None) -> Pa
 def model_bundle(
     model: str, precision: str | None, settings: Settings, *, for_cluster: bool = False
 ) -> Path:
-    """A shipped model's bundle for `settings`. A GPU that they insist on need not be there."""
-    on_gpu = settings.needs_gpu or (settings.may_use_gpu and _has_gpu(settings))
-    for_gpu = on_gpu or (for_cluster and settings.may_use_gpu)
-    return shipped_bundle(model, precision or ("fp32" if on_gpu else "int8"), for_gpu=for_gpu)
+    """A shipped model's bundle. Under "cuda" it is a GPU's, even if this machine has none."""
+    for_gpu = (for_cluster and settings.may_use_gpu) or _uses_gpu(settings)
+    return shipped_bundle(model, precision or _default_precision(settings), for_gpu=for_gpu)
 
 
 def bundle_of_earlier_job(fingerprint: str) -> Path | None:
-    """The shipped model that a job began with, perhaps under another release's defaults."""
+    """The bundle that a job of an earlier release began with, if it is cached or can be built."""
     cached = cached_bundle_with(fingerprint)
     if cached is None and fingerprint == FORMER_DEFAULT.fingerprint:
         return shipped_bundle(FORMER_DEFAULT.model, FORMER_DEFAULT.precision)
@@ -90,9 +113,35 @@ def checkpoint_for(name_or_path: str, bundle: Bundle) -> Path:
     return checkpoint_folder(name_or_path)
 
 
+def _open_on_gpu(model: str, settings: Settings) -> tuple[Bundle, Stages] | None:
+    """None if the GPU cannot be used and the device is "auto". A warning has then said why."""
+    for precision in ("fp16", "fp32"):
+        folder = model_bundle(model, precision, settings)
+        try:
+            with naming_the_remedy(folder):
+                stages = open_gpu_stages(bundle := start_opening(folder), settings, (GlaError,))
+            return (bundle, stages) if stages else None
+        except WrongEngineError as error:
+            if precision == "fp16":
+                log.warning("using fp32 (--precision fp32 starts with it), because %s", error)
+            elif settings.needs_gpu:
+                raise
+            else:
+                log.warning("using the CPU although there is a GPU, because %s", error)
+    return None
+
+
+def _default_precision(settings: Settings) -> str:
+    return "fp16" if settings.encoder not in CPU_ENCODERS and _uses_gpu(settings) else "int8"
+
+
+def _uses_gpu(settings: Settings) -> bool:
+    return settings.needs_gpu or (settings.may_use_gpu and _has_gpu(settings))
+
+
 def _has_gpu(settings: Settings) -> bool:
     try:
         Gpu(settings.gpu_index).close()
-    except GpuUnavailableError:
+    except GlaError:  # a busy one too; opening the bundle says why it is not used
         return False
     return True

@@ -1,11 +1,11 @@
-"""Which model runs, and what becomes of programs that relied on an earlier default."""
+"""Which model runs, and in which precision."""
 
+import contextlib
 import multiprocessing
 import pickle
 import shutil
-from dataclasses import replace
+from unittest.mock import Mock
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -14,16 +14,16 @@ from gla.bundle.reader import open_bundle
 from gla.cli.fetch import main as fetch
 from gla.core.files import cache_folder
 from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES, checkpoint_folder, shipped_checkpoint
-from gla.core.vocabulary import Vocabulary
+from gla.errors import WrongEngineError
 from gla.runtime.settings import Settings
 from gla.zoo import choosing
-from gla.zoo.choosing import FORMER_DEFAULT, bundle_of_earlier_job, checkpoint_for, choose_bundle
-from tests.capi.bundles import make_other_model
+from gla.zoo.choosing import FORMER_DEFAULT, bundle_of_earlier_job, choose_bundle
 from tests.support.pictures import picture, pictures
 from tests.support.stored import BUNDLE
 from tests.support.swapping import swap, twins
 
 CPU = Settings("cpu")
+WRONG = WrongEngineError("its scene row is off")
 
 
 @pytest.fixture
@@ -38,12 +38,12 @@ def asked_for(monkeypatch):
     ("device", "has_gpu", "precision", "for_cluster", "expected"),
     [
         ("auto", False, None, False, ("int8", False)),
-        ("auto", True, None, False, ("fp32", True)),
+        ("auto", True, None, False, ("fp16", True)),
         ("auto", True, "int8", False, ("int8", True)),
         ("cpu", True, None, False, ("int8", False)),
         ("cpu", False, "fp16", False, ("fp16", False)),
         ("auto", False, None, True, ("int8", True)),
-        ("cuda", False, None, True, ("fp32", True)),
+        ("cuda", False, None, True, ("fp16", True)),
         ("cpu", False, None, True, ("int8", False)),
     ],
 )
@@ -53,6 +53,41 @@ def test_the_device_decides_the_precision(
     monkeypatch.setattr(choosing, "_has_gpu", lambda _: has_gpu)
     chosen = choose_bundle(None, None, precision, Settings(device), for_cluster=for_cluster)
     assert chosen == (DEFAULT_MODEL, *expected)
+
+
+def test_a_busy_gpu_gets_the_cpus_bundle(asked_for, monkeypatch):
+    monkeypatch.setattr(choosing, "Gpu", Mock(side_effect=gla.GlaError("cannot be started")))
+    assert choose_bundle(None, None, None, Settings()) == (DEFAULT_MODEL, "int8", False)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "outcomes", "opened", "warnings"),
+    [
+        ("auto", None, ["stages"], "fp16", []),
+        ("cuda", None, [WRONG, "stages"], "fp32", ["using fp32"]),
+        ("auto", None, [WRONG, WRONG], "int8", ["using fp32", "using the CPU"]),
+        ("auto", None, [None], "int8", []),  # as when TensorRT fails
+        ("cuda", None, [WRONG, WRONG], None, ["using fp32"]),
+        ("auto", "fp16", [], "fp16", []),
+    ],
+)
+def test_a_gpu_that_fails_gets_fp32_and_then_the_cpu_its_own_bundle(
+    asked_for, monkeypatch, caplog, device, precision, outcomes, opened, warnings
+):
+    for name, stand_in in {
+        "Gpu": Mock(),
+        "check_gpu_is_there": Mock(),
+        "start_opening": lambda asked: asked,
+        "open_gpu_stages": Mock(side_effect=outcomes),
+        "open_stages": lambda _, settings: settings.device,
+    }.items():
+        monkeypatch.setattr(choosing, name, stand_in)
+    with contextlib.nullcontext() if opened else pytest.raises(WrongEngineError):
+        bundle, stages = choosing.open_chosen(None, None, precision, Settings(device))
+        assert bundle == (DEFAULT_MODEL, opened, opened != "int8")
+        assert (stages == "cpu") == (opened == "int8")
+    assert all(map(str.startswith, caplog.messages, warnings))
+    assert len(caplog.messages) == len(warnings)
 
 
 def test_a_bundle_or_a_model_comes_before_the_environment(asked_for, monkeypatch, tmp_path):
@@ -92,14 +127,6 @@ def test_a_name_is_a_checkpoint_unless_the_user_has_one_of_that_name(tmp_path, m
         assert (checkpoint_folder(name) == shipped_checkpoint(name)) == (name == "default")
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
-def test_default_beside_a_shipped_models_bundle_is_that_model(name):
-    tiny = open_bundle(BUNDLE)
-    words = Vocabulary.read(shipped_checkpoint(name) / "vocabulary.json", gla.GlaError)
-    assert checkpoint_for("default", replace(tiny, vocabulary=words)) == shipped_checkpoint(name)
-    assert checkpoint_for("default", tiny) == shipped_checkpoint("default")
-
-
 def test_a_job_finds_the_bundle_that_it_began_with(hub):
     fingerprint = "d5f3dd76f68a2ff3"  # as the first release computed it
     assert bundle_of_earlier_job(fingerprint) is None
@@ -109,32 +136,13 @@ def test_a_job_finds_the_bundle_that_it_began_with(hub):
     assert bundle_of_earlier_job(FORMER_DEFAULT.fingerprint).name.startswith("coco-small-fp32-")
 
 
-def test_features_of_the_former_default_still_caption(bundle_copy, monkeypatch, caplog):
-    make_other_model(bundle_copy)
-    folders = {"coco-small": BUNDLE}
-    monkeypatch.setattr(choosing, "model_name", lambda name: name)
-    monkeypatch.setattr(choosing, "shipped_bundle", lambda n, *_, **__: folders.get(n, bundle_copy))
-    monkeypatch.setattr("gla.captioner.FORMER_DEFAULT", FORMER_DEFAULT._replace(feature_width=59))
-    features = np.random.default_rng(0).standard_normal((11, 59), np.float32)
-    expected = gla.Captioner(BUNDLE, "cpu").caption_features(features, beam_size=2)
-
-    with gla.Captioner(device="cpu") as captioner:
-        for _ in range(2):
-            assert captioner.caption_features(features, beam_size=2).score == expected.score
-        assert captioner.caption_features(features[:4, :3]).words[0] not in expected.words
-    assert caplog.text.count("pass model='coco-small'") == 1
-    with pytest.raises(gla.GlaError, match="closed"):
-        captioner.caption_features(features)
-    with pytest.raises(gla.GlaError, match="59"):
-        gla.Captioner(device="cpu", model="default").caption_features(features)
-
-
 def test_fetch_prepares_this_machine_or_another(hub, tmp_path, monkeypatch):
     def run(*arguments):
         return CliRunner().invoke(fetch, list(map(str, arguments)), catch_exceptions=False)
 
     cached = run("--device", "cpu").stdout.strip()
     hub.stop()
+    assert "only on a CPU" in run("--device", "cpu", "-o", tmp_path).stderr
     assert str(choose_bundle(None, None, None, CPU)) == cached
     assert open_bundle(cached).manifest.gpu_encoder == "encoder.onnx"
 
