@@ -44,6 +44,7 @@ def test_a_bundle_captions_with_no_torch_no_network_and_no_writable_home(tmp_pat
         ("onnx", "caption", ["x.jpg"], "onnx, which is not installed; install gla with its [cpu]"),
         ("torch", "export", ["default", "-o", "x"], "[export] extra"),
         ("torch", "train", ["--captions", "c", "--photos", "p", "-o", "x"], "[export] extra"),
+        ("uvicorn", "serve", [], "[serve] extra"),
         ("torch", "bench", ["decoder"], "[bench] extra"),
     ],
 )

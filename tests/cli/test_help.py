@@ -41,7 +41,7 @@ def test_each_option_is_explained_and_a_long_list_is_grouped(name):
         "gla-export default -o",
         "gla-bench speed",
         "gla-bench decoder --photos photos",
-        "gla-serve bundle",
+        "gla-deploy bundle",
     ],
 )
 def test_a_wrong_line_does_not_pass_the_check(line):

@@ -2,13 +2,14 @@
 
 import click
 
-from gla.cli import bench, caption, export, fetch, train
+from gla.cli import bench, caption, export, fetch, serve, train
 
 COMMANDS = {
     "gla-bench": bench.main,
     "gla-caption": caption.main,
     "gla-export": export.main,
     "gla-fetch": fetch.main,
+    "gla-serve": serve.main,
     "gla-train": train.main,
 }
 
