@@ -2,7 +2,7 @@
 
 from gla.datasets.coco import TEST_SPLITS, TRAINING_SPLITS
 from gla.datasets.images import CaptionedImage, ImageId, photo_files
-from gla.datasets.reader import read_captions
+from gla.datasets.captions import read_captions
 
 __all__ = [
     "TEST_SPLITS",

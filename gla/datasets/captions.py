@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gla.core.files import read_json, read_text
-from gla.datasets import lines
+from gla.datasets import sidecars as lines
 from gla.datasets.coco import TRAINING_SPLITS, coco_images, refuse_splits
 from gla.datasets.columns import Table
 from gla.datasets.delimited import looks_like_table, read_table
 from gla.datasets.images import CaptionedImage, is_photo_name
-from gla.datasets.json_records import json_values, table_of
+from gla.datasets.table_files import json_values, table_of
 from gla.datasets.rows import of_splits, table_images
 from gla.datasets.spacing import check_spacing
 from gla.errors import GlaError
