@@ -5,26 +5,21 @@ import re
 from collections.abc import Iterable
 
 from gla.core.vocabulary import Vocabulary
-from gla.core.words import split_words
+from gla.core.words import split_words, tokens_by_key, word_key
 from gla.errors import OptionError
 
 
 class Lookup:
-    """Matches words as training splits them. An imported model may spell one in several ways."""
+    """Matches words in any spelling, and splits them as training does."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        special = {vocabulary.start, vocabulary.end, *vocabulary.banned}
-        self._words = vocabulary.words
-        self._tokens: dict[str, list[int]] = {}
-        for token, word in enumerate(vocabulary.words):
-            if token not in special:
-                self._tokens.setdefault(_key(word), []).append(token)
+        self._words, self._tokens = vocabulary.words, tokens_by_key(vocabulary)
 
     def prefix(self, text: str) -> tuple[int, ...]:
         tokens = []
         for piece in re.findall(r"\S+", text, re.ASCII):
-            for word in [piece] if _key(piece) in self._tokens else split_words(piece):
-                if not (spellings := self._tokens.get(_key(word))):
+            for word in [piece] if word_key(piece) in self._tokens else split_words(piece):
+                if not (spellings := self._tokens.get(word_key(word))):
                     raise OptionError(f"prefix has '{word}', which is not among this model's words")
                 as_typed = (token for token in spellings if self._words[token] == word)
                 tokens.append(next(as_typed, spellings[0]))
@@ -34,12 +29,12 @@ class Lookup:
         """In ascending order, with every spelling of each word."""
         tokens: set[int] = set()
         for word in words:
-            key = _key(word)
+            key = word_key(word)
             if key in self._tokens:
                 tokens.update(self._tokens[key])
             elif len(parts := split_words(word)) > 1 and (
                 # A phrase, a list, or a compound that the model can say in pieces.
-                re.search(r"[ ,]", word) or all(_key(part) in self._tokens for part in parts)
+                re.search(r"[ ,]", word) or all(word_key(part) in self._tokens for part in parts)
             ):
                 raise OptionError(
                     f"banned_words has '{word}', which is {len(parts)} words to this model; "
@@ -51,8 +46,3 @@ class Lookup:
 @functools.lru_cache(maxsize=8)
 def lookup_in(vocabulary: Vocabulary) -> Lookup:
     return Lookup(vocabulary)
-
-
-def _key(text: str) -> str:
-    """Punctuation stands for itself. Greek's two small sigmas share one capital."""
-    return " ".join(split_words(text)).replace("\u03c2", "\u03c3") or text

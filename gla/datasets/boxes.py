@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gla.core.files import read_json
-from gla.datasets import CaptionedImage, ImageId
 from gla.datasets.coco import check_listed, expecting
+from gla.datasets.images import CaptionedImage
+from gla.datasets.names import ImageId
 from gla.errors import GlaError
 
 BACKGROUND = "__background__"  # torchvision's name for class 0

@@ -1,26 +1,22 @@
 """COCO's JSON files of captions, and Karpathy's split files."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gla.datasets.images import CaptionedImage, ImageId
+from gla.datasets.images import CaptionedImage
+from gla.datasets.names import ImageId
+from gla.datasets.splits import Splits
 from gla.errors import GlaError
 
-TRAINING_SPLITS, TEST_SPLITS = ("train", "restval"), ("test",)
 
-
-def coco_images(
-    path: Path, document: Any, splits: Sequence[str], usual_splits: Sequence[str]
-) -> list[CaptionedImage]:
+def coco_images(path: Path, document: Mapping[str, Any], splits: Splits) -> list[CaptionedImage]:
+    images: dict[ImageId, CaptionedImage] = {}
     with expecting(path, "captions") as entries:
-        if not isinstance(document, dict):
-            raise TypeError("it should be an object that holds 'images'")
         if "annotations" not in document and any("sentences" in i for i in document["images"]):
-            return list(_karpathy_images(path, document, splits, usual_splits).values())
-        refuse_splits(path, splits)
-        images: dict[ImageId, CaptionedImage] = {}
+            return _karpathy_images(path, document, splits)
+        splits.refuse(path)
         for image in entries(document, "images"):
             _add_image(images, CaptionedImage(image["id"], image.get("file_name"), []))
         for annotation in entries(document, "annotations"):
@@ -29,40 +25,21 @@ def coco_images(
     return list(images.values())
 
 
-def _karpathy_images(
-    path: Path, document: Any, named: Sequence[str], usual: Sequence[str]
-) -> dict[ImageId, CaptionedImage]:
+def _karpathy_images(path: Path, document: Any, splits: Splits) -> list[CaptionedImage]:
     images: dict[ImageId, CaptionedImage] = {}
-    found = set()
     with expecting(path, "captions", "Karpathy split") as entries:
-        for entry in entries(document, "images"):
-            found.add(split := str(entry["split"]))
-            if split in (named or usual):
+        split_names = [entry["split"] for entry in entries(document, "images")]
+        wanted = set(splits.choose(path, range(len(split_names)), split_names))
+        for index, entry in enumerate(entries(document, "images")):
+            if index in wanted:
                 # The Flickr files have no cocoid and no filepath.
                 image_id = entry.get("cocoid", entry.get("imgid", entry["filename"]))
                 subfolder = str(entry.get("filepath") or "")
                 image = CaptionedImage(image_id, entry["filename"], [], subfolder=subfolder)
-                for sentence in entry["sentences"]:
-                    image.add(
-                        sentence["raw"] if "raw" in sentence else " ".join(sentence["tokens"])
-                    )
+                for caption in entry["sentences"]:
+                    image.add(caption["raw"] if "raw" in caption else " ".join(caption["tokens"]))
                 _add_image(images, image)
-    check_splits(path, named or (() if images else usual), found)
-    return images
-
-
-def check_splits(path: Path, wanted: Sequence[str], found: set[str]) -> None:
-    if absent := [split for split in wanted if split not in found]:
-        names = ", ".join(sorted(found))
-        raise GlaError(f"{path}: no image is in the split {absent[0]!r}; choose from {names}")
-
-
-def refuse_splits(path: Path, named: Sequence[str]) -> None:
-    if named:
-        raise GlaError(
-            f"{path}: only a Karpathy split file has splits to choose from, or a table with a "
-            "column named split"
-        )
+    return list(images.values())
 
 
 def _add_image(images: dict[ImageId, CaptionedImage], image: CaptionedImage) -> None:

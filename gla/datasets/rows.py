@@ -6,34 +6,32 @@ import html
 import logging
 import posixpath
 import re
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from gla.datasets import columns
-from gla.datasets.coco import check_splits, refuse_splits
-from gla.datasets.columns import Table, has_value
-from gla.datasets.images import CAPTION_NUMBER, CaptionedImage, is_photo_name
+from gla.datasets.images import CaptionedImage
+from gla.datasets.names import CAPTION_NUMBER, is_photo_name
+from gla.datasets.splits import Splits, is_split_name
+from gla.datasets.tables import Table, has_value, plain, warn_of
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")
-_TAG = re.compile(r"</?[a-zA-Z][^<>]*>")  # HTML in a shop's descriptions, or <start> and <end>
+_SPLIT_HEADING = re.compile("(data(set)?)?(split|(sub)?set|partition|fold|phase)(name)?")
+_TAG = re.compile(r"</?([a-zA-Z]\w*+)([^<>]*+)>")
+# Tags that need no closing one: HTML's, and the marks that scripts put around a caption.
+_LONE_TAGS = frozenset({"br", "hr", "p", "li", "start", "end", "sos", "bos", "eos", "pad", "unk"})
 
 
-def of_splits(table: Table, named: Sequence[str], usual: Sequence[str]) -> Table:
-    """A column named split works as Karpathy's does, if it holds one of the splits asked for."""
-    column = next(iter(table.named("split")), None)
-    if column is None:
-        refuse_splits(table.path, named)
+def of_splits(table: Table, splits: Splits) -> Table:
+    others = [column for column in table.columns if _SPLIT_HEADING.fullmatch(plain(column))]
+    found = table.named("split") or [c for c in others if c in table.mostly(is_split_name)]
+    if not found:
+        splits.refuse(table.path)
         return table
-    splits = [str(row.cells.get(column, "")).strip().lower() for row in table.rows]
-    wanted = [name.lower() for name in named or usual]
-    check_splits(table.path, wanted if named else (), set(splits))
-    rows = [row for row, split in zip(table.rows, splits, strict=True) if split in wanted]
-    if 0 < len(rows) < len(splits):
-        kept = " and ".join(name for name in wanted if name in splits)
-        log.info("%s: reading the %d rows of the split %s", table.path, len(rows), kept)
-    return replace(table, rows=rows or table.rows)
+    names = [row.cells.get(found[0], "") for row in table.rows]
+    return replace(table, rows=splits.choose(table.path, table.rows, names))
 
 
 def table_images(
@@ -42,8 +40,8 @@ def table_images(
     """Without photos, rows still belong together if they have the same photo's name or id."""
     key: str | None
     if with_photos:
-        key = photo = columns.photo_column(table, photo_column)
-        captions = columns.caption_columns(table, caption_column, photo)
+        key = columns.photo_column(table, photo_column)
+        captions = columns.caption_columns(table, caption_column, key)
     else:
         possible = [c for c in columns.possible_photo_columns(table) if c != caption_column]
         captions = columns.caption_columns(table, caption_column, next(iter(possible), None))
@@ -52,35 +50,33 @@ def table_images(
         log.info("%s: the captions are read from %s", table.path, ", ".join(map(repr, captions)))
 
     images: dict[str, CaptionedImage] = {}
-    lacking: dict[str, list[str]] = {"photo": [], "caption": []}
-    for row in table.rows:
-        name = _name(row.cells.get(key) if key else None)
-        texts = [text for column in captions for text in _texts(row.cells.get(column))]
+    changes: dict[str, list[str]] = defaultdict(list)
+    for place, cells in table.rows:
+        name = photo_name(cells.get(key) if key else None)
+        texts = [text for column in captions for text in _texts(cells.get(column))]
         if not texts or (with_photos and not name):
-            lacking["photo" if texts else "caption"].append(row.place)
+            changes[f"left out rows that have no {'photo' if texts else 'caption'}"].append(place)
             continue
-        name = name or row.place
+        name = name or place
         image = images.setdefault(name, CaptionedImage(name, name if with_photos else None, []))
-        try:
-            for text in texts:
-                image.add(text)
-        except TypeError as cause:
-            raise GlaError(f"{table.path}: {row.place}: {cause}") from cause
-    for what, places in lacking.items():
-        if places and images:
-            more = f" and {len(places) - 1:,} more" if places[1:] else ""
-            log.warning(
-                "%s: left out rows that have no %s: %s%s", table.path, what, places[0], more
-            )
+        for text in texts:
+            if not isinstance(text, str):
+                raise GlaError(f"{table.path}: {place}: the caption is {text!r:.40}, not text")
+            if (bare := _without_markup(text)) != text:
+                changes["removed markup from captions"].append(place)
+            image.add(bare.strip())
+    for change, places in changes.items():
+        warn_of(table.path, change, places)
     return list(images.values())
 
 
-def _name(value: Any) -> str:
-    if isinstance(value, dict):  # how Hugging Face's datasets write an image
-        value = value.get("path")
-    if isinstance(value, list) or not has_value(value):
+def photo_name(cell: Any) -> str:
+    """The cell as a path with forward slashes, or "" if it names no photo."""
+    if isinstance(cell, dict):  # how Hugging Face's datasets write an image
+        cell = cell.get("path")
+    if isinstance(cell, list) or not has_value(cell):
         return ""
-    name, numbered = CAPTION_NUMBER.subn("", str(value).strip())
+    name, numbered = CAPTION_NUMBER.subn("", str(cell).strip())
     if numbered and not is_photo_name(name):
         return ""  # Flickr8k lists 2258277193_586949ec62.jpg.1, which is not among its photos
     return posixpath.normpath(name.replace("\\", "/"))
@@ -91,8 +87,14 @@ def _texts(cell: Any) -> list[Any]:
     if isinstance(cell, str) and cell.startswith(("['", '["')):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             cell = ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1, \2", cell))
-    return [
-        html.unescape(_TAG.sub(" ", text)).strip() if isinstance(text, str) else text
-        for text in (cell if isinstance(cell, list) else [cell])
-        if has_value(text)
-    ]
+    return list(filter(has_value, cell if isinstance(cell, list) else [cell]))
+
+
+def _without_markup(text: str) -> str:
+    """<zorb> is a word. It would be a tag if it had attributes, or if </zorb> followed."""
+    names = _LONE_TAGS.union(re.findall(r"</(\w+)", text.lower()))
+
+    def kept(tag: re.Match[str]) -> str:
+        return " " if tag[1].lower() in names or "=" in tag[2] or tag[2].endswith("/") else tag[0]
+
+    return html.unescape(_TAG.sub(kept, text))

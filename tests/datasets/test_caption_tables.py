@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 
 import pytest
 
@@ -75,12 +76,62 @@ def test_a_quote_between_tabs_is_part_of_the_caption(read):
     assert read("c.txt", text) == [("a.jpg", ['" stop']), ("b.jpg", ['a sign "'])]
 
 
+def test_stray_quotes_are_read_where_the_cells_are_clear_and_all_are_counted(read, caplog):
+    text = (
+        'photo,labels,caption\na.jpg,1,"A sign, "stop art"."\nb.jpg,1 2,"two\nlines"\n'
+        'c.jpg,1,"It says "go", twice"\nd.jpg,1,"A pizza of 12""\ne.jpg,1,"left open\n'
+        'f.jpg,1,"A ""big"" bus." \ng.jpg,1,"cut of'
+    )
+    assert read("c.csv", text) == [
+        ("a.jpg", ['A sign, "stop art".']),
+        ("b.jpg", ["two\nlines"]),
+        ("d.jpg", ['A pizza of 12"']),
+        ("f.jpg", [BIG]),
+    ]
+    assert "as part of their cell: line 2 and 1 more" in caplog.text
+    assert "leave their cells in doubt: line 5 and 2 more" in caplog.text
+
+
+@pytest.mark.parametrize("text", ['a.jpg,"a\nb.jpg,b"\n', 'a\t"a\nb.jpg\tb"\n'])
+def test_an_open_quote_does_not_take_in_the_next_row(read, text):
+    assert read("c.csv", text)[-1] == ("b.jpg", ['b"'])
+
+
+def test_a_huge_cell_in_another_column_does_not_matter(read):
+    text = f'photo,thumbnail,caption\na.jpg,"{"A," * 100_000}",{BUS}\n'
+    assert read("c.csv", text) == [("a.jpg", [BUS])]
+
+
+def test_a_first_row_that_may_be_a_photos_is_named(read, caplog):
+    assert read("c.csv", "IMG_1,A cat.\n" + ROWS) == EXPECTED
+    assert "as the headings (if it is a photo's, put photo,caption above it): line 1" in caplog.text
+    assert read("c.csv", "IMG_1,A cat.\nIMG_2,A dog.\n" + ROWS) == EXPECTED
+    assert "left out lines above the table: line 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "words", "is_changed"),
+    [
+        ("a photo of a <zorb> on a bed", "a photo of a zorb on a bed", False),
+        ("a <cat-toy> in <style> style", "a cat toy in style style", False),
+        ("a Zorb\u2122 and a Zo\u00adrb\u00ae\ufe0f", "a zorb and a zorb", False),
+        ("<start> a <zorb> <end>", "a zorb", True),
+        ("<P>a <b>red</B><br/>zorb<img src=z.png> &amp; bed", "a red zorb bed", True),
+    ],
+)
+def test_only_markup_is_removed_and_it_is_counted(tmp_path, caplog, cell, words, is_changed):
+    (path := tmp_path / "c.csv").write_text(f"photo,caption\na.jpg,{cell}\n")
+    assert read_captions(path)[0].captions == [words.split()]
+    assert ("removed markup from captions: line 2" in caplog.text) == is_changed
+
+
 SHOP = "sku,front,back,title,description\n7,a.jpg,b.jpg,Mug,A mug.\n"
 
 
 def test_columns_are_chosen_by_name_or_number(read):
     chosen = {"photo_column": "Back", "caption_column": "title"}
     assert read("c.csv", SHOP, **chosen) == [("b.jpg", ["Mug"])]
+    assert read("c.csv", SHOP, photo_column="3", caption_column="4") == [("b.jpg", ["Mug"])]
     assert read("c.csv", "a.jpg,Mug,A mug.", caption_column="3") == [("a.jpg", ["A mug."])]
 
 
@@ -94,7 +145,6 @@ def test_columns_are_chosen_by_name_or_number(read):
         ("c.csv", "photo,price\na.jpg,3", {}, "no column seems to hold captions"),
         ("c.txt", "A cat.\nA dog.\n", {}, "names no photos"),
         ("c.csv", "photo,caption\na.jpg,a cat, asleep", {}, "line 2 has 3 cells.* double quotes"),
-        ("c.csv", 'photo,caption\na.jpg,"a\nb.jpg,b"\n', {}, "line 2 is not valid CSV"),
         ("c.csv", "photo,caption\n", {}, "there is no caption"),
         ("c.csv", "", {}, "there is no caption"),
         ("c.xlsx", "PK", {}, "save the table as CSV"),
@@ -116,6 +166,30 @@ def test_rows_that_are_left_out_are_reported(read, caplog):
     ]
     assert "have no photo: line 3" in caplog.text
     assert "have no caption: line 2 and 1 more" in caplog.text
+
+
+def test_captions_with_no_words_and_images_with_no_caption_are_counted(read, caplog):
+    document = coco(["A cat.", "?!", "A dog."])
+    del document["annotations"][2]
+    assert [texts for _, texts in read("c.json", json.dumps(document))] == [["A cat."]]
+    assert "captions that have no words, of these images: 1\n" in caplog.text
+    assert "images that have no caption: 2\n" in caplog.text
+
+
+@pytest.mark.parametrize("heading", ["split", "Set", "data_split"])
+def test_test_rows_are_never_trained_on_and_an_unknown_split_is_named(read, caplog, heading):
+    text = f"photo,caption,{heading}\na.jpg,a,Training\nb.jpg,b,test\nc.jpg,c,validation\n"
+    assert read("c.csv", text) == [("a.jpg", ["a"])]
+    assert read("c.csv", text, ["val"]) == [("c.jpg", ["c"])]
+    assert not caplog.text
+    assert read("c.csv", text + "d.jpg,d,holdout\ne.jpg,e,") == [("a.jpg", ["a"])]
+    assert "1 in 'holdout', 1 in ''" in caplog.text
+    with pytest.raises(GlaError, match="split 'train'; choose from learn, test, val with --split"):
+        read("c.csv", text.replace("Training", "learn"))
+
+
+def test_a_column_named_set_that_holds_other_things_is_no_split(read):
+    assert len(read("c.csv", "photo,caption,set\na.jpg,a,train\nb.jpg,b,tea\nc.jpg,c,chess")) == 3
 
 
 def test_a_column_named_split_works_as_karpathys(read):
@@ -163,7 +237,20 @@ PHOTOS = {"a.jpg": "", "in/b.png": "", "c.jpg": ""}
 def test_sidecars_beside_their_photos(tmp_path, caplog):
     images = read_captions(fill(tmp_path, SIDECARS | PHOTOS | {"README.txt": "Our photos."}))
     assert [(image.file_name, image.texts) for image in images] == EXPECTED
-    assert "c.jpg" in caplog.text
+    assert "images that have no caption: c.jpg" in caplog.text
+    assert f"no photo's sidecar: {tmp_path / 'README.txt'}\n" in caplog.text
+
+
+@pytest.mark.parametrize(("on_disk", "in_table"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_names_are_found_in_either_unicode_form_and_any_case(tmp_path, on_disk, in_table):
+    stored = [unicodedata.normalize(on_disk, n) for n in ("été/café.jpg", "é.JPG", "ü.png")]
+    typed = [unicodedata.normalize(in_table, n) for n in ("été/café.jpg", "É.jpg", "ü", "ö.png")]
+    table = "photo,caption\n" + "".join(f"{name},{BUS}\n" for name in typed)
+    path = fill(tmp_path, dict.fromkeys(stored, "") | {"c.csv": table}) / "c.csv"
+    files = photo_files(read_captions(path), path, tmp_path)
+    assert files == [tmp_path / name for name in (*stored, typed[3])]
+    fill(tmp_path, {f"{typed[2]}.txt": BUS})
+    assert [image.file_name for image in read_captions(tmp_path)] == stored[2:]
 
 
 def test_sidecars_in_a_folder_of_their_own_find_their_photos_by_stem(tmp_path):

@@ -46,12 +46,22 @@ def read(tmp_path):
             '\ufeffpath,caption,score,error\r\nin/cat_07.png,"a, b",,\r\n8.png,é,,\r\n,,,\r\n',
         ),
         ("e.csv", "Caption;Image\na, b;in\\cat_07.png\né;8.png"),
+        ("e.csv", 'Captions of Monday\n\nimage_id,caption\n7,"a, b"\n8,é'),
+        ("e.txt", "7\ta, b\n8\té"),
         ("e.tsv", '"cat_07.png"\t"a, b"\n"8.png"\t"é"'),
         ("e.txt", "in/cat_07.png\ta, b\n\nin/8.png\té\nin/8.png\té\n"),
     ],
 )
 def test_every_form_gives_the_same_captions(read, tmp_path, name, text):
     assert read(name, text) == [Expected(tmp_path / r["path"], r["caption"], None) for r in RECORDS]
+
+
+def test_scores_and_empty_captions_are_read_from_a_table_or_a_mapping(read, tmp_path):
+    expected = [Expected(tmp_path / "in/8.png", "", -1e-5)]
+    assert read("e.tsv", "8.png\t\t-1e-05") == expected
+    assert read("e.csv", "Score,File,Caption\n-1e-05,8.png,") == expected
+    given = {tmp_path / "in/8.png": {"caption": "", "score": -1e-5}}
+    assert read_expected(given, None) == expected
 
 
 def test_a_quote_between_tabs_is_part_of_the_caption(read):
@@ -65,12 +75,12 @@ def test_a_quote_between_tabs_is_part_of_the_caption(read):
         ("e.json", "{}", "holds no captions"),
         ("e.txt", "a cat\n", "line 1 lacks a photo"),
         ("e.json", '{"8.png": ["a cat", "one cat"]}', "a caption as one string"),
-        ("e.jsonl", '{"path": "8.png", "error": "cut off"}', "entry 1 lacks"),
+        ("e.jsonl", '{"path": "8.png", "error": "cut off"}', "line 1 lacks"),
         ("e.jsonl", '{"path": "8.png"}\n{"path"', "line 2 is not valid JSON"),
         ("e.txt", "9.png\ta", "line 1: there is no photo 9.png"),
         ("e.json", '[{"image_id": 9, "caption": "a"}]', "0 photos under --photos have the image"),
         ("e.txt", "8.png\ta\n8.png\tb", "line 2: a second caption"),
-        ("e.csv", "path,caption\n8.png,a, b", "quote its caption"),
+        ("e.csv", "path,caption\n8.png,a, b", "put double quotes around a caption"),
         ("e.csv", "path;caption;score\n8.png;a;-1,5", "'-1,5' is no sum of log-probabilities"),
         ("e.txt", "8.png\ta\n" * 501, "the most is 500"),
     ],

@@ -182,7 +182,7 @@ def test_captions_saved_on_windows_read_the_same(tmp_path, encoding):
     ("text", "message"),
     [
         ('{"images": [],\n}', "line 2"),
-        ("[]", "not a COCO file of captions"),
+        ("[]", "there is no caption"),
         (json.dumps(boxes_of(["cup"])), "'caption' is missing"),
         (json.dumps(coco(["a"]) | {"images": []}), "image 0, which 'images' lacks"),
         (json.dumps(coco(["..."])), "no caption"),
