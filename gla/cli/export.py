@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from gla.bundle.reader import Bundle, open_bundle
-from gla.cli.common import PATH, SETTINGS, Command, device_option, version_option
-from gla.cli.import_options import import_options
+from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_option, version_option
+from gla.cli.import_options import MODEL_HEADINGS, import_options
 from gla.core.folded import MATRIX_TYPES
 from gla.errors import needing_extra
 from gla.parity.tally import describe_check, tightest
@@ -20,10 +20,8 @@ from gla.parity.tally import describe_check, tightest
     headings={
         "--output": "Bundle",
         "--photos": "Parity check",
-        "--vocabulary": "Vocabulary of a state dict",
-        "--name-map": "Decoder of a state dict",
+        **MODEL_HEADINGS,
         "--expect": "Checking against your own code",
-        "--encoder": "Encoder",
         "--version": "Other",
     },
     examples=[
@@ -72,6 +70,7 @@ from gla.parity.tally import describe_check, tightest
     help="Also compare this build of the C library, libgla.so, with the model.",
 )
 @device_option
+@threads_option
 @import_options
 @version_option
 def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **options: Any) -> None:

@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+import torch
 from safetensors.numpy import save
 
 from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
+from gla.bundle.probe import Probe
 from gla.bundle.reader import Bundle, open_bundle
 from gla.bundle.writer import seal
-from gla.core.files import check_target, staged_folder
 from gla.core.folded import MATRIX_TYPES
+from gla.core.outputs import check_target, staged_folder
 from gla.errors import GlaError, OptionError
 from gla.export.fold import fold, shape_of
 from gla.export.graphs import decoder_graphs, encoder_graph
@@ -24,42 +27,20 @@ from gla.export.own_graph import own_encoder_graph
 from gla.export.precision import CALIBRATION_PHOTOS, calibrate_encoder, write_graphs
 from gla.export.ranges import HalfRanges
 from gla.importing.own_encoder import OwnEncoder
-from gla.model.checkpoint import load_checkpoint
 from gla.model.encoders.base import Encoder
 from gla.parity.candidates import open_candidates
 from gla.parity.driver import compare
 from gla.parity.expectation import Expectation
 from gla.parity.reference import LoadedModel
 from gla.photos.finding import find_photos, sample_photos
+from gla.photos.pixels import load_pixels
 from gla.runtime.backends import check_gpu_is_there
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
 from gla.version import PREPROCESSING, VERSION
 
-__all__ = ["LoadedModel", "export_checkpoint", "export_model", "manifest_of"]
-
 log = logging.getLogger("gla")
 FEWEST_TO_SPLIT = 8
-
-
-def export_checkpoint(
-    source: Path,
-    target: Path,
-    *,
-    precision: str = "fp32",
-    photos: Path | None = None,
-    force: bool = False,
-    settings: Settings = Settings(),  # noqa: B008 (it is frozen)
-) -> Manifest:
-    """`export_model` for a checkpoint folder."""
-    return export_model(
-        lambda: LoadedModel.of(load_checkpoint(source)),
-        target,
-        precision=precision,
-        photos=photos,
-        force=force,
-        settings=settings,
-    )
 
 
 def export_model(
@@ -94,6 +75,8 @@ def export_model(
     gate_photos = list(find_photos([photos])) if photos else sample_photos()
     if not gate_photos:
         raise GlaError(f"{photos} holds no photo for the parity check")
+    if settings.threads:
+        torch.set_num_threads(settings.thread_count)
     model = load()
     if model.untrained:
         log.warning("this model is untrained: its weights are seeded, so its captions mean nothing")
@@ -151,6 +134,12 @@ def _write(folder: Path, model: LoadedModel, precision: str) -> Bundle:
     """All but the graphs, which are there already."""
     (folder / names.DECODER_WEIGHTS).write_bytes(save(fold(model.decoder, precision)))
     model.vocabulary.write(folder / names.VOCABULARY)
+    # A bundle gets shared, so its probe holds none of the user's photos.
+    size = model.encoder.config.image_size
+    pixels = np.stack([load_pixels(photo, size).square for photo in sample_photos()[:4:2]])
+    with torch.inference_mode():
+        expected = model.encoder(torch.tensor(pixels))
+    Probe(pixels, expected.features.numpy(), expected.mask.numpy()).write(folder)
     seal(folder, manifest_of(model, precision))
     return open_bundle(folder)
 
@@ -174,6 +163,7 @@ def manifest_of(model: LoadedModel, precision: str) -> Manifest:
         untrained=model.untrained,
         search_defaults=dict(model.search_defaults),
         pins={name: pin._asdict() for name, pin in encoder.pins.items()},
+        confidence=dict(encoder.confidence),
     )
 
 

@@ -17,7 +17,7 @@ import torch
 from onnx_ir.passes.common import NameFixPass
 from torch import Tensor, nn
 
-from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS
+from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS, KEYWORD_OUTPUTS
 from gla.errors import GlaError
 from gla.model.decoder import AttentionDecoder, Memory, State
 from gla.model.encoders.base import Encoder
@@ -72,7 +72,8 @@ def trace_encoder(encoder: Encoder) -> onnx.ModelProto:
     """Until it is optimised, a graph holds the module's weights unchanged."""
     size = encoder.config.image_size
     pixels = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
-    return _store_copies_once(_trace(encoder, {"pixels": pixels}, ENCODER_OUTPUTS))
+    outputs = ENCODER_OUTPUTS + (KEYWORD_OUTPUTS if encoder.confidence else ())
+    return _store_copies_once(_trace(encoder, {"pixels": pixels}, outputs))
 
 
 @torch.no_grad()
@@ -132,6 +133,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
             verbose=False,
         )
     assert program is not None
+    del program.model.graph.outputs[len(outputs) :]  # those that are None
     NameFixPass()(program.model)  # a buffer and a node may share a name
     return named_by_module(program.model_proto)
 

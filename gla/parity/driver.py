@@ -153,7 +153,7 @@ class _Batch:
         self._reference = ReferenceDecoder(model.decoder, model.vocabulary)
         self._options = model.search_options
         with torch.inference_mode():
-            encoded = Encoded(*(part.numpy() for part in model.encoder(torch.tensor(pixels))))
+            encoded = model.encoder(torch.tensor(pixels)).numpy()
         self.expected = self._decode(encoded)
         if not all(self.expected.beams):
             raise fault("tokens", "the reference itself gives NaN")
@@ -203,7 +203,10 @@ class _Batch:
         if encoder not in self._encodings:
             found = encoder.encode(self._pixels)
             found = found._replace(features=np.asarray(found.features))
-            ours, theirs = ([part.shape for part in e] for e in (self.expected.encoded, found))
+            ours, theirs = (
+                [part.shape for part in e.outputs().values()]
+                for e in (self.expected.encoded, found)
+            )
             if ours != theirs:
                 raise GlaError(f"the encoder's outputs have the shapes {theirs}, and not {ours}")
             differences = [self._compare(i, found.of(i)) for i in range(len(self._names))]

@@ -9,7 +9,6 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.errors import BundleError, one_line
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
@@ -88,7 +87,7 @@ class QuantisedGraph:
             levels = np.iinfo(zero.dtype)
             reach = max(levels.max - int(zero), int(zero) - levels.min)
             self.used[name] = max(self.used[name], max(high - zero, zero - low) / reach)
-        return Encoded(*(outputs[name] for name in ENCODER_OUTPUTS))
+        return Encoded(**outputs)
 
     def unused_ranges(self) -> Mapping[str, float]:
         """How many times wider each activation's range is than the photos so far have needed.

@@ -58,6 +58,7 @@ def identity_faults(model: LoadedModel, bundle: Bundle) -> Iterator[str]:
         "end token": (ours.end, theirs.end),
         "list of special tokens": (sorted(set(ours.banned)), sorted(set(theirs.banned))),
         "list of labels": (tuple(encoder.label_names), tuple(manifest.labels)),
+        "confidence": (dict(encoder.confidence), manifest.confidence),
         "preprocessing": (PREPROCESSING, manifest.preprocessing),
         "encoder": (encoder.config.name, manifest.encoder),
         "image size": (encoder.config.image_size, manifest.image_size),

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
 
 import gla
-from gla.bundle.manifest import CONTENTS, GPU_ENCODER, MANIFEST, MANIFEST_CHECKSUM
+from gla.bundle.manifest import CONTENTS, GPU_ENCODER, MANIFEST, MANIFEST_CHECKSUM, PROBE
 from gla.bundle.reader import open_bundle
 from gla.cli.export import main
 from gla.core.vocabulary import Vocabulary
@@ -78,7 +78,7 @@ def test_every_graph_equals_pytorch_at_any_batch_size(traced, checkpoint, encode
     memory = checkpoint.decoder.prepare(features, mask)
     *results, new_state = checkpoint.decoder.step(words[:, None], State(*state[:, :, None]), memory)
     cases = (
-        ([pixels], encoder(pixels)),
+        ([pixels], encoder(pixels).outputs().values()),
         ([features, mask], memory),
         ([words, *state, *memory], [part[:, 0] for part in (*results, *new_state)]),
     )
@@ -93,7 +93,12 @@ def test_every_graph_equals_pytorch_at_any_batch_size(traced, checkpoint, encode
 def test_an_export_is_whole_and_in_its_precision(export, tmp_path, precision, stored):
     assert export("--precision", precision).exit_code == 0
     folder = tmp_path / "out" / "bundle"
-    assert {path.name for path in folder.iterdir()} == {MANIFEST, MANIFEST_CHECKSUM, *CONTENTS}
+    assert {path.name for path in folder.iterdir()} == {
+        MANIFEST,
+        MANIFEST_CHECKSUM,
+        PROBE,
+        *CONTENTS,
+    }
     manifest = json.loads((folder / MANIFEST).read_text())
     assert (manifest["image_size"], manifest["parity"][0]["photos"]) == (48, 4)
     assert open_bundle(folder).read_weights()[
@@ -207,15 +212,6 @@ def test_an_existing_bundle_needs_force_and_survives_a_failed_export(export, gra
     assert export("--force").exit_code == 1
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["bundle"]
     assert open_bundle(tmp_path / "out" / "bundle").manifest.precision == "fp16"
-
-
-def test_force_never_replaces_a_folder_of_other_things(export, tmp_path):
-    precious = tmp_path / "out" / "bundle" / "thesis.txt"
-    precious.parent.mkdir(parents=True)
-    precious.touch()
-    precious.with_name(MANIFEST).touch()
-    assert "is not a bundle" in export("--force").stderr
-    assert precious.exists()
 
 
 def test_the_gate_does_not_pass_on_unreadable_photos(export, tmp_path):

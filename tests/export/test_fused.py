@@ -133,7 +133,7 @@ def test_a_block_is_five_operations_however_it_is_spelt(fuse_in_float, attention
 # A VGG's block, whose best cells a last layer reads.
 CONVOLUTIONS = """
 <ir_version: 10, opset_import: ["" : 20]>
-convolutions (uint8[batch, 48, 48, 3] pixels) => (float[batch, 8, 12] features)
+convolutions (uint8[batch, 48, 48, 3] pixels) => (float[batch, 8, 120] features)
 <int64[4] planes = {{0, 9, 24, 32}}, int64[3] cells = {{0, 8, -1}}, int64[1] k = {{20}},
  float top = {{255.0}}>
 {{
@@ -160,7 +160,7 @@ CHOSEN = "best, places = TopK(flat, k)"
 def test_pooling_is_fused_and_what_feeds_a_choice_is_float(fuse_in_float, choice, pooling, kinds):
     model = onnx.parser.parse_model(CONVOLUTIONS.format(choice=choice, pooling=pooling))
     random = np.random.default_rng(0)
-    shapes = {"w_first": [10, 9, 3, 3], "w_second": [8, 10, 3, 3], "w_last": [20, 12]}
+    shapes = {"w_first": [10, 9, 3, 3], "w_second": [8, 10, 3, 3], "w_last": [20, 120]}
     for name, shape in shapes.items():
         values = random.normal(0, 0.2, shape).astype(np.float32)
         model.graph.initializer.append(numpy_helper.from_array(values, name))
@@ -193,8 +193,8 @@ def test_the_int8_encoder_is_near_fp32_whatever_the_batch_and_threads(bundle):
     together = FusedEncoder(bundle, 2).encode(PHOTOS)
     error = np.linalg.norm(together.features[:, 0] - expected, axis=1)
     assert 1e-4 < (error / np.linalg.norm(expected, axis=1)).max() < 0.05
-    for found, alone in zip(together, FusedEncoder(bundle, 1).encode(PHOTOS[3:4]), strict=True):
-        np.testing.assert_array_equal(found[3:4], alone)
+    for name, alone in FusedEncoder(bundle, 1).encode(PHOTOS[3:4]).outputs().items():
+        np.testing.assert_array_equal(getattr(together, name)[3:4], alone)
 
 
 def test_the_parts_of_the_time_are_named(bundle):

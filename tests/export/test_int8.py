@@ -32,7 +32,7 @@ def operators(graph):
 
 
 def assert_same(expected, found):
-    for a, b in zip(expected, found, strict=True):
+    for a, b in zip(expected.outputs().values(), found.outputs().values(), strict=True):
         np.testing.assert_allclose(np.float32(a), np.float32(b), atol=1e-4)
 
 

@@ -31,7 +31,7 @@ def trained(checkpoint_folder):
     model = LoadedModel.of(load_checkpoint(checkpoint_folder))
     pixels = torch.tensor(np.stack(pictures(96, (48, 48))))
     with torch.no_grad():
-        features, mask, _, labels, _ = model.encoder(pixels)
+        features, mask, _, labels, *_ = model.encoder(pixels)
     vocabulary = Vocabulary.with_specials(["a", *COLOURS, *LABELS])
     colours = pixels.float().mean((1, 2)).argmax(1)
     columns = vocabulary.start, 3, 4 + colours, 4 + len(COLOURS) + labels[:, 0], vocabulary.end

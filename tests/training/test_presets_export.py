@@ -36,8 +36,8 @@ def test_a_trained_preset_passes_parity_on_the_fused_kernels(
     if reads_objects:  # the stored graph is of this very encoder, and tracing it again is slow
         graph = onnx.load(BUNDLE / "encoder.onnx")
         monkeypatch.setattr(exporter, "encoder_graph", lambda *_: graph)
-    manifest = exporter.export_checkpoint(
-        tmp_path / "model",
+    manifest = exporter.export_model(
+        lambda: exporter.LoadedModel.of(load_checkpoint(tmp_path / "model")),
         tmp_path / "bundle",
         photos=tmp_path / "photos",
         settings=Settings("cpu"),

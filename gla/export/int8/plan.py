@@ -24,6 +24,7 @@ _PASSING = ("Relu", "MaxPool", "Add")
 # A layer stays in float if it reads the photo's own colours, has too little of the work to repay
 # its noise (a detector's heads, for one), or would be off by more than this share of its signal.
 _FEWEST_INPUTS, _LEAST_WORK, _MOST_NOISE = 5, 1e-3, 0.05
+_LEAST_WORK_AFTER_CHOICE = 0.02
 _BALANCED = "/balanced"
 
 
@@ -120,10 +121,20 @@ class Plan(_Structure):
         """Those that decide, through a top-k, what a large layer reads: region proposals.
 
         Many candidates score almost alike, so int8's noise would have most photos read others.
+        A choice that little work follows, such as naming the final boxes, does not count.
         """
-        read = {n.input for n in self.layers.values() if self.work(n) >= self.least_work}
+        nodes = [node for node in self.index.nodes if node.op_type != "Shape"]
+        chosen: set[str] = set()
+        for node in nodes:
+            if node.op_type == "TopK" or not chosen.isdisjoint(node.input):
+                chosen.update(node.output)
+        readers = [layer for layer in self.layers.values() if layer.input in chosen]
+        total = sum(map(self.work, self.layers.values()))
+        if sum(map(self.work, readers)) < _LEAST_WORK_AFTER_CHOICE * total:
+            return set()
+        read = {layer.input for layer in readers if self.work(layer) >= self.least_work}
         choosing: set[str] = set()
-        for node in reversed([node for node in self.index.nodes if node.op_type != "Shape"]):
+        for node in reversed(nodes):
             if is_read := not read.isdisjoint(node.output):
                 read.update(node.input)
             if (is_read and node.op_type == "TopK") or not choosing.isdisjoint(node.output):
