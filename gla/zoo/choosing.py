@@ -41,10 +41,11 @@ def open_chosen(
     if named_bundle(bundle, model) is not None:
         return (opened := start_opening(folder)), open_stages(opened, settings)
     if precision is None and _default_precision(settings) == "fp16":
-        if on_gpu := _open_on_gpu(model or "default", settings):
+        name = model_name(model or "default")
+        if on_gpu := _open_on_gpu(name, settings):
             return on_gpu
         settings = replace(settings, device="cpu")
-        folder = model_bundle(model or "default", None, settings)
+        folder = model_bundle(name, None, settings)
     with naming_the_remedy(folder):
         return (opened := start_opening(folder)), open_stages(opened, settings)
 
