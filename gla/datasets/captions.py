@@ -1,18 +1,16 @@
 """Reading the captions that people wrote for photos, from any kind of caption file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 
+from gla.datasets.cleaning import with_words
 from gla.datasets.coco import coco_images
 from gla.datasets.images import CaptionedImage
 from gla.datasets.rows import of_splits, table_images
 from gla.datasets.sidecars import sidecar_images
-from gla.datasets.spacing import check_spacing
 from gla.datasets.splits import TRAINING_SPLITS, Splits
 from gla.datasets.table_files import read_table
-from gla.datasets.tables import Table, warn_of
+from gla.datasets.tables import Table
 from gla.errors import GlaError
 
 
@@ -44,18 +42,6 @@ def read_captions(
         found = sidecar_images(path)
     else:
         found = coco_images(path, content, wanted)
-    if not (images := _with_words(path, found)):
+    if not (images := with_words(path, found)):
         raise GlaError(f"{path}: there is no caption in it")
-    check_spacing(path, images)
     return images
-
-
-def _with_words(path: Path, images: list[CaptionedImage]) -> list[CaptionedImage]:
-    wordless = [image.id for image in images for words in image.captions if not words]
-    warn_of(path, "left out captions that have no words, of these images", wordless)
-    warn_of(path, "left out images that have no caption", [i.id for i in images if not i.captions])
-    return [
-        replace(i, captions=[*filter(None, i.captions)], texts=[*compress(i.texts, i.captions)])
-        for i in images
-        if any(i.captions)
-    ]

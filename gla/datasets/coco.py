@@ -21,7 +21,7 @@ def coco_images(path: Path, document: Mapping[str, Any], splits: Splits) -> list
             _add_image(images, CaptionedImage(image["id"], image.get("file_name"), []))
         for annotation in entries(document, "annotations"):
             check_listed(annotation["image_id"], annotation["image_id"] in images)
-            images[annotation["image_id"]].add(annotation["caption"])
+            images[annotation["image_id"]].texts.append(_text(annotation["caption"]))
     return list(images.values())
 
 
@@ -35,11 +35,19 @@ def _karpathy_images(path: Path, document: Any, splits: Splits) -> list[Captione
                 # The Flickr files have no cocoid and no filepath.
                 image_id = entry.get("cocoid", entry.get("imgid", entry["filename"]))
                 subfolder = str(entry.get("filepath") or "")
-                image = CaptionedImage(image_id, entry["filename"], [], subfolder=subfolder)
-                for caption in entry["sentences"]:
-                    image.add(caption["raw"] if "raw" in caption else " ".join(caption["tokens"]))
+                texts = [
+                    _text(sentence["raw"] if "raw" in sentence else " ".join(sentence["tokens"]))
+                    for sentence in entry["sentences"]
+                ]
+                image = CaptionedImage(image_id, entry["filename"], [], texts, subfolder)
                 _add_image(images, image)
     return list(images.values())
+
+
+def _text(caption: object) -> str:
+    if not isinstance(caption, str):
+        raise TypeError(f"the caption is {caption!r:.40}, not text")
+    return caption
 
 
 def _add_image(images: dict[ImageId, CaptionedImage], image: CaptionedImage) -> None:

@@ -46,7 +46,9 @@ def caption_columns(table: Table, chosen: str | None, photo: str | None) -> list
     elif kinds and "title" not in kinds.values():  # a title may stand beside the real caption
         return list(kinds)
     elif photo or len(others) == 1 or table.mostly(_is_address):
-        possible = [column for column in table.mostly(_is_prose) if column != photo]
+        # Among several columns, one of single words is more likely a category than the captions.
+        prose = table.mostly(lambda v: _is_text(v) and (not others[1:] or " " in str(v)))
+        possible = [column for column in prose if column != photo]
     else:
         possible = []
     return [only(table, possible, "captions", "choose one with --caption-column", chosen)]
@@ -70,7 +72,7 @@ def _is_address(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(("http://", "https://"))
 
 
-def _is_prose(value: Any) -> bool:
+def _is_text(value: Any) -> bool:
     has_letters = isinstance(value, str | list) and any(map(str.isalpha, str(value)))
     return has_letters and not is_photo_name(value) and not _is_address(value)
 

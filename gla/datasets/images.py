@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gla.core.words import split_words
 from gla.datasets.names import ImageId, PhotoFinder
 from gla.errors import GlaError
 
@@ -15,14 +14,8 @@ class CaptionedImage:
     id: ImageId
     file_name: str | None
     captions: list[list[str]]  # each as words
-    texts: list[str] = field(default_factory=list)  # each as written
+    texts: list[str] = field(default_factory=list)  # each as written, but for markup
     subfolder: str = ""
-
-    def add(self, text: object) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"the caption is {text!r:.40}, not text")
-        self.captions.append(split_words(text))
-        self.texts.append(text)
 
 
 def photo_files(images: Sequence[CaptionedImage], captions: Path, folder: Path) -> list[Path]:

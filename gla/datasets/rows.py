@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import html
 import logging
 import posixpath
 import re
@@ -19,9 +18,6 @@ from gla.errors import GlaError
 
 log = logging.getLogger("gla")
 _SPLIT_HEADING = re.compile("(data(set)?)?(split|(sub)?set|partition|fold|phase)(name)?")
-_TAG = re.compile(r"</?([a-zA-Z]\w*+)([^<>]*+)>")
-# Tags that need no closing one: HTML's, and the marks that scripts put around a caption.
-_LONE_TAGS = frozenset({"br", "hr", "p", "li", "start", "end", "sos", "bos", "eos", "pad", "unk"})
 
 
 def of_splits(table: Table, splits: Splits) -> Table:
@@ -62,9 +58,7 @@ def table_images(
         for text in texts:
             if not isinstance(text, str):
                 raise GlaError(f"{table.path}: {place}: the caption is {text!r:.40}, not text")
-            if (bare := _without_markup(text)) != text:
-                changes["removed markup from captions"].append(place)
-            image.add(bare.strip())
+            image.texts.append(text.strip())
     for change, places in changes.items():
         warn_of(table.path, change, places)
     return list(images.values())
@@ -88,13 +82,3 @@ def _texts(cell: Any) -> list[Any]:
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             cell = ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1, \2", cell))
     return list(filter(has_value, cell if isinstance(cell, list) else [cell]))
-
-
-def _without_markup(text: str) -> str:
-    """<zorb> is a word. It would be a tag if it had attributes, or if </zorb> followed."""
-    names = _LONE_TAGS.union(re.findall(r"</(\w+)", text.lower()))
-
-    def kept(tag: re.Match[str]) -> str:
-        return " " if tag[1].lower() in names or "=" in tag[2] or tag[2].endswith("/") else tag[0]
-
-    return html.unescape(_TAG.sub(kept, text))

@@ -31,9 +31,8 @@ def sidecar_images(folder: Path) -> list[CaptionedImage]:
     images = []
     for photo in photos or sidecar_of:
         name = photo.relative_to(folder).as_posix()
-        images.append(CaptionedImage(name, name, []))
-        for _, line in read_lines(sidecar_of[photo], GlaError) if photo in sidecar_of else ():
-            images[-1].add(line)
+        lines = read_lines(sidecar_of[photo], GlaError) if photo in sidecar_of else ()
+        images.append(CaptionedImage(name, name, [], [line for _, line in lines]))
     unread = sorted(set(texts).difference(sidecar_of.values()))
     warn_of(folder, "left out text files that are no photo's sidecar", unread)
     return images

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from gla.datasets.tables import plain
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")
@@ -53,5 +54,5 @@ def is_split_name(value: object) -> bool:
 
 
 def _standard(split: object) -> str:
-    name = str(split).strip().lower()
+    name = plain(str(split))
     return _SYNONYMS.get(name, name)

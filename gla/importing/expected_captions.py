@@ -55,14 +55,14 @@ def read_expected(given: Captions, photos: Path | None) -> list[Expected]:
 
 
 def _score(row: Prediction) -> float | None:
-    if row.score in (None, ""):
+    if (given := row.cells.get("score")) in (None, ""):
         return None
     try:
-        score = float(row.score)
+        score = float(given)
     except (TypeError, ValueError):
         score = math.nan
     if not -math.inf < score <= 0:
         raise GlaError(
-            f"{row.place}: the score {row.score!r} is no sum of log-probabilities, such as -7.25"
+            f"{row.place}: the score {given!r} is no sum of log-probabilities, such as -7.25"
         )
     return score

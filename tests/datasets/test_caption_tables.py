@@ -120,9 +120,11 @@ def test_a_first_row_that_may_be_a_photos_is_named(read, caplog):
     ],
 )
 def test_only_markup_is_removed_and_it_is_counted(tmp_path, caplog, cell, words, is_changed):
-    (path := tmp_path / "c.csv").write_text(f"photo,caption\na.jpg,{cell}\n")
-    assert read_captions(path)[0].captions == [words.split()]
-    assert ("removed markup from captions: line 2" in caplog.text) == is_changed
+    files = {"c.csv": f"photo,caption\na.jpg,{cell}", "c.json": json.dumps(coco([cell]))}
+    fill(tmp_path, files | {"in/a.txt": cell})
+    for name in (*files, "in"):
+        assert read_captions(tmp_path / name)[0].captions == [words.split()]
+    assert ("removed markup from captions, of these images: a.jpg" in caplog.text) == is_changed
 
 
 SHOP = "sku,front,back,title,description\n7,a.jpg,b.jpg,Mug,A mug.\n"
@@ -143,6 +145,7 @@ def test_columns_are_chosen_by_name_or_number(read):
         ("c.csv", SHOP, {"photo_column": "side"}, "no column is named 'side' among 'sku', 'front'"),
         ("c.csv", "photo,title,body\na.jpg,Mug,A mug.", {}, "'title' or 'body'"),
         ("c.csv", "photo,price\na.jpg,3", {}, "no column seems to hold captions"),
+        ("c.csv", "photo,price,kind\na.jpg,3,mug", {}, "no column seems to hold captions"),
         ("c.txt", "A cat.\nA dog.\n", {}, "names no photos"),
         ("c.csv", "photo,caption\na.jpg,a cat, asleep", {}, "line 2 has 3 cells.* double quotes"),
         ("c.csv", "photo,caption\n", {}, "there is no caption"),
