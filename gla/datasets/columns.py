@@ -48,7 +48,7 @@ def caption_columns(table: Table, chosen: str | None, photo: str | None) -> list
     elif photo or len(others) == 1 or table.mostly(_is_address):
         # Among several columns, one of single words is more likely a category than the captions.
         prose = table.mostly(lambda v: _is_text(v) and (not others[1:] or " " in str(v)))
-        possible = [column for column in prose if column != photo]
+        possible = [column for column in others if column in prose or column in kinds]
     else:
         possible = []
     return [only(table, possible, "captions", "choose one with --caption-column", chosen)]
