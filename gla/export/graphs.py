@@ -73,7 +73,7 @@ def trace_encoder(encoder: Encoder) -> onnx.ModelProto:
     size = encoder.config.image_size
     pixels = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
     outputs = ENCODER_OUTPUTS + (KEYWORD_OUTPUTS if encoder.confidence else ())
-    return _store_copies_once(_trace(encoder, {"pixels": pixels}, outputs))
+    return _store_copies_once(trace(encoder, {"pixels": pixels}, outputs))
 
 
 @torch.no_grad()
@@ -87,8 +87,8 @@ def trace_decoder(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto
     }
     step_outputs = ("log_probabilities", "attention", *(f"next_{name}" for name in DECODER_STATE))
     return (
-        _trace(_Prepare(decoder), {"features": features, "mask": mask}, DECODER_MEMORY),
-        _trace(_Step(decoder), step_inputs, step_outputs),
+        trace(_Prepare(decoder), {"features": features, "mask": mask}, DECODER_MEMORY),
+        trace(_Step(decoder), step_inputs, step_outputs),
     )
 
 
@@ -117,7 +117,7 @@ def check_deployable(model: onnx.ModelProto) -> None:
             raise GlaError(f"the batch must be the one dynamic axis of {tensor.name}")
 
 
-def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
+def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
     shapes = torch.export.ShapesCollection()
     batch = torch.export.Dim("batch")
     for tensor in inputs.values():

@@ -128,7 +128,7 @@ class Plan(_Structure):
         for node in nodes:
             if node.op_type == "TopK" or not chosen.isdisjoint(node.input):
                 chosen.update(node.output)
-        readers = [layer for layer in self.layers.values() if layer.input in chosen]
+        readers = [n for n in self.layers.values() if n.input in chosen and self.may_be_fused(n)]
         total = sum(map(self.work, self.layers.values()))
         if sum(map(self.work, readers)) < _LEAST_WORK_AFTER_CHOICE * total:
             return set()

@@ -117,7 +117,7 @@ def test_exported_pooling_equals_roi_align():
 
     maps = {f"map{level}": ramp for level, ramp in enumerate(ramps((4, 8, 16, 32)))}
     boxes = torch.stack([HARD_BOXES, HARD_BOXES.flip(0)])
-    graph = graphs._trace(Pooling(), {"boxes": boxes, **maps}, ["pooled"])
+    graph = graphs.trace(Pooling(), {"boxes": boxes, **maps}, ["pooled"])
     expected = MultiScaleRoIAlign(list(maps), 7, SAMPLES)(maps, list(boxes), [(448, 448)] * 2)
     (found,) = run(graph, boxes, *maps.values())
     np.testing.assert_allclose(found, expected.reshape(2, -1), rtol=0, atol=1e-5)
@@ -204,8 +204,8 @@ def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
     torch.manual_seed(0)
     layers = Three([first := nn.Linear(256, 256), nn.Linear(256, 256), copy.deepcopy(first)])
     rows = torch.randn(2, 256)
-    layers.config, trace = SimpleNamespace(image_size=1), graphs._trace
-    monkeypatch.setattr(graphs, "_trace", lambda module, *_: trace(module, {"rows": rows}, ["y"]))
+    layers.config, trace = SimpleNamespace(image_size=1), graphs.trace
+    monkeypatch.setattr(graphs, "trace", lambda module, *_: trace(module, {"rows": rows}, ["y"]))
     graph = graphs.encoder_graph(layers.requires_grad_(False))
     assert sum(len(weight.dims) == 2 for weight in graph.graph.initializer) == 2
     np.testing.assert_allclose(run(graph, rows)[0], layers(rows), atol=1e-5)
