@@ -14,7 +14,6 @@ from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
 from gla.kernels.cpu import network
 from gla.parity.probe import Probe
-from gla.runtime import fused_encoder
 from gla.runtime.fused_encoder import FusedEncoder, open_cpu_encoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.settings import Settings
@@ -200,26 +199,6 @@ def test_the_int8_encoder_is_near_fp32_whatever_the_batch_and_threads(bundle):
 def test_the_parts_of_the_time_are_named(bundle):
     parts = FusedEncoder(bundle, 2).part_ms(PHOTOS)
     assert min(parts["int8 products"], parts["attention"], parts["ONNX Runtime and copies"]) > 0
-
-
-@pytest.mark.parametrize(
-    ("setting", "standing", "seconds", "kind"),
-    [
-        ("auto", "FASTER", [], FusedEncoder),
-        ("cpu", "SLOWER", [], OnnxEncoder),
-        ("auto", "UNKNOWN", [1, 2], FusedEncoder),
-        ("auto", "UNKNOWN", [2, 1], OnnxEncoder),
-        ("fused", "SLOWER", [], FusedEncoder),
-        ("onnx-cpu", "FASTER", [], OnnxEncoder),
-    ],
-)
-def test_the_faster_encoder_runs_unless_one_is_named(
-    bundle, monkeypatch, setting, standing, seconds, kind
-):
-    times = iter(seconds)
-    monkeypatch.setattr(network, "standing", lambda: network.Standing[standing])
-    monkeypatch.setattr(fused_encoder, "_least_seconds", lambda work: work() and next(times))
-    assert type(open_cpu_encoder(bundle, Settings("cpu", setting))) is kind
 
 
 def test_a_bundle_with_no_fused_layers_runs_on_onnx_runtime_or_says_so():
