@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gla.bundle.manifest import ENCODER_OUTPUTS
 from gla.importing.misfits import shape_text
 from gla.model.encoders.base import Encoding
 
@@ -37,7 +38,7 @@ def as_encoding(output: Any) -> Encoding:
 
 
 def in_bundle_types(encoding: Encoding) -> Encoding:
-    features, mask, boxes, labels, scores = encoding
+    features, mask, boxes, labels, scores = encoding[:5]
     return Encoding(features.float(), mask.bool(), boxes.float(), labels.long(), scores.float())
 
 
@@ -50,7 +51,7 @@ def check_shapes(encoding: Encoding, batch: int) -> None:
     boxes = encoding.boxes.shape
     objects = (batch, min(boxes[1], rows - 1) if len(boxes) == 3 else rows - 1)
     needed_shapes = (shape, (batch, rows), (*objects, 4), objects, objects)
-    for name, tensor, needed in zip(Encoding._fields, encoding, needed_shapes, strict=True):
+    for name, tensor, needed in zip(ENCODER_OUTPUTS, encoding[:5], needed_shapes, strict=True):
         if tensor.shape != needed:
             raise ContractError(
                 f"returns {name} {shape_text(tensor.shape)}, but with features "
@@ -59,7 +60,7 @@ def check_shapes(encoding: Encoding, batch: int) -> None:
 
 
 def check_values(encoding: Encoding, label_names: int) -> None:
-    features, mask, boxes, labels, scores = encoding
+    features, mask, boxes, labels, scores = encoding[:5]
     if not ((mask == 0) | (mask == 1)).all():
         raise ContractError("returns a mask that is not true or 1 where the decoder may look")
     if not mask.any():
@@ -83,15 +84,15 @@ def check_values(encoding: Encoding, label_names: int) -> None:
 
 def _by_name(output: Any) -> dict[str, Tensor]:
     if hasattr(output, "features"):
-        parts = [getattr(output, name, None) for name in Encoding._fields]
+        parts = [getattr(output, name, None) for name in ENCODER_OUTPUTS]
     elif isinstance(output, Mapping):
-        parts = [output.get(name) for name in Encoding._fields]
+        parts = [output.get(name) for name in ENCODER_OUTPUTS]
     else:
         parts = list(output) if isinstance(output, tuple | list) else [output]
-    if len(parts) > len(Encoding._fields) or not all(isinstance(p, Tensor | None) for p in parts):
+    if len(parts) > len(ENCODER_OUTPUTS) or not all(isinstance(p, Tensor | None) for p in parts):
         kinds = ", ".join(type(part).__name__ for part in parts)
         raise ContractError(f"returns ({kinds}); {CONTRACT}")
-    given = {n: part for n, part in zip(Encoding._fields, parts, strict=False) if part is not None}
+    given = {n: part for n, part in zip(ENCODER_OUTPUTS, parts, strict=False) if part is not None}
     needed = ("features", *(() if given.keys().isdisjoint(_OF_OBJECTS) else _OF_OBJECTS))
     if lacking := [name for name in needed if name not in given]:
         raise ContractError(f"returns no {', '.join(lacking)}; {CONTRACT}")

@@ -19,7 +19,7 @@ from gla.core.files import read_json, read_text
 from gla.errors import CheckpointError, OptionError, one_line
 from gla.importing import own_encoder
 from gla.importing.decoder_tensors import check_values
-from gla.importing.live_modules import cpu_copy, unwrapped
+from gla.importing.live_modules import cpu_copy, for_export, unwrapped
 from gla.importing.misfits import Misfits, Named
 from gla.importing.own_encoder import OwnEncoder
 from gla.model.checkpoint import Checkpoint
@@ -225,7 +225,7 @@ def _made_by(reference: str, *, has_weights: bool) -> nn.Module:
                 f"--encoder {reference} gives random weights, such as {key}, and the model has "
                 "none under 'encoder.'; give --encoder-weights"
             )
-    return unwrapped(made[0]).to("cpu").float().eval()
+    return for_export(unwrapped(made[0]))
 
 
 def _imported(place: str) -> Any:

@@ -3,11 +3,13 @@
 import copy
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils import prune
 
 from gla.errors import CheckpointError, one_line
 from gla.model.decoder import AttentionDecoder
-from gla.model.state_files import Tensors, tensors_in
+from gla.model.state_files import Tensors, pruned_names, tensors_in
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -21,13 +23,25 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def cpu_copy(module: Module) -> Module:
-    """In fp32 and evaluation mode, so that the user's own stays as it is."""
+    """A copy for export, so that the user's own stays as it is."""
+    # Pruning keeps its weights as results of a computation, which deepcopy refuses.
+    values = (value for part in module.modules() for value in vars(part).values())
+    computed = {id(v): v.detach().clone() for v in values if torch.is_tensor(v) and not v.is_leaf}
     try:
-        return copy.deepcopy(module).to("cpu").float().eval()
+        return for_export(copy.deepcopy(module, computed))
     except Exception as cause:  # from the user's code, or anything that it holds
         raise CheckpointError(
             f"cannot copy {type(module).__name__} to the CPU: {one_line(cause)}"
         ) from cause
+
+
+def for_export(module: Module) -> Module:
+    """Puts it on the CPU, in fp32 and evaluation mode, and makes any pruning permanent."""
+    for part in filter(prune.is_pruned, module.modules()):
+        for name in pruned_names(dict(part.state_dict())):
+            if "." not in name:
+                prune.remove(part, name)
+    return module.to("cpu").float().eval()
 
 
 def member(model: nn.Module, *names: str) -> Any:

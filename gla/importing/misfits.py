@@ -1,5 +1,6 @@
 """All the ways in which a user's tensors fail to fit a module, reported at once."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -33,6 +34,11 @@ class Misfits:
 
     def left_over(self, found: Named, remark: str = "") -> None:
         self.add("left over", found.name, shape_text(found.tensor.shape) + remark)
+        if re.search(r"\.parametrizations\.|\.weight\w*_([guv]|orig)$", found.name):
+            self.note(
+                "Make the weights plain before saving, with torch.nn.utils' remove_weight_norm, "
+                "remove_spectral_norm, prune.remove or parametrize.remove_parametrizations."
+            )
 
     def compare(self, name: str, found: Named, needed: Sequence[int | str]) -> None:
         """A letter in `needed` is a size that no tensor gives."""
@@ -56,4 +62,4 @@ class Misfits:
             if len(lines) > LONGEST_LIST:
                 lines = [*lines[:3], f"and {len(lines) - 3} more under {prefix}"]
             listed += [f"  {kind}: {line}" for line in lines]
-        raise CheckpointError("\n".join([f"{headline}:", *listed, *self._notes]))
+        raise CheckpointError("\n".join([f"{headline}:", *listed, *dict.fromkeys(self._notes)]))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -27,18 +27,6 @@ from gla.model.untrained import untrained_checkpoint
 
 Model: TypeAlias = nn.Module | Mapping[str, Any] | Checkpoint | str | os.PathLike[str]
 UNTRAINED = "untrained:"
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user says about their model."""
-
-    vocabulary: Words | None = None
-    specials: SpecialTokens = field(default_factory=SpecialTokens)
-    name_map: NameMap | str | os.PathLike[str] | None = None
-    entry: str | None = None
-    traits: Mapping[str, Any] = field(default_factory=dict)  # fields of DecoderTraits
-    encoder: EncoderChoice = field(default_factory=EncoderChoice)
 
 
 class Imported(NamedTuple):
@@ -71,71 +59,60 @@ def load_model(
     traits = {f.name: settings.pop(f.name) for f in fields(DecoderTraits) if f.name in settings}
     specials = SpecialTokens(start_token, end_token, _several(ban), _several(allow))
     choice = EncoderChoice(encoder, Path(encoder_weights) if encoder_weights else None, settings)
-    return import_model(model, Choices(vocabulary, specials, name_map, entry, traits, choice))
+
+    source = "the state dict"
+    if isinstance(model, str | os.PathLike):
+        source, model = str(model), _opened(model, entry)
+    elif isinstance(model, Checkpoint):
+        model = replace(model, decoder=live_modules.cpu_copy(model.decoder))
+    elif isinstance(model, Mapping):
+        model = tensors_in(model, source, entry)
+    elif isinstance(model, nn.Module):
+        module = live_modules.unwrapped(model)
+        if encoder is None:
+            choice = replace(choice, encoder=live_modules.member(module, "encoder"))
+        if vocabulary is None:
+            vocabulary = live_modules.member(module, "vocabulary", "vocab")
+        traits = live_modules.traits_of(module) | traits
+        source, model = type(module).__name__, live_modules.tensors_outside(module, choice.encoder)
+    else:
+        raise OptionError(
+            f"model must be an nn.Module, a state dict or a path, not a {type(model).__name__}"
+        )
+
+    if isinstance(model, Checkpoint):
+        if any((vocabulary, name_map, entry, traits, specials != SpecialTokens())):
+            raise OptionError(
+                "a gla checkpoint states its own tensors, vocabulary and variant; the options for "
+                "those go with a state dict"
+            )
+        return _from_checkpoint(model, choice)
+    names = read_name_map(name_map)
+    decoder, of_encoder = import_decoder(model, names, DecoderTraits(**traits), source)
+    if vocabulary is None:
+        raise OptionError(f"the weights in {source} have no words; give --vocabulary")
+    words = read_vocabulary(vocabulary, decoder.config.words, specials)
+    return Imported(choice.build(of_encoder), decoder, words)
 
 
 def _several(tokens: Token | Sequence[Token]) -> tuple[Token, ...]:
     return (tokens,) if isinstance(tokens, str | int) else tuple(tokens)
 
 
-def import_model(model: Model, choices: Choices) -> Imported:
-    if isinstance(model, nn.Module):
-        return _from_module(live_modules.unwrapped(model), choices)
-    if isinstance(model, Mapping):
-        source = "the state dict"
-        return _from_tensors(tensors_in(model, source, choices.entry), source, choices)
-    if isinstance(model, Checkpoint):
-        decoder = live_modules.cpu_copy(model.decoder)
-        return _from_checkpoint(replace(model, decoder=decoder), choices)
-    if not isinstance(model, str | os.PathLike):
-        raise OptionError(
-            f"model must be an nn.Module, a state dict or a path, not a {type(model).__name__}"
-        )
-    if isinstance(model, str) and model.startswith(UNTRAINED):
-        return _from_checkpoint(untrained_checkpoint(model.removeprefix(UNTRAINED)), choices)
-    path = checkpoint_folder(model) if isinstance(model, str) else Path(model)
+def _opened(name: str | os.PathLike[str], entry: str | None) -> Checkpoint | Tensors:
+    if isinstance(name, str) and name.startswith(UNTRAINED):
+        return untrained_checkpoint(name.removeprefix(UNTRAINED))
+    path = checkpoint_folder(name) if isinstance(name, str) else Path(name)
     if not path.exists():
         raise CheckpointError(f"{path} is not a checkpoint: there is no such file or folder")
-    if path.is_dir():
-        return _from_checkpoint(load_checkpoint(path), choices)
-    return _from_tensors(read_state_dict(path, choices.entry), str(path), choices)
+    return load_checkpoint(path) if path.is_dir() else read_state_dict(path, entry)
 
 
-def _from_checkpoint(checkpoint: Checkpoint, choices: Choices) -> Imported:
-    if replace(choices, encoder=EncoderChoice()) != Choices():
-        raise OptionError(
-            "a gla checkpoint states its own tensors, vocabulary and variant; the options for "
-            "those go with a state dict"
-        )
+def _from_checkpoint(checkpoint: Checkpoint, choice: EncoderChoice) -> Imported:
     vocabulary, defaults = checkpoint.vocabulary, checkpoint.search_defaults
     try:
         SearchOptions.of({}, defaults).tokenised(vocabulary)
     except OptionError as cause:
         raise CheckpointError(f"the checkpoint's search_defaults: {cause}") from cause
-    encoder = choices.encoder.build({}, checkpoint)
+    encoder = choice.build({}, checkpoint)
     return Imported(encoder, checkpoint.decoder, vocabulary, checkpoint.untrained, defaults)
-
-
-def _from_module(model: nn.Module, choices: Choices) -> Imported:
-    encoder, vocabulary = choices.encoder.encoder, choices.vocabulary
-    if encoder is None:
-        encoder = live_modules.member(model, "encoder")
-    if vocabulary is None:
-        vocabulary = live_modules.member(model, "vocabulary", "vocab")
-    choices = replace(
-        choices,
-        vocabulary=vocabulary,
-        traits={**live_modules.traits_of(model), **choices.traits},
-        encoder=replace(choices.encoder, encoder=encoder),
-    )
-    tensors = live_modules.tensors_outside(model, encoder)
-    return _from_tensors(tensors, type(model).__name__, choices)
-
-
-def _from_tensors(tensors: Tensors, source: str, choices: Choices) -> Imported:
-    name_map, traits = read_name_map(choices.name_map), DecoderTraits(**choices.traits)
-    decoder, of_encoder = import_decoder(tensors, name_map, traits, source)
-    if choices.vocabulary is None:
-        raise OptionError(f"the weights in {source} have no words; give --vocabulary")
-    vocabulary = read_vocabulary(choices.vocabulary, decoder.config.words, choices.specials)
-    return Imported(choices.encoder.build(of_encoder), decoder, vocabulary)

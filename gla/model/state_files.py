@@ -79,7 +79,16 @@ def _unwrapped(tensors: Tensors) -> Tensors:
     # Data parallelism wraps the whole model; a "module" anywhere else is the user's own name.
     while tensors and all(name.startswith("module.") for name in tensors):
         tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+    for name in pruned_names(tensors):
+        tensors[name] = tensors.pop(f"{name}_orig") * tensors.pop(f"{name}_mask")
     return tensors
+
+
+def pruned_names(tensors: Tensors) -> list[str]:
+    """The weights that torch.nn.utils.prune has replaced by NAME_orig and NAME_mask."""
+    names = [name.removesuffix("_orig") for name in tensors if name.endswith("_orig")]
+    masked = [name for name in names if f"{name}_mask" in tensors]
+    return [n for n in masked if tensors[f"{n}_mask"].shape == tensors[f"{n}_orig"].shape]
 
 
 def without_compile_marks(name: str) -> str:

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from gla import CheckpointError
-from gla.importing.sources import Choices, import_model
+from gla.importing.sources import load_model
 
 V, E, H, D, A = 50, 12, 16, 40, 8
 
@@ -50,28 +50,23 @@ def around(**layers):
 
 def refusal(layers, name_map=None):
     with pytest.raises(CheckpointError) as raised:
-        import_model(nn.ModuleDict(layers).state_dict(), Choices(name_map=name_map))
+        load_model(nn.ModuleDict(layers).state_dict(), name_map=name_map)
     return str(raised.value)
 
 
 @pytest.mark.parametrize(
     ("layers", "name_map", "difference"),
     [
-        (
-            show_attend_and_tell(),
-            None,
-            "one LSTM layer (decode_step) and a learned initial state (init_h) and a gate on the "
-            "context (f_beta), as in Show, Attend and Tell",
-        ),
+        (show_attend_and_tell(), None, "one LSTM layer (decode_step), as Show, Attend and Tell"),
         (show_attend_and_tell(), {"decode_step": "lstm2", "fc": "output"}, "Show, Attend and Tell"),
-        (up_down(), None, "top_down_attention takes 68 inputs, so more than the word's 12"),
+        (up_down(), None, "top_down_attention takes 68 inputs and language_model 56, and no"),
         (up_down(), {"top_down_attention": "lstm1", "language_model": "lstm2"}, "Up-Down"),
         (up_down_of_one_width(), None, "core.att_lstm takes 48 inputs"),
-        (around(rnn=nn.LSTM(E, H)), None, "it has one LSTM layer (rnn); GLA has two"),
+        (around(rnn=nn.LSTM(E, H)), None, "it has one LSTM layer (rnn)"),
         (around(rnn=nn.LSTM(E, H, num_layers=2)), None, "stacked nn.LSTM"),
         (around(a=nn.LSTM(E, H), b=nn.LSTM(H, H)), None, "stacked nn.LSTM"),
         (around(rnn=nn.GRU(E, H)), None, "rnn is a GRU"),
-        (around(layer=nn.TransformerDecoderLayer(H, 2, H)), None, "it is a transformer"),
+        (around(layer=nn.TransformerDecoderLayer(H, 2, H)), None, "as a transformer has none"),
         (around(), None, "it has no LSTM"),
     ],
 )

@@ -8,8 +8,7 @@ import torch
 from gla import CheckpointError
 from gla.core.pins import Pin
 from gla.importing import encoders
-from gla.importing.encoders import EncoderChoice
-from gla.importing.sources import Choices, import_model
+from gla.importing.sources import load_model
 from tests.support.own_models import prefixed
 from tests.support.siglip import tiny_checkpoint
 
@@ -20,14 +19,14 @@ def wide(tmp_path_factory):
 
 
 def test_tables_and_search_defaults_stay_when_the_encoder_is_amended(wide):
-    found = import_model(wide, Choices(encoder=EncoderChoice(settings={"noun_rows": 2})))
+    found = load_model(wide, noun_rows=2)
     assert (found.encoder.rows, found.search_defaults) == (13, {"no_repeat_ngram_size": 3})
     torch.testing.assert_close(found.encoder.tables(), wide.encoder_tables, atol=0, rtol=0)
 
 
 def test_search_defaults_that_the_model_cannot_honour_are_refused(wide):
     with pytest.raises(CheckpointError, match=r"search_defaults: .*zebra"):
-        import_model(replace(wide, search_defaults={"prefix": "zebra"}), Choices())
+        load_model(replace(wide, search_defaults={"prefix": "zebra"}))
 
 
 def test_a_state_dict_brings_the_tables_and_its_networks_lose_their_pins(wide, monkeypatch):
@@ -38,7 +37,7 @@ def test_a_state_dict_brings_the_tables_and_its_networks_lose_their_pins(wide, m
     monkeypatch.setattr(
         encoders, "load_encoder", lambda _, tables: given.append(tables) or original
     )
-    choices = Choices(wide.vocabulary, encoder=EncoderChoice(settings.pop("name"), None, settings))
-    found = import_model(wide.decoder.state_dict() | prefixed("encoder.", tensors), choices)
+    options = {"vocabulary": wide.vocabulary, "encoder": settings.pop("name"), **settings}
+    found = load_model(wide.decoder.state_dict() | prefixed("encoder.", tensors), **options)
     torch.testing.assert_close(given, [wide.encoder_tables], atol=0, rtol=0)
     assert list(found.encoder.pins) == [settings["detector"]]

@@ -4,11 +4,11 @@ from dataclasses import asdict
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 from gla import CheckpointError, GlaError
-from gla.importing.encoders import EncoderChoice
 from gla.importing.own_encoder import OwnEncoder
-from gla.importing.sources import Choices, import_model
+from gla.importing.sources import load_model
 from gla.model.checkpoint import load_encoder
 from gla.model.encoders.base import Encoding
 from tests.support import frcnn
@@ -34,13 +34,13 @@ def pixels_for(encoder):
 def assert_encodes_like(found, original):
     expected = original(pixels := pixels_for(original))
     expected = Encoding(**expected) if isinstance(expected, dict) else expected
-    torch.testing.assert_close(found(pixels), expected)
+    torch.testing.assert_close(found(pixels).outputs(), expected.outputs())
 
 
 def encoder_of(tensors, encoder, weights=None, **settings):
     decoder, vocabulary = make_decoder()
-    choices = Choices(vocabulary, encoder=EncoderChoice(encoder, weights, settings))
-    return import_model(dict(decoder.state_dict()) | tensors, choices).encoder
+    options = {"vocabulary": vocabulary, "encoder": encoder, "encoder_weights": weights}
+    return load_model(dict(decoder.state_dict()) | tensors, **options, **settings).encoder
 
 
 def changed(**changes):
@@ -77,7 +77,7 @@ def test_outputs_may_come_in_any_usual_form(change):
 def test_a_vector_or_a_grid_needs_no_mask_and_no_boxes(change, rows):
     encoder = OwnEncoder(seeded_stripes(change))
     assert (encoder.rows, encoder.config.objects, encoder.feature_width) == (rows, 0, FEATURE_WIDTH)
-    features, mask, *of_objects = encoder(pixels := pixels_for(encoder))
+    features, mask, *of_objects = encoder(pixels := pixels_for(encoder))[:5]
     assert features.equal(seeded_stripes()(pixels)["features"][:, :rows])
     assert mask.tolist() == [[True] * rows] * 2
     assert [tuple(tensor.shape) for tensor in of_objects] == [(2, 0, 4), (2, 0), (2, 0)]
@@ -199,7 +199,7 @@ def test_a_live_model_is_read_whole_and_left_as_it_is():
     before = copy.deepcopy(inner.state_dict())
     wrapped = nn.DataParallel(nn.ModuleDict({"model": torch.compile(inner)}))
 
-    found = import_model(wrapped, Choices())
+    found = load_model(wrapped)
     assert (found.decoder.config, found.vocabulary) == (decoder.config, vocabulary)
     assert found.decoder.output.weight.equal(decoder.output.weight.float())
     assert_encodes_like(found.encoder, seeded_stripes().half().float())
@@ -210,5 +210,34 @@ def test_a_live_model_is_read_whole_and_left_as_it_is():
 def test_a_live_encoder_may_have_any_name_in_the_model():
     decoder, vocabulary = make_decoder()
     model = nn.ModuleDict({"backbone": seeded_stripes(), "head": decoder})
-    found = import_model(model, Choices(vocabulary, encoder=EncoderChoice(model.backbone)))
+    found = load_model(model, vocabulary=vocabulary, encoder=model.backbone)
     assert_encodes_like(found.encoder, model.backbone)
+
+
+def pruned_stripes():
+    encoder = seeded_stripes()
+    prune.l1_unstructured(encoder.cnn, "weight", 0.5)
+    return encoder
+
+
+@pytest.mark.parametrize("encoder", [None, STRIPES, f"{__file__}:pruned_stripes"])
+def test_a_pruned_model_is_read_live_or_as_a_state_dict(encoder):
+    decoder, vocabulary = make_decoder()
+    for layer, name in ((decoder.lstm1, "weight_hh"), (decoder.output, "bias")):
+        prune.l1_unstructured(layer, name, 0.5)
+    model = nn.ModuleDict({"encoder": pruned_stripes(), "decoder": decoder})
+    given = model.state_dict() if encoder else model
+
+    found = load_model(given, vocabulary=vocabulary, encoder=encoder)
+    assert found.decoder.lstm1.weight_hh.equal(decoder.lstm1.weight_hh)
+    assert found.decoder.output.bias.equal(decoder.output.bias)
+    assert_encodes_like(found.encoder, model.encoder)
+    assert prune.is_pruned(model.encoder)
+    assert not prune.is_pruned(found.encoder)
+
+
+def test_weights_that_are_computed_from_others_are_explained():
+    decoder, vocabulary = make_decoder()
+    parametrizations.weight_norm(decoder.output)
+    with pytest.raises(CheckpointError, match="remove_parametrizations"):
+        load_model(decoder.state_dict(), vocabulary=vocabulary)
