@@ -43,7 +43,9 @@ def delimited_table(path: Path, text: str, chosen: Sequence[str]) -> Table:
         name = heading or str(number)
         columns[f"{name} ({number})" if name in columns else name] = None
 
-    rows, repaired, unclear = [], [], []
+    rows = []
+    repaired: list[str] = []
+    unclear: list[str] = []
     for line in lines:
         place = f"line {line.number}"
         if line.has_stray_quotes:
