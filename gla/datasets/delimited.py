@@ -113,7 +113,7 @@ def _lines(text: str, delimiter: str) -> Iterator[_Line]:
 def _holds_rows(cell: str, delimiter: str) -> bool:
     """A quote that is left open takes in the rows below it, up to the next quote."""
     below = [line.split(delimiter) for line in cell.split("\n")[1:] if delimiter in line]
-    return any(delimiter == "\t" or any(map(is_photo_name, cells)) for cells in below)
+    return any(is_photo_name(cell) for cells in below for cell in cells)
 
 
 def _split(number: int, line: str, delimiter: str) -> _Line:

@@ -97,6 +97,10 @@ def test_an_open_quote_does_not_take_in_the_next_row(read, text):
     assert read("c.csv", text)[-1] == ("b.jpg", ['b"'])
 
 
+def test_a_quoted_cell_may_hold_indented_lines(read):
+    assert read("c.tsv", 'a.jpg\t"A mug,\n\tred"\n') == [("a.jpg", ["A mug,\n\tred"])]
+
+
 def test_a_huge_cell_in_another_column_does_not_matter(read):
     text = f'photo,thumbnail,caption\na.jpg,"{"A," * 100_000}",{BUS}\n'
     assert read("c.csv", text) == [("a.jpg", [BUS])]
