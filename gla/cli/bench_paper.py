@@ -101,13 +101,20 @@ def paper(
     with needing_extra("bench", "running the paper's experiments"):
         from gla.benchmarks.quality.paper import PhotoSet, run_experiments
         from gla.benchmarks.quality.paper_tables import paper_report
-        from gla.model.encoder_configs import encoder_config
-        from gla.training.job import NewModel
-        from gla.training.trainer import Schedule
+        from gla.model.encoders.registry import encoder_config
+        from gla.training.loop import Schedule
+        from gla.training.recipe import NewModel
 
         use_threads(threads)
         new = NewModel(encoder_config(encoder, **encoder_settings), words, hidden)
-        schedule = Schedule(photo_passes, 0.0, batch_size, rate, dropout, seed, optimiser)
+        schedule = Schedule(
+            photo_passes=photo_passes,
+            batch_size=batch_size,
+            learning_rate=rate,
+            dropout=dropout,
+            seed=seed,
+            optimiser=optimiser,
+        )
         columns = {"photo_column": photo_column, "caption_column": caption_column}
         # Test captions of another kind, such as COCO's beside a table, have no columns.
         is_alike = (test_captions or captions).suffixes == captions.suffixes

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
 
-from gla.model.encoders.registry import ENCODERS
+from gla.model.encoders.registry import ENCODER_SETTINGS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,8 +34,6 @@ _FLAGS = {
         type=click.IntRange(0) if setting.name == "objects" else _TYPES.get(setting.type, float),
         **setting.metadata,
     )
-    for kind in ENCODERS.values()
-    for setting in fields(kind.config)
-    if setting.metadata
+    for setting in ENCODER_SETTINGS.values()
 }
 encoder_settings = together(*_FLAGS.values())

@@ -22,13 +22,16 @@ from gla.cli.training_options import (
 )
 from gla.core.shipped import checkpoint_folder
 from gla.errors import needing_extra
+from gla.model.encoders.registry import ENCODER_SETTINGS, encoder_config
 from gla.training.presets import LEARNING_RATES, PRESETS, find_preset
 
-FINE_TUNING_RATE_SHARE, FINE_TUNING_HOLD_OUT = 0.1, 0.1
+FINE_TUNING_RATE_FACTOR, FINE_TUNING_HOLD_OUT = 0.1, 0.1
 HEADINGS = {
-    "--output": "What to train",
-    "--captions": "Photos and their captions",
+    "--init": "To fine-tune a model",
+    "--force": "The output",
+    "--photo-column": "More about the photos and captions",
     "--text": "Captions without photos",
+    "--preset": "Other kinds of training",
     "--photo-passes": "Optimisation",
     **MODEL_HEADINGS,
     "--device": "Hardware",
@@ -42,17 +45,43 @@ EXAMPLES = [
 
 @click.command(cls=Command, context_settings=SETTINGS, headings=HEADINGS, examples=EXAMPLES)
 @click.option(
+    "--init",
+    metavar="CHECKPOINT|NAME",
+    help="Start from this checkpoint or shipped model, such as default. Without it, a new model "
+    "is trained.",
+)
+@click.option(
+    "--captions",
+    type=PATH,
+    help="The photos' captions: CSV, TSV, JSON lines, COCO or Karpathy JSON, a Flickr token file, "
+    "or a folder with a .txt file for each photo.",
+)
+@click.option("--photos", type=PATH, help="The folder of the photos to train on.")
+@click.option(
     "-o",
     "--output",
     type=PATH,
     required=True,
     help="The checkpoint folder to write, or with --fit-detector the .safetensors file.",
 )
+@click.option("--force", is_flag=True, help="Replace an existing checkpoint or detector.")
+@click.option("--half", is_flag=True, help="Save a smaller checkpoint, with weights in fp16.")
+@column_options
+@split_option("--split", "splits", default="train,restval", purpose="to train on")
+@most_photos_option
 @click.option(
-    "--init",
-    metavar="CHECKPOINT|NAME",
-    help="Fine-tune this checkpoint or shipped model, such as default. The default learning rate "
-    "is then a tenth of a new model's, and a small data set gets smaller batches.",
+    "--hold-out",
+    type=Finite(0, 0.9),
+    metavar="FRACTION",
+    show_default=f"{FINE_TUNING_HOLD_OUT} with --init or --fit-detector, else 0",
+    help="The fraction of the photos, at most 1,000, that is kept out of training to choose the "
+    "best pass or to score a detector.",
+)
+@click.option(
+    "--boxes",
+    type=PATH,
+    help="The photos' boxes, as COCO instances JSON. --fit-detector learns them, and a detr-siglip "
+    "model trains on them in place of running its detector.",
 )
 @click.option(
     "--new-words",
@@ -62,55 +91,21 @@ EXAMPLES = [
     help="With --init, the most words that join the vocabulary; the commonest are taken.",
 )
 @click.option(
-    "--preset",
-    "preset_name",
-    metavar="NAME",
-    help=f"Train a variant from the paper: {', '.join(p.name for p in PRESETS)} (also named GLA).",
-)
-@click.option(
-    "--fit-detector",
-    is_flag=True,
-    help="Train no captioner, but fit a Faster R-CNN for the vgg16-frcnn encoder to --boxes and "
-    f"--photos. --batch-size then counts photos and defaults to {fit_detector.BATCH_SIZE}, and "
-    f"--learning-rate defaults to {fit_detector.LEARNING_RATE}.",
-)
-@click.option("--half", is_flag=True, help="Save a smaller checkpoint, with weights in fp16.")
-@click.option("--force", is_flag=True, help="Replace an existing checkpoint or detector.")
-@click.option(
-    "--captions",
+    "--subjects",
     type=PATH,
-    help="The photos' captions: CSV, TSV, JSON lines, COCO or Karpathy JSON, a Flickr token file, "
-    "or a folder with a .txt file for each photo.",
+    help="A caption file that lists, for other photos, the names that count for each one's "
+    "subject. A siglip-regions model's confidence is fitted to them.",
 )
-@click.option("--photos", type=PATH, help="The folder of the photos to train on.")
-@column_options
-@split_option("--split", "splits", default="train,restval", purpose="to train on")
-@most_photos_option
-@click.option(
-    "--hold-out",
-    type=Finite(0, 0.9),
-    metavar="SHARE",
-    show_default=f"{FINE_TUNING_HOLD_OUT} with --init or --fit-detector, else 0",
-    help="The share of photos, at most 1,000, that is kept out of training to choose the best "
-    "pass or to score a detector.",
-)
-@click.option(
-    "--boxes",
-    type=PATH,
-    help="The photos' boxes, as COCO instances JSON. --fit-detector learns them, and a detr-siglip "
-    "model trains on them in place of running its detector.",
-)
+@click.option("--subject-photos", type=PATH, help="The folder of the photos in --subjects.")
 @click.option(
     "--text",
     "texts",
     type=PATH,
     multiple=True,
-    help="Captions without photos for a detr-siglip model: one a line, or any kind of caption "
+    help="Captions without photos, for a model on SigLIP: one a line, or any kind of caption "
     "file. May be repeated.",
 )
-@click.option(
-    "--nouns", type=PATH, help="Nouns, one a line, that detr-siglip is to recognise in photos."
-)
+@click.option("--nouns", type=PATH, help="Nouns, one a line, that SigLIP is to look for in photos.")
 @click.option(
     "--text-passes",
     type=PASSES,
@@ -135,124 +130,109 @@ EXAMPLES = [
     default=2.0,
     help="The number of passes over --layout-captions.",
 )
+@click.option(
+    "--preset",
+    metavar="NAME",
+    help=f"Train a variant from the paper: {', '.join(p.name for p in PRESETS)} (also named GLA).",
+)
+@click.option(
+    "--self-critical",
+    is_flag=True,
+    help="With --init, reward the model's own captions for their CIDEr and for inventing nothing, "
+    "in place of teaching it the given ones word by word.",
+)
+@click.option(
+    "--fit-detector",
+    is_flag=True,
+    help="Train no captioner, but fit the detector of vgg16-frcnn, or of --encoder siglip-regions, "
+    "to --boxes and --photos. --batch-size then counts photos and defaults to "
+    f"{fit_detector.BATCH_SIZE}, and --learning-rate defaults to {fit_detector.LEARNING_RATE}.",
+)
 @schedule_options
 @new_model_options
 @device_option
 @threads_option
 @version_option
 def main(**options: Any) -> None:
-    """Train a caption decoder on a frozen encoder, or fit the paper's object detector.
+    """Train a caption decoder on a frozen encoder, or fit an object detector.
 
     After a kill, the same command goes on where it stopped.
     """
     if options.pop("fit_detector"):
         fit_detector.run(options)
-    else:
-        _train_captioner(**options)
+        return
+    data, schedule = _data(options), _schedule(options)
+    with needing_extra("export", "training"):
+        from gla.training.data import Data
+        from gla.training.job import Job
+        from gla.training.loop import Schedule
+        from gla.training.recipe import NewModel
+
+        use_threads(options["threads"])
+        job = Job(
+            data=Data(**data),
+            schedule=Schedule(**schedule),
+            **_some(options, "output", "device", "half", "force"),
+        )
+        if init := options["init"]:
+            job.fine_tune(checkpoint_folder(init), options["new_words"])
+        else:
+            config = encoder_config(options["encoder"], **_some(options, *ENCODER_SETTINGS))
+            job.train(NewModel(config, options["words"], options["hidden"]))
 
 
-def _train_captioner(
-    output: Path,
-    init: str | None,
-    captions: Path | None,
-    photos: Path | None,
-    photo_column: str | None,
-    caption_column: str | None,
-    splits: tuple[str, ...],
-    most_photos: int | None,
-    hold_out: float | None,
-    boxes: Path | None,
-    texts: tuple[Path, ...],
-    nouns: Path | None,
-    layout_captions: Path | None,
-    layout_boxes: Path | None,
-    photo_passes: float,
-    batch_size: int,
-    optimiser: str | None,
-    learning_rate: float | None,
-    dropout: float,
-    seed: int,
-    layout_passes: float,
-    text_passes: float,
-    new_words: int,
-    preset_name: str | None,
-    words: int,
-    hidden: int,
-    encoder: str,
-    half: bool,
-    force: bool,
-    device: str,
-    threads: int | None,
-    **encoder_settings: Any,
-) -> None:
-    if captions and captions.is_dir():
-        photos = photos or captions
-    photo_data = _pair(captions, photos, "--captions and --photos")
-    layout_data = _pair(layout_captions, layout_boxes, "--layout-captions and --layout-boxes")
-    if not (photo_data or layout_data or texts):
+def _data(options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Data`."""
+    if (captions := options["captions"]) and captions.is_dir():
+        options["photos"] = options["photos"] or captions
+    photos, layouts = (
+        _pair(options, "captions", "photos"),
+        _pair(options, "layout_captions", "layout_boxes"),
+    )
+    if not (photos or layouts or options["texts"]):
         raise click.UsageError("give --captions and --photos, or --layout-captions, or --text")
-    if not photo_data:
-        for_photos = [
-            "splits",
-            "photo_column",
-            "caption_column",
-            "most_photos",
-            "hold_out",
-            "boxes",
-        ]
-        refuse_given(for_photos, "is for --captions")
-    if init:
-        new = ["words", "hidden", "encoder", *encoder_settings]
+    of_photos = "splits", "photo_column", "caption_column", "most_photos"
+    if not photos:
+        refuse_given([*of_photos, "hold_out", "boxes"], "is for --captions")
+    usual_hold_out = FINE_TUNING_HOLD_OUT if options["init"] else 0.0
+    return _some(options, *of_photos, "texts", "nouns") | {
+        "photos": photos,
+        "layouts": layouts,
+        "photo_boxes": options["boxes"],
+        "subjects": _pair(options, "subjects", "subject_photos"),
+        "hold_out": options["hold_out"] if is_given("hold_out") else usual_hold_out,
+    }
+
+
+def _schedule(options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Schedule`. Fine-tuning takes a lower rate, and batches that suit its data."""
+    if init := options["init"]:
+        new = "words", "hidden", "encoder", *ENCODER_SETTINGS
         refuse_given(new, "is for a new model; --init brings its own")
     else:
         refuse_given(["new_words"], "is for --init; --words sets a new model's vocabulary")
-    preset = None if preset_name is None else find_preset(preset_name)
-    if preset and not preset.dropout_after and dropout:
+        refuse_given(["self_critical"], "is for --init, since it improves a trained model")
+    preset = None if options["preset"] is None else find_preset(options["preset"])
+    if preset and not preset.dropout_after and options["dropout"]:
         refuse_given(["dropout"], f"has no place in {preset.name}; the Drop presets have it")
-    optimiser = optimiser or ("sgd" if preset else "adamw")
-    rate = learning_rate or LEARNING_RATES[optimiser] * (FINE_TUNING_RATE_SHARE if init else 1)
-    if init and not is_given("batch_size"):
-        batch_size = 0
-    if hold_out is None:
-        hold_out = FINE_TUNING_HOLD_OUT if init else 0.0
-
-    with needing_extra("export", "training"):
-        from gla.model.encoders.registry import encoder_config
-        from gla.training.data import Data
-        from gla.training.job import NewModel, TrainedModel, train
-        from gla.training.trainer import Schedule
-
-        use_threads(threads)
-        columns = photo_column, caption_column
-        train(
-            Data(
-                photo_data,
-                layout_data,
-                splits,
-                *columns,
-                boxes,
-                texts,
-                nouns,
-                hold_out,
-                most_photos,
-            ),
-            TrainedModel(checkpoint_folder(init), new_words)
-            if init
-            else NewModel(encoder_config(encoder, **encoder_settings), words, hidden),
-            Schedule(
-                *(photo_passes, layout_passes, batch_size, rate, dropout, seed, optimiser, preset),
-                text_passes=text_passes if texts or nouns else 0.0,
-            ),
-            output,
-            device=device,
-            half=half,
-            force=force,
-        )
+    optimiser = options["optimiser"] or ("sgd" if preset else "adamw")
+    usual_rate = LEARNING_RATES[optimiser] * (FINE_TUNING_RATE_FACTOR if init else 1)
+    return _some(options, "photo_passes", "layout_passes", "dropout", "seed", "self_critical") | {
+        "text_passes": options["text_passes"] if options["texts"] or options["nouns"] else 0.0,
+        "batch_size": 0 if init and not is_given("batch_size") else options["batch_size"],
+        "learning_rate": options["learning_rate"] or usual_rate,
+        "optimiser": optimiser,
+        "preset": preset,
+    }
 
 
-def _pair(first: Path | None, second: Path | None, names: str) -> tuple[Path, Path] | None:
-    if first and second:
-        return first, second
-    if first or second:
-        raise click.UsageError(f"{names} go together")
-    return None
+def _some(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names}
+
+
+def _pair(options: dict[str, Any], *names: str) -> tuple[Path, ...] | None:
+    paths = tuple(options[name] for name in names)
+    if any(paths) and not all(paths):
+        flags = " and ".join(f"--{name.replace('_', '-')}" for name in names)
+        raise click.UsageError(f"{flags} go together")
+    return paths if all(paths) else None

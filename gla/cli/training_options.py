@@ -68,7 +68,7 @@ most_photos_option = click.option(
 MODEL_HEADINGS = {
     "--words": "A new model's decoder",
     "--encoder": "A new model's encoder",
-    "--noun-rows": "The detr-siglip encoder",
+    "--noun-rows": "The encoders on SigLIP",
     "--detector-kind": "The vgg16-frcnn encoder",
 }
 new_model_options = together(
@@ -90,7 +90,7 @@ new_model_options = together(
         "--encoder",
         default="detr-dinov2",
         metavar="|".join(ENCODER_NAMES),
-        help="A new model's frozen encoder. detr-siglip is the default model's, and vgg16-frcnn "
+        help="A new model's frozen encoder. siglip-regions is the default model's, and vgg16-frcnn "
         "the paper's.",
     ),
     encoder_settings,

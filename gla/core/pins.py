@@ -23,6 +23,10 @@ PINS = {
         "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
         "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8",
     ),
+    "google/siglip2-base-patch16-224": Pin(
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
+    ),
     "sentence-transformers/all-MiniLM-L6-v2": Pin(
         "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
         "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",

@@ -50,7 +50,7 @@ def save_checkpoint(
         if (projection := checkpoint.decoder.output_projection()) is not None:
             del weights[stored_weights.OUTPUT]
             weights[stored_weights.PROJECTION] = projection
-        for name in [name for name, table in tables.items() if table.ndim == 2]:
+        for name in [name for name, table in tables.items() if _is_matrix(table)]:
             parts = stored_weights.as_int8(name, tables[name].cpu().numpy())
             tables |= {part: torch.from_numpy(array) for part, array in parts.items()}
     with staged_folder(folder, contents=FILES, force=force) as staging:
@@ -110,6 +110,10 @@ def load_checkpoint(folder: Path) -> Checkpoint:
             )
     untrained = bool(config.get("untrained"))
     return Checkpoint(encoder_config, decoder.eval(), vocabulary, untrained, defaults, tables)
+
+
+def _is_matrix(table: Tensor) -> bool:
+    return table.ndim == 2 and table.is_floating_point()
 
 
 def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -12,13 +12,17 @@ from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
 
 MOST_WORDS = 40  # of a caption; the rest, and its end, are not learnt
+MOST_SIBLINGS = 10
 PADDING = -1
 
 
 class Batch(NamedTuple):
     features: Tensor  # [B, F, D]
     mask: Tensor  # [B, F]
-    tokens: Tensor  # [B, 1+T] start, words, end, then PADDING; the longest caption first
+    tokens: Tensor  # [B, 1+T] start, words, end, then PADDING
+
+    def to(self, device: str) -> "Batch":
+        return Batch(*(part.to(device) for part in self))
 
 
 class CaptionTokens:
@@ -40,8 +44,15 @@ class CaptionTokens:
         self.captions_an_image = torch.tensor([len(image.captions) for image in images])  # [I]
         self.first_caption = self.captions_an_image.cumsum(0) - self.captions_an_image  # [I]
         self.image = torch.repeat_interleave(self.captions_an_image)  # [C]
+        self.unknown = unknown
         self.images_a_kind = [len(kind) for kind in kinds]
         self.captions_a_kind = [sum(len(image.captions) for image in kind) for kind in kinds]
+
+    def siblings(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The first few captions [B, S] of each image, and which of those places are filled."""
+        places = torch.arange(MOST_SIBLINGS)
+        exists = places < self.captions_an_image[images, None]
+        return self.first_caption[images, None] + places * exists, exists
 
 
 class Examples(ABC):
@@ -52,8 +63,13 @@ class Examples(ABC):
         self.captions, self._weights = captions, weights
 
     @abstractmethod
-    def _rows(self, captions: Tensor) -> tuple[Tensor, Tensor]:
-        """Augmented features and their mask."""
+    def draw(self, captions: Tensor) -> Batch:
+        """Augmented rows, with the tokens to learn from them, in the order of `captions`."""
+
+    def graded(self, captions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Features and their mask, with what each word [B, V] would cost a caption's reward."""
+        features, mask, _ = self.draw(captions)
+        return features, mask, None
 
     @abstractmethod
     def _sources(self) -> Iterable[Tensor]:
@@ -74,11 +90,6 @@ class Examples(ABC):
             times.append(torch.linspace(0, 1, len(numbers[-1])))
             first += count
         return torch.cat(numbers)[torch.cat(times).argsort(stable=True)]
-
-    def batch(self, captions: Tensor) -> Batch:
-        tokens = self.captions.tokens[captions]
-        lengths, longest_first = (tokens != PADDING).sum(1).sort(descending=True, stable=True)
-        return Batch(*self._rows(captions[longest_first]), tokens[longest_first, : lengths[0]])
 
     def _pass(self, first: int, count: int) -> Tensor:
         shuffled = torch.randperm(count)

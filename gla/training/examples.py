@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
-from gla.training.caption_tokens import CaptionTokens, Examples
+from gla.training.caption_tokens import Batch, CaptionTokens, Examples
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.layouts import Layouts, find_lookalikes
 
@@ -45,7 +45,7 @@ class FeatureExamples(Examples):
         boxes = (self._layouts.labels, self._layouts.corners) if self._layouts else ()
         return (*self._photos, *boxes)
 
-    def _rows(self, captions: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(self, captions: Tensor) -> Batch:
         images = self.captions.image[captions]
         is_photo = images < self._photo_count
         features = torch.empty(len(captions), *self._photos.features.shape[1:])
@@ -64,14 +64,16 @@ class FeatureExamples(Examples):
             < torch.where(is_photo, BLANK_PHOTO_RATE, 1 - BORROW_RATE)[:, None]
         )
         features[..., : self._appearance] *= ~blank[..., None]
-        return features, mask
+        return Batch(features, mask, self.captions.tokens[captions])
 
     def _layout_rows(self, layouts: Layouts, chosen: Tensor) -> tuple[Tensor, Tensor]:
         features, mask = layouts.sample(chosen, self._appearance)
         if self._lookalikes is None:
             return features, mask
-        lenders = self._lookalikes[chosen, torch.randint(self._lookalikes.shape[1], chosen.shape)]
-        lent = PhotoFeatures(self._photos.features[lenders], self._photos.mask[lenders])
+        lookalikes = self._lookalikes[
+            chosen, torch.randint(self._lookalikes.shape[1], chosen.shape)
+        ]
+        lent = PhotoFeatures(self._photos.features[lookalikes], self._photos.mask[lookalikes])
         return layouts.borrow_appearance(features, lent), mask
 
     def _word_counts(self, first: int, last: int, words: int) -> Tensor:

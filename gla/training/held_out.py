@@ -1,14 +1,17 @@
 """Photos that training never sees, which tell when it has gone too far."""
 
 import logging
+from typing import Any
 
 import torch
 
-from gla.core.search import SearchOptions
-from gla.model.beam_search import beam_search
+from gla.core.search import Hypothesis, SearchOptions
+from gla.errors import GlaError
+from gla.export.fold import fold, shape_of
+from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.training.caption_tokens import PADDING, Batch
+from gla.training.caption_tokens import PADDING
 from gla.training.data import Photos
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
@@ -28,7 +31,7 @@ class HeldOut:
         """Mean cross-entropy a token."""
         total, tokens = 0.0, 0
         for captions in torch.arange(len(self._examples.captions.tokens)).split(BATCH_SIZE):
-            batch = Batch(*(part.to(device) for part in self._examples.batch(captions)))
+            batch = self._examples.draw(captions).to(device)
             count = int((batch.tokens[:, 1:] != PADDING).sum())
             total, tokens = (
                 total + count * float(caption_loss(decoder, batch, 0, 0)),
@@ -38,10 +41,8 @@ class HeldOut:
 
     def captions(self, model: Checkpoint) -> list[str]:
         """Of the first few."""
-        features, mask = (part[:SHOWN] for part in self._features)
-        options = SearchOptions.of({}, model.search_defaults)
-        beams = beam_search(model.decoder, model.vocabulary, features.float(), mask, options)
-        return [" ".join(model.vocabulary.words[t] for t in beam[0].tokens) for beam in beams]
+        shown = PhotoFeatures(*(part[:SHOWN] for part in self._features))
+        return [" ".join(words) for words, _ in captions_of(model, shown)]
 
     def show(self, before: list[str] | None, after: list[str]) -> None:
         for index, new in enumerate(after):
@@ -52,3 +53,19 @@ class HeldOut:
             ]
             lines += [f"before: {before[index]}"] if before else []
             log.info("\n  ".join([*lines, f"after:  {new}"]))
+
+
+def captions_of(
+    model: Checkpoint, photos: PhotoFeatures, threads: int | None = None, **options: Any
+) -> list[tuple[list[str], Hypothesis]]:
+    """The best of each photo, with its words, from the fused decoder that a bundle would run."""
+    shape = shape_of(model.decoder.config, photos.mask.shape[1])
+    weights, threads = fold(model.decoder, "fp32"), threads or torch.get_num_threads()
+    decoder = FusedCpuDecoder(shape, weights, "fp32", model.vocabulary, threads)
+    search, best = SearchOptions.of(options, model.search_defaults), []
+    for features, mask in zip(*(part.split(BATCH_SIZE) for part in photos), strict=True):
+        for found in decoder.search(features.float().numpy(), mask.numpy(), search):
+            if not found:
+                raise GlaError("the model gives NaN; check the encoder's weights")
+            best.append(([model.vocabulary.words[token] for token in found[0].tokens], found[0]))
+    return best

@@ -20,7 +20,7 @@ from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
 from gla.training.feature_cache import PhotoFeatures
 
 LOOKALIKES = 6
-# A box of this share of the frame is found half the time; the odds rise with its side.
+# A box of this fraction of the frame is found half the time; the odds rise with its side.
 HALF_FOUND_AREA = 0.002
 DUPLICATE_RATE = 0.25
 WRONG_CLASS_RATE = 0.04
@@ -47,7 +47,7 @@ class Layouts:
         self._threshold = encoder.config.score_threshold
         self._objects = objects = encoder.config.objects
         absent = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * objects
-        largest = [(sorted(each, key=_area, reverse=True) + absent)[:objects] for each in boxes]
+        largest = [(sorted(each, key=area_of, reverse=True) + absent)[:objects] for each in boxes]
         self.labels = torch.tensor([[box.label for box in each] for each in largest])  # [N, n]
         self.corners = torch.tensor([[box.corners for box in each] for each in largest])
         self._every_label = self.labels[self.labels >= 0]
@@ -83,14 +83,14 @@ class Layouts:
             found, (1, 0), value=True
         )
 
-    def borrow_appearance(self, features: Tensor, lenders: PhotoFeatures) -> Tensor:
-        """Give each layout its lender's scene, and each object the look of one of its class."""
+    def borrow_appearance(self, features: Tensor, lookalikes: PhotoFeatures) -> Tensor:
+        """Give each layout its lookalike's scene, and each object the look of one of its class."""
         width = features.shape[-1] - self._classes - GEOMETRY_WIDTH
-        lent = lenders.features.float()
+        lent = lookalikes.features.float()
         own_labels, lent_labels = (
             rows[:, 1:, width : width + self._classes].argmax(-1) for rows in (features, lent)
         )
-        matches = (own_labels[:, :, None] == lent_labels[:, None]) & lenders.mask[:, None, 1:]
+        matches = (own_labels[:, :, None] == lent_labels[:, None]) & lookalikes.mask[:, None, 1:]
         match = (matches * (1 + torch.rand(matches.shape))).argmax(-1)  # [B, n]
         objects = lent[torch.arange(len(lent))[:, None], 1 + match, :width]
         appearance = torch.cat([lent[:, :1, :width], objects * matches.any(-1, keepdim=True)], 1)
@@ -113,6 +113,6 @@ def find_lookalikes(layout_words: Tensor, photo_words: Tensor) -> Tensor:
     )
 
 
-def _area(box: Box) -> float:
+def area_of(box: Box) -> float:
     left, top, right, bottom = box.corners
     return (right - left) * (bottom - top)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.model.decoder import AttentionDecoder, lstm_update
-from gla.training.caption_tokens import Batch
+from gla.training.caption_tokens import PADDING, Batch
 from gla.training.presets import Preset
 from gla.training.tied_output import TiedOutput
 
@@ -16,18 +16,21 @@ def caption_loss(
     dropout: float,
     label_smoothing: float,
     preset: Preset | None = None,
+    weights: Tensor | None = None,
 ) -> Tensor:
-    """Mean cross-entropy a token.
+    """Mean cross-entropy a token, each times its caption's one of `weights` [B].
 
     A preset says where dropout goes. With none, it follows both LSTM layers, and the context at
     half the rate.
 
-    Tokens are laid out step by step. Captions come longest first, so those still running at a
+    Tokens are laid out step by step. Captions are sorted longest first, so those still running at a
     step are the first rows, and whatever is not recurrent is one product over all steps.
     """
+    lengths, order = (batch.tokens != PADDING).sum(1).sort(descending=True, stable=True)
+    batch = Batch(batch.features[order], batch.mask[order], batch.tokens[order, : lengths[0]])
     hidden, lstm1, lstm2 = decoder.config.hidden_width, decoder.lstm1, decoder.lstm2
     after1, after2 = (dropout * (not preset or layer in preset.dropout_after) for layer in (1, 2))
-    running = (batch.tokens[:, 1:] >= 0).T  # [T, B]
+    running = (batch.tokens[:, 1:] != PADDING).T  # [T, B]
     counts = running.sum(1).tolist()
     inputs, targets = batch.tokens[:, :-1].T[running], batch.tokens[:, 1:].T[running]
     zeros = batch.features.new_zeros(len(batch.tokens), hidden)
@@ -78,8 +81,14 @@ def caption_loss(
     states = functional.dropout(torch.cat(outputs), after2)
     output: nn.Module = decoder.output
     if isinstance(output, TiedOutput):
-        return output.loss(states, targets, decoder.embed.weight)
-    return functional.cross_entropy(output(states), targets, label_smoothing=label_smoothing)
+        losses = output.losses(states, targets)
+    else:
+        losses = functional.cross_entropy(
+            output(states), targets, reduction="none", label_smoothing=label_smoothing
+        )
+    if weights is not None:
+        losses = losses * weights[order].expand_as(running)[running]
+    return losses.mean()
 
 
 def _scatter(rows: Tensor, visible: Tensor) -> Tensor:

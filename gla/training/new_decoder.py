@@ -40,14 +40,16 @@ def copying_decoder(
     """
     words, width = vectors.shape
     decoder = AttentionDecoder(
-        DecoderConfig(words, feature_width, width, hidden, hidden // 3, width)
+        DecoderConfig(words, feature_width, width, hidden, hidden // 3, hidden)
     )
     assert isinstance(decoder.context, nn.Linear)
     decoder.embed.weight.copy_(VECTOR_LENGTH * vectors)
     nn.init.normal_(decoder.attention_key.weight, std=0.08)
-    decoder.context.weight[:, : 2 * width] += torch.eye(width).repeat(1, 2)
+    decoder.context.weight[:width, : 2 * width] += torch.eye(width).repeat(1, 2)
     nn.init.normal_(decoder.context.weight[:, 2 * width :], std=0.2)
-    decoder.lstm2.weight_ih[2 * hidden : 2 * hidden + width, hidden:] += torch.eye(width) / 2
+    decoder.lstm2.weight_ih[2 * hidden : 2 * hidden + width, hidden : hidden + width] += (
+        torch.eye(width) / 2
+    )
     projection = torch.eye(width, hidden) + 0.02 * torch.randn(width, hidden)
     decoder.output.weight.copy_(decoder.embed.weight @ projection)
     decoder.output.bias.copy_(((counts + 10) / counts.sum()).log() / 2)

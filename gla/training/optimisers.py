@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-WARM_UP_SHARE = 0.04
+WARM_UP = 0.04  # of the run
 WEIGHT_DECAY = 0.05
-SGD_HALVINGS = (0.6, 0.7, 0.8, 0.9)  # shares of the run
+SGD_HALVINGS = (0.6, 0.7, 0.8, 0.9)  # fractions of the run
 
 
 class AdamW:
@@ -21,8 +21,8 @@ class AdamW:
         )
 
     @staticmethod
-    def rate_share(done: float) -> float:
-        return min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+    def rate_factor(done: float) -> float:
+        return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
 
     @staticmethod
     def objective(token_loss: Tensor, tokens_a_caption: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class Sgd:
         self.inner: torch.optim.Optimizer = torch.optim.SGD(weights, momentum=0.9, fused=True)
 
     @staticmethod
-    def rate_share(done: float) -> float:
+    def rate_factor(done: float) -> float:
         return 0.5 ** sum(done >= step for step in SGD_HALVINGS)
 
     @staticmethod

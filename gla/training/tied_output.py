@@ -1,7 +1,7 @@
 """An output layer that shares the word embedding, which lets a rare word be copied from a row."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,17 @@ COMMON_WORDS, SAMPLED_WORDS = 500, 900
 
 
 class TiedOutput(nn.Module):
-    def __init__(self, projection: Tensor, bias: nn.Parameter) -> None:
+    def __init__(self, projection: Tensor, bias: nn.Parameter, embed: nn.Embedding) -> None:
         super().__init__()
         self.projection, self.bias = nn.Parameter(projection), bias
+        # As a plain attribute, the embedding would be saved twice.
+        self._embedding: Callable[[], Tensor] = lambda: embed.weight
 
-    def loss(self, states: Tensor, targets: Tensor, embedding: Tensor) -> Tensor:
-        """Mean cross-entropy of h2 [N, H]. It is exact when no gradient is being taken."""
+    def forward(self, states: Tensor) -> Tensor:
+        return functional.linear(states @ self.projection.T, self._embedding(), self.bias)
+
+    def losses(self, states: Tensor, targets: Tensor) -> Tensor:
+        """The cross-entropy [N] of h2 [N, H]. It is exact when no gradient is being taken."""
         scored = torch.zeros_like(self.bias, dtype=torch.bool)
         scored[: COMMON_WORDS if torch.is_grad_enabled() else None] = True
         scored[targets] = True
@@ -29,10 +34,10 @@ class TiedOutput(nn.Module):
         stands_for = torch.where(scored[words], 1.0, len(rest) / max(len(sampled), 1))
         logits = functional.linear(
             states @ self.projection.T,
-            functional.embedding(words, embedding),
+            functional.embedding(words, self._embedding()),
             self.bias[words] + stands_for.log(),
         )
-        return functional.cross_entropy(logits, (scored.cumsum(0) - 1)[targets])
+        return functional.cross_entropy(logits, (scored.cumsum(0) - 1)[targets], reduction="none")
 
 
 @contextlib.contextmanager
@@ -42,7 +47,7 @@ def staying_tied(decoder: AttentionDecoder) -> Iterator[None]:
     if projection is None:
         yield
         return
-    decoder.register_module("output", tied := TiedOutput(projection, plain.bias))
+    decoder.register_module("output", tied := TiedOutput(projection, plain.bias, decoder.embed))
     try:
         yield
     finally:

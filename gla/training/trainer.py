@@ -1,10 +1,9 @@
-"""The training loop: seeded, and resumable to the same result after a kill."""
+"""Training a decoder: what the loop is given at each step, and which pass is kept."""
 
 import copy
 import logging
 import math
-import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,13 @@ from tqdm import tqdm
 
 from gla.core.files import key_of
 from gla.errors import GlaError
+from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.training.caption_tokens import Batch, Examples
+from gla.training.caption_tokens import PADDING, Examples
 from gla.training.held_out import HeldOut
+from gla.training.loop import Loop, Schedule
 from gla.training.loss import caption_loss
-from gla.training.optimisers import OPTIMISERS
-from gla.training.presets import Preset
-from gla.training.progress import SAVE_EVERY_SECONDS, resume, save_progress
+from gla.training.self_critical import SelfCritical
 from gla.training.tied_output import staying_tied
 
 log = logging.getLogger("gla")
@@ -29,37 +28,27 @@ LABEL_SMOOTHING = 0.05
 NEW_WORD_BOOST = 50.0
 
 
-@dataclass(frozen=True)
-class Schedule:
-    photo_passes: float
-    layout_passes: float
-    batch_size: int
-    learning_rate: float
-    dropout: float
-    seed: int
-    optimiser: str = "adamw"
-    preset: Preset | None = None  # its dropout, and none of the regularisers that the paper lacks
-    text_passes: float = 0.0
+@dataclass(frozen=True, kw_only=True)
+class Lessons:
+    examples: Examples
+    held_out: HeldOut | None = None  # with it, training ends with the weights of its best pass
+    rehearsal: Examples | None = None  # each step also takes as many of these
     first_new_word: int | None = None  # None if the whole model is new
 
 
-@dataclass
-class Progress:
-    step: int = 0
-    best_loss: float = math.inf  # on the held-out photos, after
-    best_pass: int = 0  # this pass, which left
-    best_weights: dict[str, Tensor] = field(default_factory=dict)  # these
-
-
 def fit(
-    decoder: AttentionDecoder,
-    examples: Examples,
-    schedule: Schedule,
-    progress_file: Path,
-    device: str,
-    held_out: HeldOut | None = None,
+    model: Checkpoint, lessons: Lessons, schedule: Schedule, progress: Path, device: str
 ) -> None:
-    """Train `decoder` in place. With `held_out`, it ends with the weights of its best pass."""
+    """Trains the model's decoder in place."""
+    decoder, examples = model.decoder, lessons.examples
+    kinds = zip(examples.captions.captions_a_kind, ("photos", "layouts", "text"), strict=False)
+    log.info(
+        "training %son %s: %s, %d words",
+        f"{schedule.preset.name} " if schedule.preset else "",
+        device,
+        ", ".join(f"{count} captions of {kind}" for count, kind in kinds if count),
+        len(model.vocabulary),
+    )
     run = run_key(decoder, examples, schedule)
     torch.manual_seed(schedule.seed)
     order = examples.order(schedule.photo_passes, schedule.layout_passes, schedule.text_passes)
@@ -67,85 +56,72 @@ def fit(
         raise GlaError(
             "there is nothing to train on; raise --photo-passes or another count of passes"
         )
+    batches = order.split(schedule.batch_size)
     with staying_tied(decoder):
-        decoder.to(device)
-        batches = order.split(schedule.batch_size)
-        _take_steps(decoder, examples, batches, schedule, (progress_file, run), device, held_out)
+        loop = Loop(decoder.to(device), schedule, progress, run)
+        if schedule.self_critical:  # it trades likelihood for reward, so no pass is the best
+            loop.fit("decoder", batches, SelfCritical(model, examples, device).loss)
+        else:
+            _fit_likelihood(decoder, loop, batches, lessons, schedule, device)
         decoder.cpu()
 
 
-def _take_steps(
+def _fit_likelihood(
     decoder: AttentionDecoder,
-    examples: Examples,
+    loop: Loop,
     batches: list[Tensor],
+    lessons: Lessons,
     schedule: Schedule,
-    saved_as: tuple[Path, str],
     device: str,
-    held_out: HeldOut | None,
 ) -> None:
-    method = OPTIMISERS[schedule.optimiser](decoder.parameters())
-    optimiser = method.inner
+    held_out, best = lessons.held_out, loop.notes
     smoothing = 0 if schedule.preset else LABEL_SMOOTHING
-    parts: dict[str, Any] = {"decoder": decoder, "optimiser": optimiser}
-    progress = Progress(**resume(*saved_as, parts))
     passes = max(math.ceil(schedule.photo_passes), 1)
     pass_ended_by = {math.ceil(len(batches) * n / passes): n for n in range(1, passes + 1)}
-    if held_out and not progress.step:
-        log.info("before training: held-out loss %.3f", held_out.loss(decoder, device))
 
-    saved_at, mean_loss = time.monotonic(), None
-    steps = tqdm(
-        range(progress.step, len(batches)),
-        "training",
-        len(batches),
-        initial=progress.step,
-        unit="step",
-        mininterval=2,
-    )
-    for step in steps:
-        # Seeding every step makes a resumed run equal an unbroken one.
-        torch.manual_seed(int(key_of(schedule.seed, step), 16))
-        share = method.rate_share((step + 0.5) / len(batches))
-        optimiser.param_groups[0]["lr"] = schedule.learning_rate * share
-
-        batch = Batch(*(part.to(device) for part in examples.batch(batches[step])))
+    def loss_on(examples: Examples, captions: Tensor) -> Tensor:
+        batch = examples.draw(captions).to(device)
         loss = caption_loss(decoder, batch, schedule.dropout, smoothing, schedule.preset)
-        if not loss.isfinite():
-            saved_as[0].unlink(missing_ok=True)
-            raise GlaError(f"training diverged at step {step}; lower --learning-rate")
-        optimiser.zero_grad()
-        method.objective(loss, (batch.tokens[:, 1:] >= 0).sum() / len(batch.tokens)).backward()
-        torch.nn.utils.clip_grad_norm_(decoder.parameters(), method.largest_gradient)
-        _step_boosting_new_words(optimiser, decoder, schedule.first_new_word)
-        progress.step = step + 1
+        return loop.method.objective(loss, (batch.tokens[:, 1:] != PADDING).sum() / len(captions))
 
-        mean_loss = loss.item() if mean_loss is None else 0.98 * mean_loss + 0.02 * loss.item()
-        steps.set_postfix_str(f"loss {mean_loss:.3f}", refresh=False)
-        if held_out and (ended := pass_ended_by.get(progress.step)):
-            steps.clear()
-            log.info("pass %d: held-out loss %.3f", ended, found := held_out.loss(decoder, device))
-            if found < progress.best_loss:
-                progress = Progress(step + 1, found, ended, copy.deepcopy(decoder.state_dict()))
-        if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
-            save_progress(*saved_as, parts, vars(progress))
-            saved_at = time.monotonic()
-    if progress.best_weights:
-        log.info("keeping pass %d, whose held-out loss is the lowest", progress.best_pass)
-        decoder.load_state_dict(progress.best_weights)
+    def loss_of(captions: Tensor) -> Tensor:
+        loss = loss_on(lessons.examples, captions)
+        if old := lessons.rehearsal:
+            return loss + loss_on(old, torch.randint(len(old.captions.tokens), captions.shape))
+        return loss
+
+    def judge_pass(steps: int) -> None:
+        if held_out and (ended := pass_ended_by.get(steps)):
+            loss = held_out.loss(decoder, device)
+            with tqdm.external_write_mode():
+                log.info("pass %d: held-out loss %.3f", ended, loss)
+            if loss < best.get("loss", math.inf):
+                best.update(loss=loss, number=ended, weights=copy.deepcopy(decoder.state_dict()))
+
+    if held_out and not loop.done:
+        log.info("before training: held-out loss %.3f", held_out.loss(decoder, device))
+    if lessons.first_new_word is not None:
+        _boost_new_words(loop.method.inner, decoder, lessons.first_new_word)
+    loop.fit("decoder", batches, loss_of, judge_pass)
+    if best:
+        log.info("keeping pass %d, whose held-out loss is the lowest", best["number"])
+        decoder.load_state_dict(best["weights"])
 
 
-@torch.no_grad()
-def _step_boosting_new_words(
-    optimiser: torch.optim.Optimizer, decoder: AttentionDecoder, first_new_word: int | None
+def _boost_new_words(
+    optimiser: torch.optim.Optimizer, decoder: AttentionDecoder, first: int
 ) -> None:
-    """An optimiser has one rate for a whole tensor, so the new rows' step is then stretched."""
+    """An optimiser has one rate for a whole tensor, so the new rows' step is stretched after it."""
     weights = dict(decoder.named_parameters())
     names = weights.keys() & {"embed.weight", "output.weight", "output.bias"}
-    rows = [weights[name][first_new_word:] for name in names if first_new_word is not None]
+    rows = [weights[name].detach()[first:] for name in names]
     before = [part.clone() for part in rows]
-    optimiser.step()
-    for part, old in zip(rows, before, strict=True):
-        part.add_(part - old, alpha=NEW_WORD_BOOST - 1)
+
+    def stretch(*_: object) -> None:
+        for part, old in zip(rows, before, strict=True):
+            old.copy_(part.add_(part - old, alpha=NEW_WORD_BOOST - 1))
+
+    optimiser.register_step_post_hook(stretch)
 
 
 def chosen_options(schedule: Schedule) -> dict[str, Any]:
@@ -155,10 +131,6 @@ def chosen_options(schedule: Schedule) -> dict[str, Any]:
 
 def run_key(decoder: AttentionDecoder, examples: Examples, schedule: Schedule) -> str:
     """Equal for runs that would end with the same weights, given the decoder at their start."""
-    config = asdict(decoder.config)
-    return key_of(chosen_options(schedule), config, examples.fingerprint(), _sums(decoder))
-
-
-def _sums(decoder: AttentionDecoder) -> list[float]:
-    """Tells starting points apart; numpy's sum does not depend on the thread count."""
-    return [float(weight.detach().numpy().sum()) for weight in decoder.parameters()]
+    # numpy's sum does not depend on the thread count.
+    sums = [float(weight.detach().numpy().sum()) for weight in decoder.parameters()]
+    return key_of(chosen_options(schedule), asdict(decoder.config), examples.fingerprint(), sums)

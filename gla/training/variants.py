@@ -7,15 +7,23 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gla.core.files import read_json, write_atomically
+import torch
+
+from gla.core.files import read_json
+from gla.core.outputs import write_atomically
 from gla.datasets import CaptionedImage
 from gla.errors import GlaError
+from gla.model.checkpoint import CONFIG, Checkpoint
 from gla.model.encoders.base import Encoder
+from gla.model.encoders.pretrained import pinned_config
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
-from gla.training.job import NewModel, fit_and_save, new_model
+from gla.training.job import PROGRESS, save_trained
+from gla.training.loop import Schedule
+from gla.training.new_decoder import paper_decoder
 from gla.training.presets import PRESETS
-from gla.training.trainer import Schedule, chosen_options
+from gla.training.recipe import NewModel
+from gla.training.trainer import Lessons, chosen_options, fit
 
 log = logging.getLogger("gla")
 SETTINGS = "settings.json"
@@ -40,15 +48,18 @@ def train_variants(
     data = FeatureExamples(images, photos, None, vocabulary, appearance_width=0).fingerprint()
     _claim(folder, asdict(new) | chosen_options(schedule) | {"data": data})
     for preset in PRESETS:
-        if (folder / preset.name).exists():
+        if (folder / preset.name / CONFIG).exists():
             log.info("%s is already trained", preset.name)
             continue
-        own, variant = replace(schedule, preset=preset), new.suited_to(preset)
-        # What the encoder would give without its detector.
-        rows = photos if variant.encoder.objects else photos.cropped(1, encoder.scene_width)
-        examples = FeatureExamples(images, rows, None, vocabulary, appearance_width=0)
-        model = new_model(variant, own, encoder, images, rows)
-        fit_and_save(model, examples, own, folder / preset.name, device)
+        config, rows = pinned_config(encoder), photos
+        if preset.attends_to == "global":  # what the encoder would give without its detector
+            config, rows = replace(config, objects=0), photos.cropped(1, encoder.scene_width)
+        torch.manual_seed(schedule.seed)
+        decoder = paper_decoder(preset, len(vocabulary), new.hidden_width, rows)
+        model, output = Checkpoint(config, decoder, vocabulary), folder / preset.name
+        lessons = Lessons(examples=FeatureExamples(images, rows, None, vocabulary, 0))
+        fit(model, lessons, replace(schedule, preset=preset), output / PROGRESS, device)
+        save_trained(model, output, half=False, force=False)
     return {preset.name: folder / preset.name for preset in PRESETS}
 
 

@@ -79,7 +79,7 @@ def test_one_command_trains_every_preset_and_prints_the_tables(options, tmp_path
     with pytest.raises(ZeroDivisionError):
         run(bench.main, "paper", *options, "-o", out)
     assert (out / "GloLocAtt" / WEIGHTS).read_bytes() == weights["GloLocAtt"]
-    monkeypatch.setattr(variants, "fit_and_save", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(variants, "fit", lambda *_: pytest.fail("trained again"))
     with pytest.raises(ZeroDivisionError):
         run(bench.main, "paper", *options, "-o", out)
 

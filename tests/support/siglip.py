@@ -5,7 +5,7 @@ from string import ascii_lowercase
 import torch
 
 from gla.model.checkpoint import Checkpoint
-from gla.model.encoder_configs import encoder_config
+from gla.model.encoders.registry import encoder_config
 from gla.model.encoders.word_rows import TABLE_AXES, unit
 from tests.support.stored import TINY
 from tests.support.tiny import LABELS, make_decoder

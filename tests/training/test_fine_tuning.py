@@ -20,7 +20,7 @@ from tests.support.stored import ROOT
 @pytest.fixture
 def tune(checkpoint_folder, tmp_path):
     save_photos(tmp_path, 10)
-    rows = [f"{i}.png;Mug {i};Zorb thing{i}" for i in range(10)]
+    rows = [f"{i}.png;Mug {i};a zorb thing{i}" for i in range(10)]
     (tmp_path / "shop.csv").write_text("\r\n".join(["file;name;blurb", *rows]), "utf-8-sig")
 
     def tune(*more, init=checkpoint_folder):
@@ -36,18 +36,30 @@ def test_the_best_pass_is_kept_and_shown(tune, checkpoint, encoder, tmp_path):
     losses = [float(loss) for loss in re.findall(r"pass \d+: held-out loss (\S+)", report)]
     assert len(losses) == 30
     assert min(losses) < losses[-1]  # the held-out photos' own words get ever less likely
-    assert len(re.findall(r"yours:  zorb thing\d\n  before: w\d.*\n  after:  zorb", report)) == 2
+    assert (
+        len(re.findall(r"yours:  a zorb thing\d\n  before: w\d.*\n  after:  a zorb", report)) == 2
+    )
 
     tuned = load_checkpoint(tmp_path / "tuned")
-    assert tuned.vocabulary.words[: len(checkpoint.vocabulary) + 1] == (
+    assert tuned.vocabulary.words[: len(checkpoint.vocabulary) + 2] == (
         *checkpoint.vocabulary.words,
+        "a",
         "zorb",
     )
-    assert len(tuned.vocabulary) == len(checkpoint.vocabulary) + 1 + 8  # none of the held-out
-    data = Data((tmp_path / "shop.csv", tmp_path), None, caption_column="blurb", hold_out=0.2)
+    assert len(tuned.vocabulary) == len(checkpoint.vocabulary) + 2 + 8  # none of the held-out
+    data = Data(photos=(tmp_path / "shop.csv", tmp_path), caption_column="blurb", hold_out=0.2)
     photos = read_corpus(data).held_out
     held_out = HeldOut(photos, cached_features(encoder, photos.files, "cpu"), tuned)
     assert held_out.loss(tuned.decoder, "cpu") == pytest.approx(min(losses), abs=1e-3)
+
+
+def test_new_words_keep_their_spelling_and_every_loss_is_counted(tune, tmp_path):
+    rows = ["0.png;;my Zoomer X-200", "1.png;;my Zoomer X-200 " + "w1 " * 60, "2.png;;my rarity"]
+    (tmp_path / "shop.csv").write_text("\n".join(["file;name;blurb", *rows]))
+    report = tune("--new-words", 3, "--photo-passes", 1).stderr
+    assert load_checkpoint(tmp_path / "tuned").vocabulary.words[-2:] == ("X-200", "Zoomer")
+    assert "only the first 40 words are learnt: 1" in report
+    assert "since the vocabulary is full: 1" in report
 
 
 def test_old_words_keep_their_weights(checkpoint):
@@ -67,9 +79,10 @@ def test_a_file_saved_into_the_output_meanwhile_is_kept(tune, tmp_path, monkeypa
 
 
 def test_another_programs_progress_file_is_left_alone(tune, tmp_path):
-    torch.save([1, 2], tmp_path / "tuned.progress")
+    (tmp_path / "tuned").mkdir()
+    torch.save([1, 2], tmp_path / "tuned" / job.PROGRESS)
     assert "move the file away" in tune().stderr
-    assert torch.load(tmp_path / "tuned.progress") == [1, 2]
+    assert torch.load(tmp_path / "tuned" / job.PROGRESS) == [1, 2]
 
 
 @pytest.mark.slow

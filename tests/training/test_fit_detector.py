@@ -12,13 +12,14 @@ from safetensors.torch import load_file
 from gla.cli.train import main
 from gla.datasets.boxes import Box
 from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.model.encoder_configs import encoder_config
 from gla.model.encoders.frcnn.networks import SceneShape, scene_network
 from gla.model.encoders.frcnn.seeded import seed_weights
+from gla.model.encoders.registry import encoder_config
 from gla.photos.pixels import load_pixels
-from gla.training.detector import job, network, steps
-from gla.training.detector.average_precision import ap50
-from gla.training.detector.disk_cache import ACTIVATIONS, DiskCache
+from gla.training import loop
+from gla.training.average_precision import ap50
+from gla.training.cache import Cache
+from gla.training.detector import job, network
 from tests.support.captions import coco, saved
 
 PHOTOS, SIZE = 40, 128
@@ -64,8 +65,8 @@ def test_the_file_alone_gives_an_encoder_that_finds_what_was_scored(
     fit, data, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(network, "fastest_type", lambda _: torch.float32)
-    score, seen = job._score, []
-    monkeypatch.setattr(job, "_score", lambda *both: seen.extend(both) or score(*both))
+    made = []
+    monkeypatch.setattr(job, "Detector", lambda *a: made.append(network.Detector(*a)) or made[0])
     schedule = "--photo-passes", 10, "--batch-size", 4, "--learning-rate", 0.01
     ran = fit(*schedule, "--image-size", SIZE, "--hold-out", 0.25)
     label, figure, _, count, *_ = ran.stdout.split()
@@ -81,10 +82,12 @@ def test_the_file_alone_gives_an_encoder_that_finds_what_was_scored(
     assert detector.backbone[0].weight.equal(scene.features[0].weight)
     assert detector.roi_heads.box_head.fc6.weight.equal(scene.classifier[0].weight)
 
-    fitting, maps = seen
-    pixels = torch.tensor(np.stack([load_pixels(p.file, SIZE).square for p in maps.photos]))
+    (fitting,) = made
+    pixels = torch.tensor(
+        np.stack([load_pixels(data / f"{n}.png", SIZE).square for n in range(10)])
+    )
     found = encoder(pixels)
-    for index, (boxes, scores, labels) in enumerate(fitting.detect(fitting.maps(pixels))):
+    for index, (boxes, scores, labels) in enumerate(fitting.detect(*fitting.backbone(pixels))):
         count = min(len(scores), 10)
         assert found.labels[index, :count].equal(labels[:count])
         close = {"rtol": 0, "atol": 1e-3}
@@ -103,8 +106,8 @@ def test_the_file_alone_gives_an_encoder_that_finds_what_was_scored(
 @pytest.mark.parametrize("dying", ["rpn_loss", "sample_boxes", "predictor_loss"])
 def test_a_killed_fit_goes_on_to_the_same_weights(dying, fit, tmp_path, monkeypatch):
     fit(name="unbroken.safetensors")
-    monkeypatch.setattr(network.Detector, "maps", lambda *_: pytest.fail("the maps are cached"))
-    monkeypatch.setattr(steps, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(network.Backbone, "forward", lambda *_: pytest.fail("the maps are cached"))
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
     real, calls = getattr(network.Detector, dying), []
 
     def third_call_dies(*arguments):
@@ -121,12 +124,12 @@ def test_a_killed_fit_goes_on_to_the_same_weights(dying, fit, tmp_path, monkeypa
     torch.testing.assert_close(*map(load_file, files), rtol=0, atol=0)
 
 
-def test_only_a_fitted_detector_is_replaced_and_only_if_forced(fit, tmp_path):
+def test_a_file_is_replaced_only_if_forced(fit, tmp_path):
     assert fit("--most-photos", 2, "--hold-out", 0).stdout == ""
     assert "pass --force" in fit().stderr
     assert fit("--most-photos", 2, "--force").exit_code == 0
     (tmp_path / "mine.safetensors").write_text("mine")
-    assert "never overwritten" in fit("--force", name="mine.safetensors").stderr
+    assert "pass --force" in fit(name="mine.safetensors").stderr
     assert (tmp_path / "mine.safetensors").read_text() == "mine"
 
 
@@ -134,7 +137,7 @@ def test_only_a_fitted_detector_is_replaced_and_only_if_forced(fit, tmp_path):
     ("arguments", "message"),
     [
         (["--hidden", 8], "--hidden does not go with --fit-detector"),
-        (["--encoder", "detr-dinov2"], "--encoder does not go with"),
+        (["--encoder", "detr-dinov2"], "is for --encoder siglip-regions or vgg16-frcnn"),
         (["--photo-passes", 0], "--photo-passes above 0"),
         (["-o", "folder"], "give -o NAME.safetensors"),
         (["--photos", "absent"], "0.png: No such file or directory; check --photos"),
@@ -168,18 +171,17 @@ def test_ap50_counts_overlaps_of_a_half_and_ignores_crowds():
     assert ap50([[left, right._replace(label=2)]], [[]], [[(left, 0.9)]]) == pytest.approx(50)
 
 
-def test_the_cache_keeps_fp16_values_in_little_room_and_mends_a_cut_file(tmp_path):
+def test_the_cache_keeps_fp16_values_and_mends_a_cut_file(tmp_path):
     maps = (torch.randn(2, 63, 15, 15, generator=torch.Generator().manual_seed(0)) - 1.3).relu()
-    cache, asked = DiskCache(tmp_path, "ab"), []
+    cache, asked = Cache(tmp_path, "ab"), []
 
     def compute(batch):
         asked.append(batch)
-        return [{ACTIVATIONS: maps[index]} for index in batch]
+        return [{"maps": maps[index]} for index in batch]
 
     cache.fill("maps", compute)
     whole = (file := tmp_path / "b.safetensors").read_bytes()
-    assert len(whole) < maps[1].half().nbytes / 5
     file.write_bytes(whole[:-9])
     cache.fill("maps", compute)
     assert asked == [[0, 1], [1]]
-    assert cache[1][ACTIVATIONS].equal(maps[1].half().float())
+    assert cache[1]["maps"].equal(maps[1].half())

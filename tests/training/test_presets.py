@@ -1,6 +1,5 @@
 import copy
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,19 +7,20 @@ from click.testing import CliRunner
 from torch.nn import functional
 
 from gla.cli.train import main
-from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
-from gla.model.checkpoint import load_checkpoint, load_encoder
+from gla.model.checkpoint import Checkpoint, load_checkpoint, load_encoder
+from gla.model.encoders.configs import EncoderConfig
 from gla.training import job, trainer
 from gla.training.caption_tokens import Batch
 from gla.training.data import at_most
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures
+from gla.training.loop import Schedule
 from gla.training.loss import caption_loss
 from gla.training.new_decoder import paper_decoder
 from gla.training.presets import GLA, PRESETS, find_preset
-from gla.training.trainer import Schedule, fit
+from gla.training.trainer import Lessons, fit
 from tests.support.captions import coco, karpathy, save_photos, saved
 from tests.support.frcnn import FEATURE_WIDTH, narrow_config, real_photos
 from tests.support.tiny import make_features
@@ -91,24 +91,22 @@ def test_the_papers_optimiser_is_sgd_with_momentum_on_a_captions_summed_loss(pho
             speeds[name] = 0.9 * speeds.get(name, 0) + weight.grad
             weight.data -= rate * speeds[name]
 
-    schedule = Schedule(10, 0, 3, 0.01, 0.5, 0, "sgd", PRESETS[2])
+    schedule = Schedule(
+        photo_passes=10,
+        batch_size=3,
+        learning_rate=0.01,
+        dropout=0.5,
+        optimiser="sgd",
+        preset=PRESETS[2],
+    )
     fit(
-        decoder,
-        FeatureExamples(images, photos, None, vocabulary, 0),
+        Checkpoint(EncoderConfig(), decoder, vocabulary),
+        Lessons(examples=FeatureExamples(images, photos, None, vocabulary, 0)),
         schedule,
         tmp_path / "p",
         "cpu",
     )
     torch.testing.assert_close(decoder.state_dict(), by_hand.state_dict())
-
-
-def test_progress_saved_before_there_were_presets_is_still_resumed(photos):
-    decoder, examples = paper_decoder(GLA, 5, 12, photos), SimpleNamespace(fingerprint=lambda: "x")
-    old = {"photo_passes": 8.0, "layout_passes": 0.0, "batch_size": 4, "learning_rate": 0.1}
-    old |= {"dropout": 0.2, "seed": 0}
-    key = key_of(old, asdict(decoder.config), "x", trainer._sums(decoder))
-    assert trainer.run_key(decoder, examples, Schedule(**old)) == key
-    assert trainer.run_key(decoder, examples, Schedule(**old, optimiser="sgd")) != key
 
 
 @pytest.mark.parametrize(
@@ -123,7 +121,7 @@ def test_progress_saved_before_there_were_presets_is_still_resumed(photos):
 )
 def test_a_preset_brings_the_papers_optimiser(arguments, chosen, monkeypatch):
     seen = []
-    monkeypatch.setattr(job, "train", lambda _, __, schedule, *a, **k: seen.append(schedule))
+    monkeypatch.setattr(job.Job, "train", lambda self, _: seen.append(self.schedule))
     train("--captions", "c", "--photos", "p", "-o", "o", *arguments)
     assert [(s.optimiser, s.learning_rate, s.preset) for s in seen] == [chosen]
 
@@ -136,7 +134,7 @@ def test_a_preset_brings_the_papers_optimiser(arguments, chosen, monkeypatch):
         (["--preset", "GLA", "--layout-captions", "l", "--layout-boxes", "b"], "photos alone"),
         (["--preset", "GloFeat", "--init", "default"], "is no GloFeat"),
         (["--init", "default", "--detector", "d.pt"], "--detector is for a new model"),
-        (["--encoder", "vgg"], "there are detr-dinov2, detr-siglip, vgg16-frcnn"),
+        (["--encoder", "vgg"], "there are detr-dinov2, detr-siglip, siglip-regions, vgg16-frcnn"),
         (["--photo-passes", "nan"], "not a finite number"),
     ],
 )
@@ -166,7 +164,10 @@ def test_the_papers_encoder_trains_from_weight_files_and_a_karpathy_file(tmp_pat
     assert all(batch.features[batch.mask].any(-1).all() for batch in seen)  # no row was blanked
 
     layouts = ["--layout-captions", captions, "--layout-boxes", captions]
-    assert "needs features that" in train(*arguments, *layouts, "-o", tmp_path / "no").stderr
+    assert (
+        "cannot learn from --layout-boxes"
+        in train(*arguments, *layouts, "-o", tmp_path / "no").stderr
+    )
 
 
 @pytest.mark.parametrize("name", ["detr-dinov2", "vgg16-frcnn"])

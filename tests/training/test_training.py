@@ -14,14 +14,15 @@ from gla.datasets import read_captions
 from gla.datasets.boxes import Box, read_boxes
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
-from gla.training import feature_cache, trainer
+from gla.training import feature_cache, loop, trainer
 from gla.training.caption_tokens import Batch
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures, cached_features, feature_folder
-from gla.training.job import NewModel, train
+from gla.training.job import PROGRESS, Job
 from gla.training.layouts import Layouts, appearance_width, find_lookalikes
+from gla.training.loop import Schedule
 from gla.training.loss import caption_loss
-from gla.training.trainer import Schedule
+from gla.training.recipe import NewModel
 from tests.support.captions import coco, save_photos
 from tests.support.pictures import encoded, pictures
 from tests.support.tiny import make_decoder, make_features
@@ -48,17 +49,24 @@ def data(tmp_path):
     )
     (tmp_path / "boxes.json").write_text(json.dumps(boxes_of(["cup", "dog"])))
     return Data(
-        (tmp_path / "captions.json", tmp_path),
-        (tmp_path / "layouts.json.gz", tmp_path / "boxes.json"),
+        photos=(tmp_path / "captions.json", tmp_path),
+        layouts=(tmp_path / "layouts.json.gz", tmp_path / "boxes.json"),
     )
 
 
 @pytest.fixture
 def run(data, checkpoint, tmp_path):
     def run(name, passes=8, seed=0, data=data):
-        schedule = Schedule(passes, passes, 8, 2e-2, 0.1, seed)
+        schedule = Schedule(
+            photo_passes=passes,
+            layout_passes=passes,
+            batch_size=8,
+            learning_rate=2e-2,
+            dropout=0.1,
+            seed=seed,
+        )
         new = NewModel(checkpoint.encoder_config, 100, 24)
-        train(data, new, schedule, tmp_path / name, device="cpu", half=False, force=False)
+        Job(data=data, schedule=schedule, output=tmp_path / name, device="cpu").train(new)
         return tmp_path / name
 
     return run
@@ -96,7 +104,7 @@ def test_a_killed_run_resumes_to_the_same_weights(run, monkeypatch, tmp_path):
             raise KeyboardInterrupt
         return caption_loss(*arguments)
 
-    monkeypatch.setattr(trainer, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(trainer, "caption_loss", dying)
     with pytest.raises(KeyboardInterrupt):
         run("killed")
@@ -104,7 +112,7 @@ def test_a_killed_run_resumes_to_the_same_weights(run, monkeypatch, tmp_path):
         run("killed", passes=9)
     assert (run("killed") / WEIGHTS).read_bytes() == unbroken
     assert len(steps) == 5 + 1  # only the step that died ran twice
-    assert not (tmp_path / "killed.progress").exists()
+    assert not (tmp_path / "killed" / PROGRESS).exists()
 
 
 @pytest.mark.parametrize("variant", [{}, {"attends_to": "local", "image_in_candidate": False}])

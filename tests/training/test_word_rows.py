@@ -50,7 +50,7 @@ def from_text_alone(model, caption):
     tokens = CaptionTokens([[image(caption)]], model.vocabulary)
     torch.manual_seed(0)
     seen = Simulation(tokens, model.vocabulary, vectors, rows).describe(torch.zeros(9).long())
-    features = rows.rows(*seen, torch.zeros(9, 10, 5), torch.zeros(9, 10, 4))
+    features = rows.rows_of_classes(*seen, torch.zeros(9, 10, 5), torch.zeros(9, 10, 4))
     found = texts(model, features, torch.tensor([True] + [False] * 10 + [True] * 5).expand(9, -1))
     return max(found, key=found.count)
 
@@ -121,7 +121,7 @@ def test_a_rare_noun_takes_the_place_of_a_common_one(folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--init", TINY / "checkpoint"], "--text, --nouns and --boxes need the detr-siglip"),
+        (["--init", TINY / "checkpoint"], "detr-dinov2 encoder cannot learn from --text"),
         (["--encoder", "detr-siglip"], "needs --nouns, --captions and --photos"),
     ],
 )

@@ -10,21 +10,19 @@ from gla.benchmarks.quality.java_tools import tokenize
 from gla.benchmarks.quality.metrics import Scored, score
 from gla.benchmarks.quality.paper_tables import BEAMS
 from gla.benchmarks.quality.scoring import read_references
-from gla.core.files import check_own_file, write_json
-from gla.core.search import SearchOptions
+from gla.core.files import write_json
 from gla.datasets import photo_files, read_captions
 from gla.errors import GlaError
-from gla.export.fold import fold, shape_of
-from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
+from gla.kernels.cpu.decoder import instruction_sets
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.training.data import at_most
 from gla.training.feature_cache import PhotoFeatures, cached_features
-from gla.training.job import NewModel, choose_device
-from gla.training.trainer import Schedule
+from gla.training.held_out import captions_of
+from gla.training.loop import Schedule, choose_device
+from gla.training.recipe import NewModel
 from gla.training.variants import check_folder, train_variants
 
 log = logging.getLogger("gla")
-SEARCH_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,6 @@ def run_experiments(
             captions[name, beam] = texts
             results = zip(references, texts, strict=True)
             path = folder / f"{name}.beam{beam}.json"
-            check_own_file(path, kind="results file", signature=rb'\[\s*\{\s*"image_id"')
             write_json(path, [{"image_id": image.id, "caption": text} for image, text in results])
     log.info("scoring %d sets of %d captions", len(captions), len(references))
     scored = score([image.texts for image in references], list(captions.values()))
@@ -97,15 +94,7 @@ def _caption(checkpoint: Path, photos: PhotoFeatures, threads: int) -> dict[int,
     """At each beam size, through the fused decoder that a bundle would run."""
     model = load_checkpoint(checkpoint)
     photos = photos.cropped(1 + model.encoder_config.objects, model.decoder.config.feature_width)
-    shape = shape_of(model.decoder.config, photos.mask.shape[1])
-    decoder = FusedCpuDecoder(shape, fold(model.decoder, "fp32"), "fp32", model.vocabulary, threads)
-    captions: dict[int, list[str]] = {beam: [] for beam in BEAMS}
-    for features, mask in zip(*(part.split(SEARCH_BATCH) for part in photos), strict=True):
-        for beam, texts in captions.items():
-            for found in decoder.search(
-                features.float().numpy(), mask.numpy(), SearchOptions(beam)
-            ):
-                if not found:
-                    raise GlaError(f"{checkpoint} gives NaN; check the encoder's weights")
-                texts.append(" ".join(model.vocabulary.words[token] for token in found[0].tokens))
-    return captions
+    return {
+        beam: [" ".join(words) for words, _ in captions_of(model, photos, threads, beam_size=beam)]
+        for beam in BEAMS
+    }

@@ -10,6 +10,7 @@ from typing import Any
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+SIGLIP_MEAN = (0.5, 0.5, 0.5)  # and its standard deviation
 CHANNEL_ORDERS = ("rgb", "bgr")
 DETECTOR_KINDS = ("auto", "vgg16", "vgg16-pool5", "resnet50-fpn")
 # In place of a weight file: torchvision's published weights, or seeded ones.
@@ -30,8 +31,8 @@ class EncoderConfig:
     detector: str = flag(
         "facebook/detr-resnet-50",
         "FILE|NAME",
-        "The object detector's weights: a Hugging Face NAME[@COMMIT] or a folder. vgg16-frcnn "
-        "also takes a state dict, such as the file that gla-train --fit-detector writes.",
+        "The object detector's weights: a Hugging Face NAME[@COMMIT], a folder, or the file that "
+        "gla-train --fit-detector writes. vgg16-frcnn also takes any state dict.",
     )
     scene: str = flag(
         "facebook/dinov2-small",
@@ -81,22 +82,45 @@ class PreprocessingConfig(EncoderConfig):
 
 
 @dataclass(frozen=True)
-class DetrSiglipConfig(PreprocessingConfig):
-    """The preprocessing is the detector's; SigLIP's own is fixed."""
+class WordRowsConfig(PreprocessingConfig):
+    """For the encoders that describe a photo in word vectors."""
 
-    name: str = "detr-siglip"
-    scene: str = "google/siglip-base-patch16-224"
-    noun_rows: int = flag(5, "N", "How many best-matching nouns detr-siglip gives the decoder.")
+    noun_rows: int = flag(5, "N", "How many of the best-matching nouns the decoder is given.")
     word_model: str = flag(
         "sentence-transformers/all-MiniLM-L6-v2",
         "FOLDER|NAME",
-        "The text model that gives detr-siglip its word vectors. Only training runs it.",
+        "The text model that gives the word vectors. Only training runs it.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_count(self, "objects", 1, MOST_OBJECTS)  # its tables are fitted to its detector
         _check_count(self, "noun_rows", 1, MOST_OBJECTS)
+
+
+@dataclass(frozen=True)
+class DetrSiglipConfig(WordRowsConfig):
+    """The preprocessing is the detector's; SigLIP's own is fixed."""
+
+    name: str = "detr-siglip"
+    scene: str = "google/siglip-base-patch16-224"
+
+
+@dataclass(frozen=True)
+class SiglipRegionsConfig(WordRowsConfig):
+    name: str = "siglip-regions"
+    detector: str = ""  # a new model reads its head from this file, and a checkpoint holds its own
+    scene: str = "google/siglip2-base-patch16-224"
+    image_size: int = 224
+    score_threshold: float = 0.3
+    mean: tuple[float, ...] = SIGLIP_MEAN
+    std: tuple[float, ...] = SIGLIP_MEAN
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_choice(self, "image_size", (self.scene_size,))
+        for name in ("mean", "std", "channel_order", "pixel_range"):  # SigLIP's own
+            _check_choice(self, name, (getattr(SiglipRegionsConfig, name),))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gla.errors import CheckpointError
+
 GEOMETRY_WIDTH = 6
 
 
@@ -17,6 +19,11 @@ class Detected(NamedTuple):
 
 def label_names(detector: Any) -> tuple[str, ...]:
     return tuple(detector.config.id2label[label] for label in range(detector.config.num_labels))
+
+
+def check_objects(detector: Any, objects: int) -> None:
+    if objects > (most := detector.config.num_queries):
+        raise CheckpointError(f"objects must be from 0 to {most} with this DETR, not {objects}")
 
 
 def detect(detector: Any, image: Tensor, objects: int) -> Detected:

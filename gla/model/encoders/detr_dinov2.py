@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from gla.core.pins import Pin
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
-from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry, detect, label_names
+from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry, check_objects, detect, label_names
 from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.pretrained import load_pretrained
 
@@ -46,6 +46,7 @@ class DetrDinov2(Encoder):
         if config.objects:
             detector = self.detector.config
             self.label_names = label_names(self.detector)
+            check_objects(self.detector, config.objects)
             self.feature_width += detector.d_model + detector.num_labels + GEOMETRY_WIDTH
         cells = config.scene_size // scene.patch_size
         self.normalise = Normalise(config)

@@ -1,19 +1,17 @@
-"""The encoder of the default model: SigLIP describes the scene in words, DETR finds the objects."""
+"""The detr-siglip encoder: SigLIP describes the scene in words, DETR finds the objects."""
 
 from collections.abc import Mapping
 
 from torch import Tensor
 from torch.nn import functional
 
-from gla.errors import CheckpointError
 from gla.model.encoders.base import Encoder, Encoding
-from gla.model.encoders.configs import DetrSiglipConfig, PreprocessingConfig
-from gla.model.encoders.detr import Detected, detect, label_names
+from gla.model.encoders.configs import DetrSiglipConfig
+from gla.model.encoders.detr import Detected, check_objects, detect, label_names
 from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.pretrained import load_pretrained
+from gla.model.encoders.regions.siglip import SIGLIP_PREPROCESSING, load_vision
 from gla.model.encoders.word_rows import WordRows
-
-SIGLIP_PREPROCESSING = PreprocessingConfig(mean=(0.5,) * 3, std=(0.5,) * 3)
 
 
 class DetrSiglip(Encoder):
@@ -21,18 +19,17 @@ class DetrSiglip(Encoder):
 
     config: DetrSiglipConfig
 
-    def __init__(self, config: DetrSiglipConfig, tables: Mapping[str, Tensor] | None) -> None:
+    def __init__(
+        self, config: DetrSiglipConfig, tables: Mapping[str, Tensor] | None = None
+    ) -> None:
         """With no tables it can only `embed` and `detect`, which is what fitting them takes."""
         super().__init__()
         self.config = config
         self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
-        self.scene, scene_pin = load_pretrained("SiglipVisionModel", config.scene)
+        self.scene, scene_pin = load_vision(config)
         self.pins = detector_pin | scene_pin
-        if (size := self.scene.config.image_size) != config.scene_size:
-            raise CheckpointError(
-                f"{config.scene} takes a scene size of {size}, not {config.scene_size}"
-            )
         self.label_names = label_names(self.detector)
+        check_objects(self.detector, config.objects)
         self.normalise = Normalise(config)
         self.normalise_scene = Normalise(SIGLIP_PREPROCESSING)
         if tables:
@@ -45,6 +42,10 @@ class DetrSiglip(Encoder):
             tables, self.config, self.scene.config.hidden_size, len(self.label_names)
         )
         self.feature_width = self.words_fp32.feature_width
+
+    @property
+    def words(self) -> WordRows:
+        return self.words_fp32
 
     def tables(self) -> dict[str, Tensor]:
         return dict(self.words_fp32.named_buffers())

@@ -14,6 +14,7 @@ from gla.model.encoders.configs import (
     EncoderConfig,
     FasterRcnnConfig,
     PreprocessingConfig,
+    SiglipRegionsConfig,
     with_preprocessing,
 )
 from gla.model.encoders.frcnn.fitted import stated_settings
@@ -26,8 +27,12 @@ if TYPE_CHECKING:
 
 
 class EncoderKind(NamedTuple):
+    """Code is named as MODULE:NAME, and imported when it is needed."""
+
     config: type[PreprocessingConfig]  # its fields give the encoder's flags
-    builder: str  # the Encoder class, below this package
+    builder: str  # the Encoder class
+    recipe: str  # the Recipe class that trains a decoder on it
+    detector_fitter: str = ""  # the function behind gla-train --fit-detector
     reads_files: bool = False  # its weights are state dicts, and not models of transformers
     has_tables: bool = False  # its class also takes what `Encoder.tables` gives
 
@@ -35,12 +40,41 @@ class EncoderKind(NamedTuple):
 ENCODERS = {
     kind.config.name: kind
     for kind in (
-        EncoderKind(PreprocessingConfig, "detr_dinov2:DetrDinov2"),
-        EncoderKind(DetrSiglipConfig, "detr_siglip:DetrSiglip", has_tables=True),
-        EncoderKind(FasterRcnnConfig, "frcnn.encoder:Vgg16Frcnn", reads_files=True),
+        EncoderKind(
+            config=PreprocessingConfig,
+            builder="gla.model.encoders.detr_dinov2:DetrDinov2",
+            recipe="gla.training.feature_recipes:LayoutRecipe",
+        ),
+        EncoderKind(
+            config=DetrSiglipConfig,
+            builder="gla.model.encoders.detr_siglip:DetrSiglip",
+            recipe="gla.training.siglip.detr_recipe:DetrSiglipRecipe",
+            has_tables=True,
+        ),
+        EncoderKind(
+            config=SiglipRegionsConfig,
+            builder="gla.model.encoders.regions.encoder:SiglipRegions",
+            recipe="gla.training.regions.recipe:RegionsRecipe",
+            detector_fitter="gla.training.regions.fit_head:fit_head",
+            has_tables=True,
+        ),
+        EncoderKind(
+            config=FasterRcnnConfig,
+            builder="gla.model.encoders.frcnn.encoder:Vgg16Frcnn",
+            recipe="gla.training.feature_recipes:FeatureRecipe",
+            detector_fitter="gla.training.detector.job:fit_faster_rcnn",
+            reads_files=True,
+        ),
     )
 }
 ENCODER_NAMES = tuple(ENCODERS)
+# Those that are also options of gla-train and gla-export.
+ENCODER_SETTINGS = {
+    setting.name: setting
+    for kind in ENCODERS.values()
+    for setting in fields(kind.config)
+    if setting.metadata
+}
 WEIGHT_SETTINGS = ("detector", "scene", "word_model")
 
 
@@ -49,7 +83,7 @@ def encoder_config(name: str = EncoderConfig.name, **settings: Any) -> EncoderCo
 
     A detector that gla fitted brings defaults of its own, so one on the hub is downloaded here.
     """
-    kind = _kind(name)
+    kind = encoder_kind(name)
     settings = {key: value for key, value in settings.items() if value is not None}
     if unknown := sorted(settings.keys() - {field.name for field in fields(kind.config)}):
         raise CheckpointError(f"the {name} encoder has no setting {', '.join(unknown)}")
@@ -80,8 +114,8 @@ def config_from_json(saved: dict[str, Any]) -> EncoderConfig:
 
 
 def load_encoder(config: EncoderConfig, tables: "Mapping[str, Tensor] | None" = None) -> "Encoder":
-    kind = _kind(config.name)
-    build = pkgutil.resolve_name(f"{__package__}.{kind.builder}")
+    kind = encoder_kind(config.name)
+    build = pkgutil.resolve_name(kind.builder)
     if kind.has_tables and not tables:
         raise CheckpointError(
             f"the {config.name} encoder has tables that are fitted with its decoder, so it comes "
@@ -91,7 +125,7 @@ def load_encoder(config: EncoderConfig, tables: "Mapping[str, Tensor] | None" = 
     return encoder
 
 
-def _kind(name: str) -> EncoderKind:
+def encoder_kind(name: str) -> EncoderKind:
     if name not in ENCODERS:
         raise CheckpointError(f"unknown encoder {name!r}; there are {', '.join(ENCODERS)}")
     return ENCODERS[name]

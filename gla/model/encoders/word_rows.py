@@ -1,16 +1,17 @@
-"""SigLIP's embedding and DETR's objects, as rows in a space of word vectors.
+"""SigLIP's embedding and detected objects, as rows in a space of word vectors.
 
 Captions can be placed in that space too, which lets text without photos train the decoder.
 """
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.errors import CheckpointError
-from gla.model.encoders.configs import DetrSiglipConfig
+from gla.model.encoders.configs import WordRowsConfig
 from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
 
 VECTOR_LENGTH = 4.0  # of a scene or word vector in a row
@@ -45,6 +46,7 @@ class WordRows(nn.Module):
     Every row repeats the scene, so that attending to an object or a noun never hides it.
     """
 
+    table_axes: ClassVar[dict[str, str]] = TABLE_AXES
     scene_map: Tensor
     scene_bias: Tensor
     memory_keys: Tensor
@@ -62,16 +64,14 @@ class WordRows(nn.Module):
     word_map: Tensor
 
     def __init__(
-        self, tables: Mapping[str, Tensor], config: DetrSiglipConfig, embedding: int, classes: int
+        self, tables: Mapping[str, Tensor], config: WordRowsConfig, embedding: int, classes: int
     ) -> None:
         super().__init__()
         sizes = {"E": embedding, "K": classes}
-        for name, axes in TABLE_AXES.items():
+        for name, axes in self.table_axes.items():
             shape = tuple(tables[name].shape) if name in tables else ()
             if len(shape) != len(axes) or shape != tuple(map(sizes.setdefault, axes, shape)):
-                raise CheckpointError(
-                    f"the encoder's table {name} does not fit {config.scene} and {config.detector}"
-                )
+                raise CheckpointError(f"the encoder's table {name} does not fit its networks")
             self.register_buffer(name, tables[name])
         if sizes["N"] < config.noun_rows:
             raise CheckpointError(f"{sizes['N']} nouns cannot fill {config.noun_rows} noun rows")
@@ -80,19 +80,28 @@ class WordRows(nn.Module):
 
     def forward(self, embedding: Tensor, probabilities: Tensor, boxes: Tensor) -> Tensor:
         """SigLIP's [B, E], and DETR's [B, n, K] and [B, n, 4], to rows [B, 1+n+k, D]."""
-        return self.rows(*self.describe(embedding), probabilities, boxes)
+        return self.rows_of_classes(*self.describe(embedding), probabilities, boxes)
 
     def describe(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
-        """The scene vector [B, W] and each noun's score [B, N]."""
+        """The scene vector [..., W] and each noun's score [..., N]."""
         photo = unit(embedding)
         recalled = functional.linear(photo, self.memory_keys, self.memory_bias).softmax(-1)
         scene = photo @ self.scene_map + self.scene_bias + recalled @ self.memory_values
         return unit(scene), functional.linear(photo, self.noun_keys, self.noun_bias)
 
-    def rows(
+    def voted(self, scene: Tensor, noun_scores: Tensor) -> Tensor:
+        return noun_scores + SCENE_VOTE * functional.linear(scene, self.noun_vectors)
+
+    def rows_of_classes(
         self, scene: Tensor, noun_scores: Tensor, probabilities: Tensor, boxes: Tensor
     ) -> Tensor:
-        voted = noun_scores + SCENE_VOTE * functional.linear(scene, self.noun_vectors)
+        vectors, voted = probabilities @ self.label_vectors, self.voted(scene, noun_scores)
+        return self.rows(scene, voted, vectors, probabilities.amax(-1), boxes)
+
+    def rows(
+        self, scene: Tensor, voted: Tensor, vectors: Tensor, scores: Tensor, boxes: Tensor
+    ) -> Tensor:
+        """The objects are word vectors [B, n, W], scores [B, n] and boxes [B, n, 4]."""
         best, nouns = voted.topk(self.noun_rows)  # [B, k]
         beaten = torch.sigmoid((best[:, None] - best[..., None]) / RANK_SOFTNESS)
         ranks = beaten.sum(-1, keepdim=True) / self.noun_rows  # [B, k, 1]
@@ -100,8 +109,8 @@ class WordRows(nn.Module):
         noun_rows = torch.cat([VECTOR_LENGTH * self.noun_vectors[nouns], noun_facts], dim=-1)
         noun_rows = functional.pad(noun_rows, (0, 1 + GEOMETRY_WIDTH))
 
-        object_facts = torch.cat([probabilities.amax(-1, keepdim=True), box_geometry(boxes)], -1)
-        named = VECTOR_LENGTH * (probabilities @ self.label_vectors)
+        object_facts = torch.cat([scores[..., None], box_geometry(boxes)], -1)
+        named = VECTOR_LENGTH * vectors
         object_rows = torch.cat([named, functional.pad(object_facts, (2, 0))], dim=-1)
 
         local = functional.pad(torch.cat([object_rows, noun_rows], dim=1), (0, 0, 1, 0))

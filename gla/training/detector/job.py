@@ -1,4 +1,4 @@
-"""From COCO instances and photos to a detector's file.
+"""Fitting a Faster R-CNN for the vgg16-frcnn encoder.
 
 VGG16 is frozen, so the RPN does not depend on the box predictor and is fitted first. Its proposals
 are then fixed. So a photo passes once through the convolutions, and a box once through fc6 and fc7.
@@ -8,134 +8,80 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors.torch import save
 from torch import Tensor
-from tqdm import tqdm
 
-from gla.core.files import cache_folder, check_own_file, key_of, refuse_inputs, write_atomically
+from gla.core.files import cache_folder, key_of
 from gla.datasets.boxes import Box
-from gla.errors import GlaError
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import fitted
 from gla.model.encoders.frcnn.weights import load_scene
-from gla.training.detector.average_precision import ap50
-from gla.training.detector.disk_cache import ACTIVATIONS, BATCH_SIZE, DiskCache, Entry
+from gla.training.boxed_photos import DetectorJob, Found
+from gla.training.cache import Cache, Entry, weights_digest
 from gla.training.detector.network import Detector, Target
-from gla.training.detector.photos import BoxedPhoto, DetectorData, read_photos
-from gla.training.detector.steps import DetectorSchedule, Steps
-from gla.training.feature_cache import photo_pixels, weights_digest
-from gla.training.job import choose_device
+from gla.training.frozen import Frozen
+from gla.training.loop import Loop, Schedule
 from gla.version import PREPROCESSING
 
 log = logging.getLogger("gla")
-ANCHOR_SHARES = (0.1, 0.2, 0.4, 0.8)  # of the photo's side; half of COCO's boxes are under 0.12
+ANCHOR_SIDES = (0.1, 0.2, 0.4, 0.8)  # of the photo's; half of COCO's boxes are under 0.12
 MEASURED_PHOTOS = 128
 
 
-def fit_detector(
-    data: DetectorData,
-    config: FasterRcnnConfig,
-    schedule: DetectorSchedule,
-    output: Path,
-    *,
-    device: str,
-    force: bool,
+def fit_faster_rcnn(
+    job: DetectorJob, config: FasterRcnnConfig, schedule: Schedule, device: str
 ) -> dict[str, Any]:
-    """Writes the detector as `output`, and gives the report that is stored with it."""
-    _check_output(output, [data.instances, config.scene], force)
-    device = choose_device(device)
-    photos, held_out, labels = read_photos(data)
-    usual_sizes = tuple(float(round(share * config.image_size)) for share in ANCHOR_SHARES)
-    config = replace(config, labels=labels, anchor_sizes=config.anchor_sizes or usual_sizes)
+    """Writes the detector, and gives the report that is stored with it."""
+    size = config.image_size
+    anchor_sizes = config.anchor_sizes or tuple(float(round(side * size)) for side in ANCHOR_SIDES)
+    config = replace(config, labels=job.label_names, anchor_sizes=anchor_sizes)
     vgg16, _ = load_scene(config)
     torch.manual_seed(schedule.seed)
     detector = Detector(vgg16, config, device)
-    log.info("fitting on %d photos, on %s in %s", len(photos), device, detector.dtype)
+    log.info("fitting on %d photos, on %s in %s", len(job.photos), device, detector.dtype)
 
-    pixel_rule = config.image_size, config.mean, config.std, config.channel_order
-    source = key_of(weights_digest(vgg16), pixel_rule, config.pixel_range, PREPROCESSING)
-    content = [(photo.sha256, photo.boxes) for photo in photos]
-    run = key_of(source, config.anchor_sizes, config.anchor_ratios, labels, content)
-    run = key_of(run, asdict(schedule))
-    progress = output.with_name(output.name + ".progress")
-    steps = Steps(detector.fitted, len(photos), schedule, progress, run)
-    output.parent.mkdir(parents=True, exist_ok=True)
+    pixel_rule = size, config.mean, config.std, config.channel_order, config.pixel_range
+    folder = cache_folder() / "maps" / key_of(weights_digest(vgg16), pixel_rule, PREPROCESSING)
+    run = key_of(folder.name, anchor_sizes, config.anchor_ratios, job.key(), asdict(schedule))
+    loop = Loop(detector.fitted, schedule, job.progress, run)
+    backbone = Frozen(network=detector.backbone, outputs=("maps",), folder=folder, device=device)
+    cache = backbone.of_photos(job.files, size)
 
-    maps = _Maps(detector, photos, config.image_size, cache_folder() / "maps" / source)
-    some = list(range(min(MEASURED_PHOTOS, len(photos))))
-    detector.statistics.measure_maps(maps.of(some))
-    steps.fit("RPN", lambda batch: detector.rpn_loss(maps.of(batch), maps.targets(batch)))
+    def maps(batch: Sequence[int]) -> Tensor:
+        return cache.stacked("maps", batch).to(device).float()
 
-    samples = _sampled_boxes(detector, maps, schedule.seed, run)
-    detector.statistics.measure_boxes([samples[index] for index in some])
-    steps.fit("box predictor", lambda batch: detector.predictor_loss([samples[i] for i in batch]))
+    def targets(batch: Sequence[int]) -> list[Target]:
+        # The regression target of a box with no width is infinite.
+        tensors = (job.photos[index].tensors(shortest_side=1 / size) for index in batch)
+        return [{"boxes": (c * size).to(device), "labels": n.to(device)} for c, n in tensors]
 
-    report: dict[str, Any] = {"photos": len(photos), "held_out": len(held_out), "ap50": None}
-    if any(photo.boxes for photo in held_out):
-        report["ap50"] = _score(detector, _Maps(detector, held_out, maps.size, maps.folder))
-    elif data.hold_out:
-        log.warning("no held-out photo has a box, so the detector is not scored")
-    about = fitted.metadata(replace(config, detector=str(output), detector_kind="vgg16"), report)
-    _check_output(output, [], force)  # hours have passed
-    write_atomically(output, save(detector.state_dict(), about))
-    progress.unlink(missing_ok=True)
-    shutil.rmtree(samples.folder, ignore_errors=True)
-    log.info("saved %s", output)
-    return report
+    def sample_boxes(batch: list[int]) -> list[Entry]:
+        torch.manual_seed(int(key_of(schedule.seed, batch), 16))
+        return detector.sample_boxes(maps(batch), targets(batch))
 
+    def detect(index: int) -> Found:
+        ((corners, scores, labels),) = detector.detect(maps([index]))
+        boxes = map(Box, labels.tolist(), (corners / size).tolist())
+        return list(zip(boxes, scores.tolist(), strict=True))
 
-def _check_output(output: Path, inputs: Sequence[object], force: bool) -> None:
-    if output.suffix != ".safetensors" or output.is_dir():
-        raise GlaError(f"{output}: a detector is one file; give -o NAME.safetensors")
-    refuse_inputs(output, inputs)
-    check_own_file(output, kind="detector", signature=fitted.SIGNATURE)
-    if output.exists() and not force:
-        raise GlaError(f"{output} already exists; pass --force to replace it")
-
-
-class _Maps:
-    """The photos' maps, which are computed on construction unless an earlier run left them."""
-
-    def __init__(
-        self, detector: Detector, photos: Sequence[BoxedPhoto], size: int, folder: Path
-    ) -> None:
-        self.photos, self.size, self.folder, self._device = photos, size, folder, detector.device
-
-        def compute(batch: list[int]) -> list[Entry]:
-            pixels = np.stack([photo_pixels(photos[index].file, size) for index in batch])
-            return [{ACTIVATIONS: maps} for maps in detector.maps(torch.from_numpy(pixels))]
-
-        self._cache = DiskCache(folder, [photo.sha256 for photo in photos])
-        self._cache.fill("maps", compute)
-
-    def of(self, batch: Sequence[int]) -> Tensor:
-        return torch.stack([self._cache[index][ACTIVATIONS] for index in batch]).to(self._device)
-
-    def targets(self, batch: Sequence[int]) -> list[Target]:
-        return [self.photos[index].target(self.size, self._device) for index in batch]
-
-
-def _sampled_boxes(detector: Detector, maps: _Maps, seed: int, run: str) -> DiskCache:
-    def compute(batch: list[int]) -> list[Entry]:
-        torch.manual_seed(int(key_of(seed, batch), 16))
-        return detector.sample_boxes(maps.of(batch), maps.targets(batch))
+    batches = schedule.photo_batches(len(job.photos))
+    some = range(min(MEASURED_PHOTOS, len(job.photos)))
+    detector.statistics.measure_maps(maps(some))
+    loop.fit("RPN", batches, lambda b: detector.rpn_loss(maps(b.tolist()), targets(b.tolist())))
 
     folder = cache_folder() / "boxes" / key_of(run, weights_digest(detector.fitted["rpn"]))
-    samples = DiskCache(folder, [str(index) for index in range(len(maps.photos))])
-    samples.fill("boxes", compute)
-    return samples
+    samples = Cache(folder, list(map(str, range(len(job.photos))))).fill("boxes", sample_boxes)
+    detector.statistics.measure_boxes([samples[index] for index in some])
+    loop.fit(
+        "box predictor",
+        batches,
+        lambda batch: detector.predictor_loss([samples[index] for index in batch.tolist()]),
+    )
 
-
-def _score(detector: Detector, maps: _Maps) -> float:
-    detections = []
-    batches = torch.arange(len(maps.photos)).split(BATCH_SIZE)
-    for batch in tqdm(batches, "scoring", unit="batch", mininterval=2):
-        for corners, scores, labels in detector.detect(maps.of(batch.tolist())):
-            boxes = map(Box, labels.tolist(), (corners / maps.size).tolist())
-            detections.append(list(zip(boxes, scores.tolist(), strict=True)))
-    return ap50([p.boxes for p in maps.photos], [p.crowds for p in maps.photos], detections)
+    report = job.report(detect)
+    config = replace(config, detector=str(job.output), detector_kind="vgg16")
+    job.save(detector.state_dict(), fitted.metadata(config, report))
+    shutil.rmtree(samples.folder, ignore_errors=True)
+    return report

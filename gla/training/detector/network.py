@@ -15,7 +15,7 @@ from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn.networks import DetectorShape, SceneShape, detector_network
 from gla.model.encoders.frcnn.pooling import SAMPLES
 from gla.model.encoders.normalise import Normalise
-from gla.training.detector.disk_cache import ACTIVATIONS, Entry
+from gla.training.cache import Entry
 
 Target = dict[str, Tensor]  # as torchvision's: "boxes" [n, 4] in pixels, and "labels" [n]
 # fc6 costs 0.1 G multiply-adds a box, so torchvision's 512 boxes would cost more than the map.
@@ -56,11 +56,22 @@ class Statistics(nn.Module):
         self.map_size.fill_(_size(maps))
 
     def measure_boxes(self, samples: Sequence[Entry]) -> None:
-        fc7, labels = (torch.cat([s[name] for s in samples]) for name in (ACTIVATIONS, "labels"))
+        fc7, labels = (torch.cat([s[name] for s in samples]) for name in ("fc7", "labels"))
+        fc7 = fc7.float()
         counts = labels.bincount(minlength=len(self.log_priors)) + 1
         self.log_priors.copy_((counts / counts.sum()).log())
         self.fc7_mean.copy_(fc7.mean(0))
         self.fc7_size.fill_(_size(fc7 - fc7.mean(0)))
+
+
+class Backbone(nn.Module):
+    def __init__(self, config: FasterRcnnConfig, convolutions: nn.Module) -> None:
+        super().__init__()
+        self.normalise, self.convolutions = Normalise(config), convolutions
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        """uint8 pixels [B, S, S, 3] to conv5_3's maps [B, C, S/16, S/16]."""
+        return (self.convolutions(self.normalise(pixels)),)
 
 
 class Detector:
@@ -85,21 +96,15 @@ class Detector:
         self.fitted = nn.ModuleDict(layers | {"statistics": self.statistics}).to(device)
 
         self.device, self.dtype = device, fastest_type(device)
-        self._normalise = Normalise(config).to(device)
-        self._backbone = self._frozen(stock.backbone).to(memory_format=torch.channels_last)
-        self._box_head = self._frozen(self._heads.box_head)
+        self.backbone = Backbone(config, stock.backbone)
+        box_head = copy.deepcopy(self._heads.box_head).requires_grad_(False)
+        self._box_head = box_head.to(device, self.dtype)
         self._config, self._shape = config, shape
         self._frame = (config.image_size, config.image_size)
         image = ImageList(torch.empty(1, 0, *self._frame), [self._frame])
         cells = config.image_size // shape.strides[0]
         (anchors,) = self._rpn.anchor_generator(image, [torch.empty(1, 0, cells, cells)])
         self._anchors = anchors.to(device)
-
-    @torch.no_grad()
-    def maps(self, pixels: Tensor) -> Tensor:
-        """uint8 pixels [B, S, S, 3] to conv5_3's maps [B, C, S/16, S/16]."""
-        maps: Tensor = self._backbone(self._normalise(pixels.to(self.device)).to(self.dtype))
-        return maps
 
     def rpn_loss(self, maps: Tensor, targets: Sequence[Target]) -> Tensor:
         anchors = [self._anchors] * len(maps)
@@ -113,16 +118,19 @@ class Detector:
         proposals = self._proposals(maps, 4 * SAMPLED_AMONG, SAMPLED_AMONG)
         boxes, _, labels, deltas = self._heads.select_training_samples(proposals, targets)
         fc7 = self._fc7(maps, boxes).split(list(map(len, boxes)))
-        names = (ACTIVATIONS, "labels", "deltas")
+        deltas = [each.nan_to_num(0, 0, 0) for each in deltas]  # unused if a photo has no box
+        names = ("fc7", "labels", "deltas")
         samples = zip(fc7, labels, deltas, strict=True)
         return [dict(zip(names, sample, strict=True)) for sample in samples]
 
     def predictor_loss(self, samples: Sequence[Entry]) -> Tensor:
         fc7, labels, deltas = (
             torch.cat([sample[name] for sample in samples]).to(self.device)
-            for name in (ACTIVATIONS, "labels", "deltas")
+            for name in ("fc7", "labels", "deltas")
         )
-        return torch.add(*fastrcnn_loss(*self._predictions(fc7), [labels], [deltas]))
+        return torch.add(
+            *fastrcnn_loss(*self._predictions(fc7.float()), [labels], [deltas.float()])
+        )
 
     @torch.no_grad()
     def detect(self, maps: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -145,9 +153,6 @@ class Detector:
             tensors[bias] = tensors[bias] - tensors[weight] @ statistics["fc7_mean"]
         tensors["roi_heads.box_predictor.cls_score.bias"] += statistics["log_priors"]
         return {name: tensor.contiguous() for name, tensor in tensors.items()}
-
-    def _frozen(self, module: Any) -> Any:
-        return copy.deepcopy(module).requires_grad_(False).to(self.device, self.dtype)
 
     def _rpn_outputs(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B*A, 1] and deltas [B*A, 4] of all A anchors."""

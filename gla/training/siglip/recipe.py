@@ -1,158 +1,197 @@
-"""From a corpus to a detr-siglip model and its examples, whether it is new or goes on."""
+"""Training on an encoder whose rows are word vectors, which lets text without photos teach it."""
 
-import logging
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
-from gla.core.words import build_vocabulary
+from gla.core.words import split_words
 from gla.datasets import CaptionedImage
 from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
+from gla.model.encoders.configs import EncoderConfig
 from gla.model.encoders.detr_siglip import DetrSiglip
 from gla.model.encoders.pretrained import pinned_config
+from gla.model.encoders.regions.encoder import SiglipRegions
 from gla.model.encoders.word_rows import unit
-from gla.training.caption_tokens import CaptionTokens
-from gla.training.data import Corpus
-from gla.training.feature_cache import cached_for_photos, feature_folder
-from gla.training.layouts import Layouts, boxes_of
+from gla.training.caption_tokens import CaptionTokens, Examples
+from gla.training.data import Data
+from gla.training.feature_cache import PhotoFeatures
 from gla.training.new_decoder import copying_decoder
 from gla.training.new_words import with_words
-from gla.training.siglip.examples import SeenPhotos, WordExamples
+from gla.training.presets import Preset
+from gla.training.recipe import NewModel, Recipe
+from gla.training.siglip.examples import WordExamples
 from gla.training.siglip.memory import choose_memory
 from gla.training.siglip.noun_swaps import swapped_images
-from gla.training.siglip.simulation import Simulation
 from gla.training.siglip.tables import noun_tables, scene_tables
 from gla.training.siglip.text_models import embed_words, siglip_text_embedder
 from gla.training.siglip.word_space import caption_vectors, fit_word_map, image_sums, word_vectors
 
-log = logging.getLogger("gla")
 PROMPT = "a photo of a {}"
 SEARCH_DEFAULTS = {"no_repeat_ngram_size": 3}
+REHEARSED = 4000
+# A rehearsed scene that is this similar to a training photo's would contradict its caption.
+MOST_REHEARSED_SIMILARITY = 0.45
 
 
-class Recipe:
-    """Call `new_model` or `widened`, and then `examples`."""
+class WordRecipe(Recipe):
+    """A subclass supplies the detector's part."""
 
-    def __init__(self, corpus: Corpus, encoder: DetrSiglip, device: str) -> None:
-        self._corpus, self._encoder, self._device = corpus, encoder, device
-        self._kinds = [corpus.photos.images, corpus.layouts, corpus.texts]
-        self._boxes = self._read_boxes()
-        self._seen = self._see_photos()
-        self._embedded: dict[str, Tensor] = {}
-        self._first_new_noun = 0
+    takes = frozenset({"layouts", "texts", "nouns"})
+    encoder: DetrSiglip | SiglipRegions
+    _first_new_noun = 0
 
-    def new_model(self, most_words: int, hidden: int, seed: int) -> Checkpoint:
-        corpus, nouns = self._corpus, self._corpus.nouns
-        common = build_vocabulary((c for i in corpus.images for c in i.captions), most_words)
-        vocabulary = replace(common, words=tuple(dict.fromkeys([*common.words, *nouns])))
-        embedded = self._embed(vocabulary.words)
-        word_centre, word_map = fit_word_map(embedded, 2 * hidden // 3)
-        words = word_vectors(embedded, word_centre, word_map)
-        labels = word_vectors(self._embed(self._encoder.label_names), word_centre, word_map)
+    @property
+    @abstractmethod
+    def class_names(self) -> tuple[str, ...]: ...
 
-        captions = CaptionTokens(self._kinds, vocabulary)
+    @property
+    @abstractmethod
+    def embeddings(self) -> Tensor:
+        """SigLIP's [P, E] of the training photos, if there are any."""
+
+    @abstractmethod
+    def word_examples(self, captions: CaptionTokens, vocabulary: Vocabulary) -> WordExamples: ...
+
+    def first_nouns(self) -> list[str]:
+        """Those of a new model."""
+        return list(dict.fromkeys(" ".join(split_words(noun)) for noun in self.corpus.nouns))
+
+    def own_tables(
+        self, tables: dict[str, Tensor], added_nouns: Sequence[str], vocabulary: Vocabulary
+    ) -> dict[str, Tensor]:
+        """All that the encoder needs, given the tables of `WordRows`."""
+        return tables
+
+    @classmethod
+    def check(cls, data: Data, config: EncoderConfig, preset: Preset | None, is_new: bool) -> None:
+        super().check(data, config, preset, is_new)
+        if is_new and preset:
+            raise GlaError(f"the paper's presets are not for a new {config.name} model")
+        if is_new and not (data.photos and data.nouns):
+            raise GlaError(f"a new {config.name} model needs --nouns, --captions and --photos")
+
+    def new_model(self, new: NewModel) -> Checkpoint:
+        nouns, common = self.first_nouns(), new.vocabulary(self.corpus.images)
+        vocabulary = replace(common, words=tuple(dict.fromkeys([*common.words, *_words(nouns)])))
+        word_map = fit_word_map(self._embedded(vocabulary.words), 2 * new.hidden_width // 3)
+        words, labels, noun_vectors = (
+            word_vectors(self._embedded(texts), *word_map)
+            for texts in (vocabulary.words, self.class_names, nouns)
+        )
+
+        captions = self.tokens(vocabulary)
         vectors = caption_vectors(captions, words)
         vectors -= (caption_centre := vectors.mean(0))
         scenes = unit(image_sums(captions, vectors))
         remembered = choose_memory(captions, vectors, scenes)
-        texts = [caption for image in corpus.images for caption in image.captions]
+        texts = [caption for image in self.corpus.images for caption in image.captions]
 
-        embed_text = siglip_text_embedder(self._encoder.config.scene, self._device)
-        noun_keys, tokens = embed_text(list(map(PROMPT.format, nouns))), _tokens(nouns, vocabulary)
+        embed_text = siglip_text_embedder(self.encoder.config.scene, self.device)
+        noun_keys = embed_text(list(map(PROMPT.format, nouns)))
+        memory_keys = embed_text([" ".join(texts[number]) for number in remembered])
         tables = scene_tables(
-            (
-                embed_text([" ".join(texts[i]) for i in remembered]),
-                scenes[captions.image[remembered]],
-            ),
-            (unit(self._seen.embeddings), scenes[: len(self._seen.embeddings)]),
-            (noun_keys, words[tokens] / 2),  # a noun is about half of what a scene holds
+            (memory_keys, scenes[captions.image[remembered]]),
+            (unit(self.embeddings), scenes[: len(self.embeddings)]),
+            (noun_keys, noun_vectors / 2),  # a noun is about half of what a scene holds
         )
-        noun_centre = noun_keys.mean(0)
-        tables |= noun_tables(
-            noun_keys - noun_centre, tokens, words[tokens], tables["photo_centre"]
-        )
+        noun_centre, tokens = noun_keys.mean(0), _tokens(nouns, vocabulary)
+        tables |= noun_tables(noun_keys - noun_centre, tokens, noun_vectors, tables["photo_centre"])
         tables |= {"label_vectors": labels, "caption_centre": caption_centre}
-        tables |= {"word_centre": word_centre, "word_map": word_map, "noun_centre": noun_centre}
-        self._encoder.take_tables(tables)
+        tables |= {"word_centre": word_map[0], "word_map": word_map[1], "noun_centre": noun_centre}
+        self.encoder.take_tables(self.own_tables(tables, nouns, vocabulary))
 
-        torch.manual_seed(seed)
+        torch.manual_seed(self.schedule.seed)
         counts = torch.bincount(captions.tokens[:, 1:].flatten() + 1, minlength=len(words) + 1)[1:]
-        decoder = copying_decoder(words, counts, self._encoder.feature_width, hidden)
-        config = pinned_config(self._encoder)
-        return Checkpoint(config, decoder, vocabulary, False, SEARCH_DEFAULTS, tables)
+        decoder = copying_decoder(words, counts, self.encoder.feature_width, new.hidden_width)
+        config = pinned_config(self.encoder)
+        return Checkpoint(
+            config, decoder, vocabulary, False, SEARCH_DEFAULTS, self.encoder.tables()
+        )
 
     def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint:
         """With `new_words`, and with the corpus's nouns among those that a photo can match."""
-        known, rows = model.vocabulary.words, self._encoder.words_fp32
-        added = list(dict.fromkeys([*known, *new_words, *self._corpus.nouns]))[len(known) :]
-        if added:
+        known, rows, tables = model.vocabulary.words, self.encoder.words, self.encoder.tables()
+        if added := list(dict.fromkeys([*known, *new_words, *self.corpus.nouns]))[len(known) :]:
             length = model.decoder.embed.weight.detach().norm(dim=1).median()
             model = with_words(model, added, length * self._vectors(added))
 
         self._first_new_noun = len(rows.noun_tokens)
         old_nouns = {known[token] for token in rows.noun_tokens.tolist()}
-        if nouns := [noun for noun in self._corpus.nouns if noun not in old_nouns]:
-            embed_text = siglip_text_embedder(self._encoder.config.scene, self._device)
+        if nouns := [noun for noun in self.corpus.nouns if noun not in old_nouns]:
+            embed_text = siglip_text_embedder(self.encoder.config.scene, self.device)
             keys = embed_text(list(map(PROMPT.format, nouns))) - rows.noun_centre
-            tokens, tables = _tokens(nouns, model.vocabulary), self._encoder.tables()
+            tokens = _tokens(nouns, model.vocabulary)
             more = noun_tables(keys, tokens, self._vectors(nouns), rows.photo_centre)
             tables |= {name: torch.cat([tables[name], table]) for name, table in more.items()}
-            self._encoder.take_tables(tables)
-        return replace(model, encoder_tables=self._encoder.tables())
+        self.encoder.take_tables(self.own_tables(tables, nouns, model.vocabulary))
+        return replace(model, encoder_tables=self.encoder.tables())
 
-    def examples(self, vocabulary: Vocabulary) -> WordExamples:
-        corpus, rows = self._corpus, self._encoder.words_fp32
-        swapped = swapped_images(corpus.images, vocabulary, rows, self._first_new_noun)
-        texts: list[CaptionedImage] = corpus.texts + swapped
-        captions = CaptionTokens([*self._kinds[:2], texts], vocabulary)
-        simulation = None
-        if corpus.layouts or texts:
-            simulation = Simulation(captions, vocabulary, self._vectors(vocabulary.words), rows)
-        return WordExamples(captions, self._encoder, self._seen, self._boxes, simulation)
+    def examples(self, model: Checkpoint) -> Examples:
+        vocabulary, rows = model.vocabulary, self.encoder.words
+        swapped = swapped_images(self.corpus.images, vocabulary, rows, self._first_new_noun)
+        return self.word_examples(self.tokens(vocabulary, swapped), vocabulary)
 
-    def _embed(self, words: Sequence[str]) -> Tensor:
-        if missing := [word for word in dict.fromkeys(words) if word not in self._embedded]:
-            found = embed_words(self._encoder.config.word_model, missing)
-            self._embedded |= zip(missing, found, strict=True)
-        return torch.stack([self._embedded[word] for word in words])
+    def rehearsal(self, model: Checkpoint) -> PhotoFeatures | None:
+        """Simulated photos of one or two of the nouns that the model knew, the common ones most."""
+        torch.manual_seed(self.schedule.seed)
+        rows, vocabulary = self.encoder.words, model.vocabulary
+        tokens = rows.noun_tokens[: self._first_new_noun]
+        pairs = tokens[tokens.float().rsqrt().multinomial(2 * REHEARSED, True)].view(-1, 2).tolist()
+        images = [
+            CaptionedImage(number, None, [[vocabulary.words[t] for t in pair[: 1 + number % 2]]])
+            for number, pair in enumerate(pairs)
+        ]
+        examples = self.word_examples(CaptionTokens([[], [], images], vocabulary), vocabulary)
+        features, mask, _ = examples.draw(torch.arange(REHEARSED))
+        unlike = torch.ones(REHEARSED, dtype=torch.bool)
+        if self.corpus.photos.files:
+            scenes, _ = rows.describe(self.embeddings)
+            similarity = unit(features[:, 0, : scenes.shape[1]]) @ scenes.T
+            unlike = similarity.amax(1) < MOST_REHEARSED_SIMILARITY
+        return PhotoFeatures(features[unlike].half(), mask[unlike]) if unlike.any() else None
+
+    def tokens(self, vocabulary: Vocabulary, more: Sequence[CaptionedImage] = ()) -> CaptionTokens:
+        corpus = self.corpus
+        return CaptionTokens(
+            [corpus.photos.images, corpus.layouts, [*corpus.texts, *more]], vocabulary
+        )
+
+    def example_parts(self, captions: CaptionTokens, vocabulary: Vocabulary) -> tuple[Any, ...]:
+        """The arguments of `WordExamples`."""
+        rows, (photos, *simulated) = self.encoder.words, captions.images_a_kind
+        embeddings = self.embeddings if photos else torch.empty(0, len(rows.photo_centre))
+        vectors = self._vectors(vocabulary.words) if any(simulated) else None
+        return captions, vocabulary, rows, embeddings, vectors
+
+    @cached_property
+    def _known_texts(self) -> dict[str, Tensor]:
+        return {}
+
+    def _embedded(self, texts: Sequence[str]) -> Tensor:
+        if missing := [text for text in dict.fromkeys(texts) if text not in self._known_texts]:
+            found = embed_words(self.encoder.config.word_model, missing)
+            self._known_texts.update(zip(missing, found, strict=True))
+        return torch.stack([self._known_texts[text] for text in texts])
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
-        rows, embedded = self._encoder.words_fp32, self._embed(words)
+        rows, embedded = self.encoder.words, self._embedded(words)
         if embedded.shape[1] != len(rows.word_centre):
-            raise GlaError(f"{self._encoder.config.word_model} is not this model's word model")
+            raise GlaError(f"{self.encoder.config.word_model} is not this model's word model")
         return word_vectors(embedded, rows.word_centre, rows.word_map)
 
-    def _read_boxes(self) -> Layouts | None:
-        corpus, data, names = self._corpus, self._corpus.data, self._encoder.label_names
-        photos = corpus.photos.images
-        boxes = (
-            boxes_of(photos, data.photo_boxes, names) if data.photo_boxes else [[]] * len(photos)
-        )
-        boxes += boxes_of(corpus.layouts, data.layouts[1], names) if data.layouts else []
-        return Layouts(boxes, self._encoder) if any(boxes) else None
 
-    def _see_photos(self) -> SeenPhotos:
-        encoder, files = self._encoder, self._corpus.photos.files
-        if not files:
-            return SeenPhotos(torch.empty(0, encoder.scene.config.hidden_size), None, None)
-        detects = not self._corpus.data.photo_boxes
-
-        def compute(pixels: Tensor) -> dict[str, Tensor]:
-            found = {"embeddings": encoder.embed(pixels)}
-            if detects:
-                found["probabilities"], found["boxes"], *_ = encoder.detect(pixels)
-            return found
-
-        folder = feature_folder(encoder) / key_of("seen", detects)
-        seen = cached_for_photos(folder, encoder, compute, files, self._device)
-        return SeenPhotos(seen["embeddings"].float(), seen.get("probabilities"), seen.get("boxes"))
+def _words(nouns: Sequence[str]) -> list[str]:
+    return [word for noun in nouns for word in noun.split()]
 
 
-def _tokens(words: Sequence[str], vocabulary: Vocabulary) -> Tensor:
+def _tokens(nouns: Sequence[str], vocabulary: Vocabulary) -> Tensor:
+    """Of each noun's last word."""
     token_of = {word: token for token, word in enumerate(vocabulary.words)}
-    return torch.tensor([token_of[word] for word in words])
+    return torch.tensor([token_of[noun.split()[-1]] for noun in nouns])

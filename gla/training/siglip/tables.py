@@ -7,10 +7,10 @@ from gla.training.siglip.word_space import SPECIAL_TOKENS
 
 MEMORY_SHARPNESS = 65.0
 RIDGE_PENALTY = 1.0
-RIDGE_SHARE = 0.65  # of the scene vector, beside the memory's
+RIDGE_WEIGHT = 0.65  # of the scene vector, beside the memory's
 NOUN_WEIGHT = 0.8  # in the regression, beside a photo's or a remembered caption's
 NOUN_PRIOR, COMMON_RANK = 0.008, 30
-# Some texts match every photo a little. This share of their score for the mean photo is taken off.
+# Some texts match every photo a little. So much of their score for the mean photo is taken off.
 HUB_CORRECTION = 0.5
 
 
@@ -46,8 +46,8 @@ def scene_tables(
     scene_map = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ outputs)
     photo_centre, keys = photos[0].mean(0), MEMORY_SHARPNESS * _centred(remembered[0])
     return {
-        "scene_map": RIDGE_SHARE * scene_map,
-        "scene_bias": RIDGE_SHARE * (photos[1].mean(0) - photo_centre @ scene_map),
+        "scene_map": RIDGE_WEIGHT * scene_map,
+        "scene_bias": RIDGE_WEIGHT * (photos[1].mean(0) - photo_centre @ scene_map),
         "memory_keys": keys,
         "memory_bias": -HUB_CORRECTION * keys @ photo_centre,
         "memory_values": remembered[1],

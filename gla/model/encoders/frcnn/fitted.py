@@ -13,7 +13,6 @@ from gla.errors import CheckpointError
 from gla.model.encoders.configs import FasterRcnnConfig
 
 ENTRY = "gla_detector"
-SIGNATURE = rb'.{8}\{"__metadata__":\{"' + ENTRY.encode()
 SETTINGS = (
     *("detector_kind", "image_size", "anchor_sizes", "anchor_ratios", "labels"),
     *("mean", "std", "channel_order", "pixel_range"),

@@ -1,0 +1,129 @@
+"""From what SigLIP and the detection head saw, to rows, keywords and each word's support."""
+
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gla.model.encoders.base import Encoding
+from gla.model.encoders.configs import SiglipRegionsConfig
+from gla.model.encoders.regions.head import ramp
+from gla.model.encoders.word_rows import TABLE_AXES, WordRows, unit
+
+KEYWORDS = 8
+# What a box's class adds to that name's score, for each unit of the head's score.
+CLASS_BONUS = 0.06
+NAME_CANDIDATES, NAME_SOFTNESS = 3, 0.004  # names this close in score share a box
+PRESENCE_RANGE = (0.25, 0.75)  # the probabilities between which a row tells of a class
+# A noun stands out by its lead over the mean of the best few, in units of STANDOUT_UNIT.
+STANDOUT_AMONG, STANDOUT_UNIT = 24, 0.01
+KEYWORD_STANDOUT, KEYWORD_PRESENCE_LOGIT = 1.0, 0.7
+CONFIDENCE_WEIGHTS = ("bias", "best", "worst", "word_score")
+
+
+class Seen(NamedTuple):
+    """What the networks give for a batch of photos."""
+
+    embeddings: Tensor  # [B, 1+n, E] of the whole photo, then of each box
+    class_scores: Tensor  # [B, n, K]
+    boxes: Tensor  # [B, n, 4]
+    presence_logits: Tensor  # [B, K]
+
+
+class Objects(NamedTuple):
+    vectors: Tensor  # [B, n, W] each one's name and appearance
+    class_scores: Tensor  # [B, n, K]
+    boxes: Tensor  # [B, n, 4]
+    presence: Tensor  # [B, K] probabilities
+
+
+class RegionRows(WordRows):
+    """Each of `WordRows` goes on with two columns a class: is it present, and are there several.
+
+    The first K nouns are the head's classes.
+    """
+
+    # V is the decoder's vocabulary. An index past the end of the nouns or classes means none.
+    table_axes: ClassVar[dict[str, str]] = TABLE_AXES | {
+        "noun_names": "U",  # UTF-8, one a line
+        "word_nouns": "V",  # the noun of which a word is the singular or the plural
+        "word_classes": "VL",  # the classes of which a word implies one
+    }
+    noun_names: Tensor
+    word_nouns: Tensor
+    word_classes: Tensor
+
+    def __init__(
+        self,
+        tables: Mapping[str, Tensor],
+        config: SiglipRegionsConfig,
+        embedding: int,
+        classes: int,
+    ) -> None:
+        super().__init__(tables, config, embedding, classes)
+        self.feature_width += 2 * classes
+        self._threshold = config.score_threshold
+
+    def encoding(self, seen: Seen, *, with_keywords: bool) -> Encoding:
+        scene, noun_scores = self.describe(seen.embeddings[:, 0])
+        voted = self.voted(scene, noun_scores)
+        objects, labels = self.named_objects(seen)
+        features, mask = self.features(scene, voted, objects)
+        parts = features, mask, seen.boxes, labels, seen.class_scores.amax(-1)
+        if not with_keywords:
+            return Encoding(*parts)
+        best = voted.topk(min(STANDOUT_AMONG, voted.shape[1])).values
+        standout = (voted - best.mean(-1, keepdim=True)) / STANDOUT_UNIT  # [B, N]
+        return Encoding(
+            *parts,
+            keywords=_keywords(standout, seen.presence_logits),
+            support=self._support(standout, seen.presence_logits),
+        )
+
+    def named_objects(self, seen: Seen) -> tuple[Objects, Tensor]:
+        """And each one's noun [B, n]. The head's class gives way to a noun that fits far better."""
+        regions = unit(seen.embeddings[:, 1:])
+        scores = functional.linear(regions, self.noun_keys, self.noun_bias)
+        others = scores.shape[-1] - seen.class_scores.shape[-1]
+        scores = scores + CLASS_BONUS * functional.pad(seen.class_scores, (0, others))
+        best, nouns = scores.topk(NAME_CANDIDATES)  # [B, n, c]
+        weights = (best / NAME_SOFTNESS).softmax(-1)
+        names = (weights[..., None] * self.noun_vectors[nouns]).sum(2)
+        vectors = unit(names + unit(regions @ self.scene_map + self.scene_bias))
+        presence = seen.presence_logits.sigmoid()
+        return Objects(vectors, seen.class_scores, seen.boxes, presence), nouns[..., 0]
+
+    def features(self, scene: Tensor, voted: Tensor, objects: Objects) -> tuple[Tensor, Tensor]:
+        """The rows [B, 1+n+k, D], and their mask."""
+        scores = objects.class_scores.amax(-1)
+        rows = self.rows(scene, voted, objects.vectors, scores, objects.boxes)
+        present = ramp(objects.presence, *PRESENCE_RANGE)
+        counts = ramp(objects.class_scores, self._threshold - 0.1, self._threshold + 0.1).sum(1)
+        several = present * ramp(counts, 1, 3)
+        facts = torch.cat([present, several], dim=-1)[:, None].expand(-1, rows.shape[1], -1)
+        mask = functional.pad(scores, (1, self.noun_rows), value=1.0) >= self._threshold
+        return torch.cat([rows, facts], dim=-1), mask
+
+    def _support(self, standout: Tensor, presence_logits: Tensor) -> Tensor:
+        """[B, V]: how far a word's noun stands out, or else how surely its class is absent."""
+        of_nouns = functional.pad(standout.relu(), (0, 1))[:, self.word_nouns]
+        absence = functional.pad((-presence_logits).relu(), (0, 1))[:, self.word_classes]
+        return of_nouns - absence.amin(-1)
+
+
+def _keywords(standout: Tensor, presence_logits: Tensor) -> Tensor:
+    """The head decides on its own classes, and SigLIP on the other nouns."""
+    of_classes, of_nouns = presence_logits - KEYWORD_PRESENCE_LOGIT, standout - KEYWORD_STANDOUT
+    margins = torch.cat([of_classes, of_nouns[:, of_classes.shape[1] :]], dim=1)
+    best, nouns = functional.pad(margins, (0, KEYWORDS), value=-1.0).topk(KEYWORDS)
+    return torch.where(best > 0, nouns, -1)
+
+
+def names_table(names: list[str]) -> Tensor:
+    return torch.tensor(list("\n".join(names).encode()), dtype=torch.uint8)
+
+
+def names_of(table: Tensor) -> tuple[str, ...]:
+    return tuple(bytes(table.tolist()).decode(errors="replace").split("\n"))

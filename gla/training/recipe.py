@@ -1,0 +1,92 @@
+"""What training asks of each kind of encoder. An encoder's row in the registry names its recipe."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from gla.core.vocabulary import Vocabulary
+from gla.core.words import build_vocabulary
+from gla.datasets import CaptionedImage
+from gla.errors import GlaError
+from gla.model.checkpoint import Checkpoint
+from gla.model.encoders.base import Encoder, EncoderConfig
+from gla.model.encoders.registry import encoder_kind, load_encoder
+from gla.training.caption_tokens import Examples
+from gla.training.data import Corpus, Data
+from gla.training.feature_cache import PhotoFeatures, cached_features
+from gla.training.loop import Schedule
+from gla.training.presets import Preset
+
+_OPTIONS = {
+    "layouts": "--layout-boxes",
+    "photo_boxes": "--boxes",
+    "texts": "--text",
+    "nouns": "--nouns",
+    "subjects": "--subjects",
+}
+
+
+@dataclass(frozen=True)
+class NewModel:
+    encoder: EncoderConfig
+    most_words: int
+    hidden_width: int
+
+    def vocabulary(self, images: Sequence[CaptionedImage]) -> Vocabulary:
+        return build_vocabulary((c for image in images for c in image.captions), self.most_words)
+
+
+class Recipe(ABC):
+    """A run calls `check`, then `new_model` or `widened`, then `examples`, and last `finished`."""
+
+    takes: ClassVar[frozenset[str]] = frozenset()  # the fields of `Data` beyond captioned photos
+
+    def __init__(self, corpus: Corpus, encoder: Encoder, schedule: Schedule, device: str) -> None:
+        self.corpus, self.encoder, self.schedule, self.device = corpus, encoder, schedule, device
+
+    @staticmethod
+    def of(config: EncoderConfig) -> "type[Recipe]":
+        recipe: type[Recipe] = pkgutil.resolve_name(encoder_kind(config.name).recipe)
+        return recipe
+
+    @classmethod
+    def check(cls, data: Data, config: EncoderConfig, preset: Preset | None, is_new: bool) -> None:
+        """Refuses what cannot work, before anything is read or downloaded."""
+        if preset and (data.layouts or data.texts):
+            raise GlaError(
+                "the paper trains on photos alone; leave out --layout-captions and --text, or "
+                "--preset"
+            )
+        if not config.objects and (data.layouts or (preset and preset.attends_to != "global")):
+            user = preset.name if preset else "--layout-boxes"
+            raise GlaError(f"{user} needs objects, and this model's encoder has no detector")
+        for field, option in _OPTIONS.items():
+            if getattr(data, field) and field not in cls.takes:
+                raise GlaError(f"a model on the {config.name} encoder cannot learn from {option}")
+
+    @classmethod
+    def new_encoder(cls, config: EncoderConfig, preset: Preset | None) -> Encoder:
+        return load_encoder(config)
+
+    @abstractmethod
+    def new_model(self, new: NewModel) -> Checkpoint: ...
+
+    @abstractmethod
+    def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint: ...
+
+    @abstractmethod
+    def examples(self, model: Checkpoint) -> Examples: ...
+
+    def features(self, photos: Sequence[Path]) -> PhotoFeatures:
+        return cached_features(self.encoder, photos, self.device)
+
+    def rehearsal(self, model: Checkpoint) -> PhotoFeatures | None:
+        """Rows of things unlike the training photos, whose captions fine-tuning is to keep."""
+        return None
+
+    def finished(self, model: Checkpoint) -> Checkpoint:
+        """With whatever must be fitted to the trained decoder."""
+        return model

@@ -1,0 +1,211 @@
+"""Training on siglip-regions: the head, the decoder, self-critical training and the confidence."""
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from PIL import Image
+from pycocoevalcap.cider.cider import Cider as PublishedCider
+
+from gla.cli.train import main
+from gla.core.vocabulary import Vocabulary
+from gla.datasets import CaptionedImage
+from gla.model.checkpoint import load_checkpoint
+from gla.model.encoders.regions.head import Predictions, best_objects
+from gla.model.encoders.regions.siglip import Patches, Pooling, load_vision
+from gla.photos.pixels import load_pixels
+from gla.training import trainer
+from gla.training.caption_tokens import CaptionTokens
+from gla.training.feature_cache import cached_features
+from gla.training.held_out import captions_of
+from gla.training.regions.mentions import PhraseCutter, link_words
+from gla.training.self_critical import Cider
+from tests.support import siglip
+from tests.support.captions import coco, saved
+
+PHOTOS = 24
+THINGS = (("apple", (255, 0, 0)), ("blue jay", (0, 0, 255)))
+CAPTIONS = ("an apple on a table", "a blue jay in a tree")
+
+
+def run(*arguments):
+    ran = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert ran.exit_code == 0, ran.stderr
+    return ran
+
+
+def images(*each):
+    return [CaptionedImage(0, None, [text.split() for text in texts]) for texts in each]
+
+
+def captions(model, folder, count=2):
+    rows = cached_features(model.load_encoder(), [folder / f"{n}.png" for n in range(count)], "cpu")
+    return tuple(" ".join(words) for words, _ in captions_of(model, rows))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Photos of coloured squares, the head that finds them, and a model on that head."""
+    folder, random = tmp_path_factory.mktemp("regions"), np.random.default_rng(0)
+    config, boxes = siglip.tiny_config(folder), []
+    for number in range(PHOTOS):
+        pixels = np.full((100, 200, 3), 116, np.uint8)
+        x, y = 50 * int(random.integers(3)), 25 * int(random.integers(3))
+        pixels[y : y + 50, x : x + 100] = THINGS[number % 2][1]
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+        boxes.append({"image_id": number, "category_id": number % 2, "bbox": [x, y, 100, 50]})
+    written = coco(CAPTIONS * (PHOTOS // 2))
+    categories = [{"id": number, "name": name} for number, (name, _) in enumerate(THINGS)]
+    saved(folder / "captions.json", written)
+    saved(folder / "boxes.json", written | {"annotations": boxes, "categories": categories})
+    saved(folder / "subjects.json", {"0.png": ["apple"], "1.png": ["jay"], "2.png": ["yak"]})
+    (folder / "text.txt").write_text("an owl hoots\n" * 4)
+    (folder / "nouns.txt").write_text("table\ntree\nowl\nApple\nyak\n")
+    encoder = "--encoder", "siglip-regions", "--scene", config.scene
+    encoder += "--image-size", 32, "--scene-size", 32
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLA_CACHE_DIR", str(folder / "cache"))
+        fitted = run(
+            *("--fit-detector", *encoder, "--boxes", folder / "boxes.json", "--photos", folder),
+            *("--photo-passes", 25, "--learning-rate", 3e-3, "--hold-out", 0.2),
+            *("-o", folder / "head.safetensors"),
+        )
+        (folder / "report.txt").write_text(fitted.stdout)
+        run(
+            *(
+                *encoder,
+                "--word-model",
+                config.word_model,
+                "--detector",
+                folder / "head.safetensors",
+            ),
+            *("--captions", folder / "captions.json", "--photos", folder, "--photo-passes", 20),
+            *(
+                "--layout-captions",
+                folder / "captions.json",
+                "--layout-boxes",
+                folder / "boxes.json",
+            ),
+            *("--text", folder / "text.txt", "--text-passes", 20, "--nouns", folder / "nouns.txt"),
+            *("--subjects", folder / "subjects.json", "--subject-photos", folder, "--hidden", 15),
+            *("--batch-size", 12, "--learning-rate", 0.03, "--dropout", 0, "--half"),
+            *("-o", folder / "model"),
+        )
+    (folder / "head.safetensors").unlink()  # the checkpoint holds it
+    return folder
+
+
+def test_the_head_finds_held_out_objects(folder):
+    label, figure, *_ = (folder / "report.txt").read_text().split()
+    assert label == "AP50"
+    assert float(figure) > 80
+
+
+def test_the_model_names_what_it_sees_and_is_sure_of_nothing_else(folder):
+    model = load_checkpoint(folder / "model")
+    assert captions(model, folder) == CAPTIONS
+    encoder, token = model.load_encoder(), model.vocabulary.words.index
+    assert encoder.label_names == ("apple", "blue jay", "table", "tree", "owl", "yak")
+    assert list(encoder.confidence) == ["bias", "best", "worst", "word_score"]
+    pixels = np.stack([load_pixels(folder / f"{n}.png", 32).square for n in range(2)])
+    found = encoder(torch.from_numpy(pixels))
+    assert [{*row} & {0, 1} for row in found.keywords.tolist()] == [{0}, {1}]
+    assert found.support[1, token("apple")] < 0 <= found.support[0, token("apple")]
+    assert not found.support[:, token("on")].any()
+
+
+def test_fine_tuning_learns_a_new_word_and_rehearses_the_old_ones(folder, tmp_path, monkeypatch):
+    (tmp_path / "own.csv").write_text("file,caption\n0.png,a Zorb on a table\n2.png,a Zorb\n")
+    (tmp_path / "nouns.txt").write_text("Zorb\n")
+    seen, fit = [], trainer.fit
+    monkeypatch.setattr("gla.training.job.fit", lambda *a: seen.append(a[1]) or fit(*a))
+    run(
+        *("--init", folder / "model", "--captions", tmp_path / "own.csv", "--photos", folder),
+        *("--nouns", tmp_path / "nouns.txt", "--photo-passes", 150, "--learning-rate", 0.01),
+        *("-o", tmp_path / "tuned"),
+    )
+    tuned = load_checkpoint(tmp_path / "tuned")
+    apple, jay = captions(tuned, folder)
+    assert apple.startswith("a Zorb")
+    assert jay == CAPTIONS[1]
+    assert len(seen[0].rehearsal.captions.tokens) > 100
+    encoder = tuned.load_encoder()
+    assert encoder.label_names[-1] == "Zorb"
+    assert encoder.confidence == load_checkpoint(folder / "model").load_encoder().confidence
+
+
+def test_self_critical_training_moves_towards_the_rewarded_caption(folder, tmp_path):
+    shorter = ("an apple", "a blue jay")
+    saved(tmp_path / "short.json", coco(shorter * (PHOTOS // 2)))
+    run(
+        *("--init", folder / "model", "--self-critical", "--captions", tmp_path / "short.json"),
+        *("--photos", folder, "--photo-passes", 20, "--learning-rate", 0.02, "-o", tmp_path / "m"),
+    )
+    assert captions(load_checkpoint(tmp_path / "m"), folder) == shorter
+
+
+def test_pooling_every_patch_is_siglips_own_embedding(folder):
+    vision, _ = load_vision(load_checkpoint(folder / "model").encoder_config)
+    pixels = torch.randint(256, (2, 32, 32, 3), generator=torch.Generator().manual_seed(0))
+    (patches,) = (network := Patches(vision))(pixels)
+    coverage = torch.stack([torch.ones(16), (torch.arange(16) < 5).float()]).expand(2, -1, -1)
+    whole, part = Pooling(vision)(patches, coverage).unbind(1)
+    torch.testing.assert_close(whole, vision(network.normalise(pixels)).pooler_output)
+    torch.testing.assert_close(part, vision.head(patches[:, :5]))
+
+
+def test_nms_removes_a_duplicate_but_not_another_class_in_much_the_same_place():
+    boxes = torch.tensor([[0, 0, 1, 0.6], [0, 0, 1, 0.58], [0, 0.1, 1, 0.7], [0, 0.8, 0.1, 0.9]])
+    scores = torch.tensor([[0.9, 1e-4], [0.8, 1e-4], [1e-4, 0.7], [0.6, 1e-4]])
+    boxes[2] = torch.tensor([0, 0.15, 1, 0.7])  # an IoU of 0.64 with the first
+    found = best_objects(Predictions(scores.logit()[None], boxes[None], torch.empty(1, 2)), 4)
+    assert found.class_scores[0].amax(1).tolist() == pytest.approx([0.9, 0.7, 0.6, 0], abs=1e-5)
+    assert 0.58 < found.boxes[0, 0, 3] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("caption", "word", "left"),
+    [
+        ("a dog playing with a red frisbee in a park", "frisbee", "a dog playing in a park"),
+        ("a dog in a park with a frisbee in its mouth", "frisbee", "a dog in a park"),
+        ("a dog catching a frisbee", "frisbee", "a dog"),
+        (
+            "a tennis player in a park holding a tennis racket",
+            "racket",
+            "a tennis player in a park",
+        ),
+        ("a red frisbee in a park", "frisbee", None),
+    ],
+)
+def test_a_phrase_is_cut_out_whole(caption, word, left):
+    nouns = {"dog", "frisbee", "park", "mouth", "tennis", "player", "racket"}
+    vocabulary = Vocabulary.with_specials(sorted({*caption.split()}))
+    cutter = PhraseCutter(vocabulary, torch.tensor([w in nouns for w in vocabulary.words]))
+    tokens = [vocabulary.words.index(w) for w in caption.split()]
+    kept = cutter.without(tokens, caption.split().index(word))
+    assert (kept and " ".join(vocabulary.words[token] for token in kept)) == left
+
+
+def test_a_word_is_linked_to_the_class_that_it_alone_implies():
+    vocabulary = Vocabulary.with_specials(["person", "frisbee", "disc", "park", "man"])
+    tokens = CaptionTokens([images(*[["man disc park"], ["man"], ["park"]] * 10)], vocabulary)
+    present = torch.tensor([[True, True], [True, False], [True, False]] * 10)
+    present[2::6, 0], present[2::6, 1] = False, True
+    word_nouns = torch.tensor([5, 5, 5, 0, 1, 2, 3, 4])
+    links = link_words(tokens, present, word_nouns, torch.arange(3, 8))
+    assert links[3:, 0].tolist() == [0, 1, 1, 2, 0]
+
+
+def test_the_reward_is_the_published_cider():
+    references = [["a b c d e", "a b a b", "f g"], ["c d e f g h", "h"], ["a g g c"]]
+    written = ["a b a b c", "c d e h", "g g"]
+    vocabulary = Vocabulary.with_specials("abcdefgh")
+    cider = Cider(CaptionTokens([images(*references)], vocabulary))
+    tokens = CaptionTokens([images(*([text] for text in written))], vocabulary).tokens
+    _, expected = PublishedCider().compute_score(
+        {n: [f"{text} end" for text in texts] for n, texts in enumerate(references)},
+        {n: [f"{text} end"] for n, text in enumerate(written)},
+    )
+    assert cider.scores(tokens[:, None], torch.arange(3))[:, 0].tolist() == pytest.approx(
+        expected, rel=1e-5
+    )
