@@ -1,11 +1,7 @@
-"""Prints a list for `gla-train --nouns`: WordNet's commonest names of things that can be seen.
-
-usage: python tools/wordnet_nouns.py /usr/share/wordnet CAPTION_FILE... > nouns.txt
-"""
+"""A list for `gla-train --nouns`: WordNet's commonest names of things that can be seen."""
 
 import gzip
 import re
-import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -18,7 +14,7 @@ IF_CAPTIONED, OFTEN = {8, 14, 15, 18, 27}, 40
 CAPTION_WEIGHT = 3  # of a use in a caption, against one in WordNet's own text
 
 
-def main(wordnet: Path, caption_files: list[Path]) -> None:
+def visible_nouns(wordnet: Path, caption_files: list[Path]) -> list[str]:
     in_captions: Counter[str] = Counter()
     after_article: Counter[str] = Counter()
     for path in caption_files:
@@ -61,7 +57,7 @@ def main(wordnet: Path, caption_files: list[Path]) -> None:
             uses[word] = CAPTION_WEIGHT * captioned + in_wordnet[word]
         elif is_seen and is_noun and captioned > 2 and word not in adjectives:
             uses[word] = captioned
-    print(*sorted(uses, key=lambda word: (-uses[word], word))[:MOST_NOUNS], sep="\n")
+    return sorted(uses, key=lambda word: (-uses[word], word))[:MOST_NOUNS]
 
 
 def _entries(path: Path) -> list[str]:
@@ -70,7 +66,3 @@ def _entries(path: Path) -> list[str]:
 
 def _is_plural(word: str, lemmas: dict[str, list[str]]) -> bool:
     return not word.endswith(("ss", "us")) and word[:-1] in lemmas
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), [Path(name) for name in sys.argv[2:]])

@@ -1,0 +1,1 @@
+"""Programs for maintainers. They are not installed with gla."""

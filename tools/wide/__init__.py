@@ -1,0 +1,1 @@
+"""Gathers the default model's training data; see `__main__`."""

@@ -1,0 +1,86 @@
+"""Gathers the files that the model card's gla-train commands read into one folder."""
+
+import argparse
+import csv
+import gzip
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from gla.core.words import split_words
+from tools.wide.drawings import draw
+from tools.wide.things import Shortener
+from tools.wide.wordnet_nouns import visible_nouns
+
+DRAWINGS = 1200
+DRAWN_NOUNS = ("chart", "screenshot", "logo", "diagram", "page", "text")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds train, layouts and text")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"))
+    given = parser.parse_args()
+    data, output = given.data.resolve(), given.output
+    (output / "photos/drawings").mkdir(parents=True, exist_ok=True)
+
+    nouns = write_text(data, output, given.wordnet)
+    rows = write_boxed_photos(data, output)
+    words = Counter(word for _, caption in rows for word in split_words(caption))
+    photos = sorted((data / "train/photos").iterdir())
+    drawn = draw(DRAWINGS, 0, [*(word for word, _ in words.most_common(600)), *nouns], photos)
+    for number, (picture, caption) in enumerate(drawn):
+        picture.save(output / "photos" / (name := f"drawings/{number}.jpg"), quality=90)
+        rows.append((name, caption))
+    with (output / "captions.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("file", "caption"), *rows])
+
+
+def write_text(data: Path, output: Path, wordnet: Path) -> list[str]:
+    """nouns.txt, whose nouns are returned, and things.jsonl."""
+    texts = [data / f"text/{name}.jsonl.gz" for name in ("conceptual", "nocaps", "vizwiz")]
+    nouns = visible_nouns(wordnet, [data / "layouts/captions.json.gz", *texts])
+    things = list(map(json.loads, _bytes(data / "text/things.jsonl.gz").splitlines()))
+    shortener, lines, subjects = Shortener(wordnet, set(nouns)), [], []
+    for thing in things:
+        if caption := shortener.shortened(thing["captions"][0], thing["subject"]):
+            lines.append(json.dumps({"id": thing["id"], "captions": [caption]}))
+            subjects.append(split_words(thing["subject"])[-1])
+    nouns = list(dict.fromkeys([*nouns, *subjects, *DRAWN_NOUNS]))
+    (output / "things.jsonl").write_text("\n".join(lines))
+    (output / "nouns.txt").write_text("\n".join(nouns))
+    return nouns
+
+
+def write_boxed_photos(data: Path, output: Path) -> list[tuple[str, str]]:
+    """Links to the photos, and instances.json. Returns each caption after its photo's name."""
+    rows, merged = [], dict[str, list[Any]](images=[], annotations=[])
+    for part, captions in (("train", "captions.json"), ("layouts", "captions.json.gz")):
+        if not (link := output / "photos" / part).exists():
+            link.symlink_to(data / part / "photos")
+        names = {int(f.stem.rpartition("_")[2]): f"{part}/{f.name}" for f in link.iterdir()}
+        instances = _json(data / part / "instances.json.gz")
+        merged["categories"] = instances["categories"]
+        merged["annotations"] += [a for a in instances["annotations"] if a["image_id"] in names]
+        present = (image for image in instances["images"] if image["id"] in names)
+        merged["images"] += [image | {"file_name": names[image["id"]]} for image in present]
+        written = _json(data / part / captions)["annotations"]
+        rows += [
+            (names[a["image_id"]], a["caption"].strip()) for a in written if a["image_id"] in names
+        ]
+    (output / "instances.json").write_text(json.dumps(merged))
+    return rows
+
+
+def _json(path: Path) -> Any:
+    return json.loads(_bytes(path))
+
+
+def _bytes(path: Path) -> bytes:
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
+if __name__ == "__main__":
+    main()
