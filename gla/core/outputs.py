@@ -178,7 +178,8 @@ def _move_files(finished: Path, target: Path, contents: Collection[str], force: 
 def _is_photo(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(SIGNATURE_BYTES)
-    is_named_so = (mimetypes.guess_type(path)[0] or "").startswith("image/")
+    kind = mimetypes.guess_type(path)[0] or ""
+    is_named_so = kind.startswith("image/") and kind != "image/svg+xml"
     return bool(start and (is_named_so or format_of(start) or unsupported_format_of(start)))
 
 

@@ -93,13 +93,13 @@ def test_no_reader_accepts_a_half_replaced_bundle(monkeypatch):
             open_bundle("out")
             seen.append({file.name: file.read_bytes() for file in Path("out").glob("[de]*")})
 
-    monkeypatch.setattr(outputs, "put_in_place", put_and_read)
     with staged_folder(Path("out"), contents=ALL_FILES) as staging:
         shutil.copytree(BUNDLE, staging, dirs_exist_ok=True)
         for graph in staging.glob("*.onnx"):
             graph.write_bytes(b"new")
         seal(staging, old)
         new = {file.name: file.read_bytes() for file in staging.glob("[de]*")}
+        monkeypatch.setattr(outputs, "put_in_place", put_and_read)
     assert seen
     assert all(files == new for files in seen)
 
@@ -187,6 +187,8 @@ def test_a_named_file_needs_force_unless_it_holds_nothing():
         for name in ("empty.json", "absent.json", "/dev/null", f"/dev/fd/{redirected.fileno()}"):
             check_output_file(Path(name), force=False)
     check_output_file(Path("other.json"), force=True)
+    Path("chart.svg").write_text("<svg/>")
+    check_output_file(Path("chart.svg"), force=True)
     with pytest.raises(GlaError, match="pass --force"):
         check_output_file(Path("other.json"), force=False)
 
