@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import IO, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from gla.photos import repairs
-from gla.photos.formats import UnreadablePhoto, check_size, checked_format
+from gla.photos import hdr, memory, repairs
+from gla.photos.formats import MAX_BYTES, UnreadablePhoto, check_size, checked_format
 
 Decoded: TypeAlias = tuple[Image.Image, tuple[int, int]]  # with the picture's full size
 Reserve: TypeAlias = Callable[[int], None]  # waits until that many bytes may be used
@@ -23,6 +23,8 @@ Reserve: TypeAlias = Callable[[int], None]  # waits until that many bytes may be
 # The most that a pixel takes on its way to upright RGB, the decoder's own buffers included.
 BYTES_A_PIXEL = 10
 _BYTES_A_PIXEL_OF = {"TIFF": 16, "WEBP": 24, "AVIF": 24, "HEIC": 24}
+_LARGE_FILE_BYTES = 50_000_000
+_MOST_PAGES = 16  # that are searched for one that is no thumbnail
 
 
 class DecoderFailure(UnreadablePhoto):
@@ -32,19 +34,24 @@ class DecoderFailure(UnreadablePhoto):
 def decode(file: IO[bytes], least_side: int, reserve: Reserve) -> Decoded:
     """The first or primary picture. A JPEG may come shrunk, down to `least_side`."""
     format = checked_format(file)
+    if (length := file.seek(0, io.SEEK_END)) > _LARGE_FILE_BYTES:
+        reserve(memory.DECODING_BYTES)  # some readers copy the file before they tell its size
     try:
         try:
-            return _decode(file, format, least_side, reserve)
+            image, size = _decode(file, format, least_side, reserve)
         except (UnreadablePhoto, MemoryError, _Truncated, Image.DecompressionBombError):
             raise
         except Exception:
+            if length > MAX_BYTES:
+                raise
             file.seek(0)
             repaired, exif = repairs.without_bad_metadata(original := file.read(), format)
             if repaired == original:
                 raise
-        image, size = _decode(io.BytesIO(repaired), format, least_side, reserve)
-        if exif:
-            image.info["exif"] = exif
+            image, size = _decode(io.BytesIO(repaired), format, least_side, reserve)
+            if exif:
+                image.info["exif"] = exif
+        hdr.note_colour_codes(image, file, format)
         return image, size
     except (UnreadablePhoto, MemoryError):
         raise
@@ -68,17 +75,22 @@ def _decode(file: IO[bytes], format: str, least_side: int, reserve: Reserve) -> 
     if format == "HEIC":
         return _decode_heic(file, reserve)
     image = open_image(file, format)
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        _seek_past_thumbnails(image)
     size = image.size
     check_size(*size)
     if isinstance(image, JpegImagePlugin.JpegImageFile):
         coefficient_bytes = _coefficient_bytes(image, file)
         image.draft(None, (least_side, least_side))
         reserve(coefficient_bytes + _bytes_for(format, image.size))
-        with contextlib.suppress(_Truncated):
+        try:
             _load_whole(image)
-            return image, size
-        del image
-        return _decode_unended_jpeg(file, least_side), size
+        except (_Truncated, OSError):  # with no end marker, a trailer looks like damage
+            del image
+            if unended := _decode_unended_jpeg(file, least_side):
+                return unended, size
+            raise
+        return image, size
     reserve(_bytes_for(format, size))
     if isinstance(image, PngImagePlugin.PngImageFile):
         return _decode_png(image, file), size
@@ -111,7 +123,7 @@ def _coefficient_bytes(image: JpegImagePlugin.JpegImageFile, file: IO[bytes]) ->
     return 2 * image.width * image.height * sum(samples) // max(*samples, 1)
 
 
-def _decode_unended_jpeg(file: IO[bytes], least_side: int) -> Image.Image:
+def _decode_unended_jpeg(file: IO[bytes], least_side: int) -> Image.Image | None:
     """Every pixel is there if it makes no difference what follows the file's last byte."""
     file.seek(0)
     images = []
@@ -120,9 +132,7 @@ def _decode_unended_jpeg(file: IO[bytes], least_side: int) -> Image.Image:
         image.draft(None, (least_side, least_side))
         _load_whole(image)
         images.append(image)
-    if not images or images[0].tobytes() != images[1].tobytes():
-        raise _Truncated
-    return images[0]
+    return images[0] if images and images[0].tobytes() == images[1].tobytes() else None
 
 
 def _load_whole(image: ImageFile.ImageFile) -> None:
@@ -166,6 +176,18 @@ def _decode_png(image: PngImagePlugin.PngImageFile, file: IO[bytes]) -> Image.Im
         del image.info["transparency"]
         image.putalpha(Image.fromarray(opaque))
     return image
+
+
+def _seek_past_thumbnails(image: TiffImagePlugin.TiffImageFile) -> None:
+    with contextlib.suppress(EOFError):
+        for page in range(_MOST_PAGES):
+            image.seek(page)
+            kind, old_kind = map(
+                image.tag_v2.get, (ExifTags.Base.NewSubfileType, ExifTags.Base.SubfileType)
+            )
+            if not (kind or 0) & 0b101 and old_kind != 2:  # not reduced, and not a mask
+                return
+    image.seek(0)
 
 
 def _decode_tiff(image: TiffImagePlugin.TiffImageFile) -> Image.Image:

@@ -1,5 +1,6 @@
 """Which photo files are refused, by their format or their size."""
 
+import io
 from typing import IO
 
 from PIL import ExifTags
@@ -10,6 +11,7 @@ from gla.photos.tiff_tags import tiff_entries
 # capi/src/photos/photo.h has the same limits.
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 1_000_000
+MAX_BYTES, MAX_UNCOMPRESSED_BYTES = 500_000_000, 4_000_000_000
 
 _SENSOR_DATA = ((32803,), (34892,))  # as photometric interpretations: a mosaic, and linear raw
 
@@ -28,7 +30,16 @@ def checked_format(file: IO[bytes]) -> str:
         raise UnreadablePhoto(f"it is a {other} file, which gla does not read; export it as JPEG")
     if format is None:
         raise UnreadablePhoto(f"not one of {', '.join(FORMATS)}")
+    check_length(file.seek(0, io.SEEK_END), format)
     return format
+
+
+def check_length(length: int, format: str) -> None:
+    limit = MAX_UNCOMPRESSED_BYTES if format in ("TIFF", "BMP") else MAX_BYTES
+    if length > limit:
+        raise UnreadablePhoto(
+            f"the file is past the limit of {limit // 10**6} MB for {format}; save a smaller copy"
+        )
 
 
 def check_size(width: int, height: int) -> None:

@@ -26,7 +26,7 @@ class Budget:
             self._given_back.notify()
 
 
-class Share:
+class Reservation:
     """One photo's part of the process's budget, from `reserve` to the end of the block."""
 
     def __init__(self, *, alone: bool = False) -> None:
@@ -35,7 +35,7 @@ class Share:
 
     def reserve(self, count: int) -> None:
         self.needed = count
-        if not self._taken:  # a repaired file is opened twice
+        if not self._taken:  # a large or repaired file asks twice
             self._budget.take(taken := max(count, self._least))
             self._taken = taken
 

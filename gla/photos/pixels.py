@@ -1,7 +1,7 @@
 """Files, bytes and arrays to upright RGB pixels, for training, reference and runtime alike.
 
-A change to the pixels needs a new PREPROCESSING in gla/version.py, and the same change in
-capi/src/photos.
+capi/src/photos must give the same pixels. A change to those of ordinary photos needs a new
+PREPROCESSING in gla/version.py.
 """
 
 import contextlib
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
 from gla.core.photo_formats import FORMATS, SIGNATURE_BYTES, format_of
-from gla.photos import memory
+from gla.photos import hdr, memory
 from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
-from gla.photos.formats import UnreadablePhoto, check_size
+from gla.photos.formats import UnreadablePhoto, check_length, check_size
 
 __all__ = ["FORMATS", "Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
 
@@ -40,6 +40,7 @@ _TURN_OF_ORIENTATION = {
 _MODE_OF_COLOUR_SPACE = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 _EIGHT_BITS_OF = ((np.arange(65536) + 128) // 257).astype(np.uint8)
 _PIXELS_A_STRIP = 2**21
+_NEARLY_WHITE, _GREY = 230, 128
 _loading: dict[int, threading.Lock] = {}  # by the id of a caller's PIL image
 
 
@@ -50,7 +51,7 @@ class Pixels(NamedTuple):
 
 
 def load_pixels(photo: Photo, size: int) -> Pixels:
-    """Decode `photo`, turn it upright, bring it to sRGB over white and resize it to a square.
+    """Decode `photo`, turn it upright, bring it to opaque sRGB and resize it to a square.
 
     Any number of threads may call this at once. They share one budget of memory.
     """
@@ -87,15 +88,15 @@ def _load(
     photo: Photo, least_side: int, shrink: Callable[[Image.Image, tuple[int, int]], _Result]
 ) -> _Result:
     with _naming_the_cause(), _opened(photo) as source:
-        with contextlib.suppress(MemoryError, DecoderFailure), memory.Share() as share:
-            return shrink(*_upright_rgb(source, least_side, share.reserve))
+        with contextlib.suppress(MemoryError, DecoderFailure), memory.Reservation() as reserved:
+            return shrink(*_upright_rgb(source, least_side, reserved.reserve))
         # Other photos may have had the memory that this one lacked.
-        with memory.Share(alone=True) as share:
+        with memory.Reservation(alone=True) as reserved:
             try:
-                return shrink(*_upright_rgb(source, least_side, share.reserve))
+                return shrink(*_upright_rgb(source, least_side, reserved.reserve))
             except DecoderFailure as failure:
                 cause = str(failure)
-            np.empty(share.needed, np.uint8)  # raises MemoryError if that was the real cause
+            np.empty(reserved.needed, np.uint8)  # raises MemoryError if that was the real cause
             raise UnreadablePhoto(cause)
 
 
@@ -142,14 +143,20 @@ def _in_memory(file: IO[bytes]) -> IO[bytes]:
     start = b""
     while len(start) < SIGNATURE_BYTES and (more := file.read(SIGNATURE_BYTES)):
         start += more
-    return io.BytesIO(start + file.read() if format_of(start) else start)
+    copy = io.BytesIO()
+    copy.write(start)
+    while (format := format_of(start)) and copy.write(file.read(2**20)):
+        check_length(copy.tell(), format)
+    return copy
 
 
 def _upright_rgb(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
     """With its full upright size, since a JPEG may come smaller, down to `least_side`."""
     image, (width, height) = _image_of(source, least_side, reserve)
     orientation = _orientation_of(image)
-    image = _in_strips(_to_srgb_over_white, image)
+    image = _in_strips(_to_srgb, image)
+    if image.mode == "RGBA":
+        image = _over_background(image)
     if orientation in _TURN_OF_ORIENTATION:
         image = image.transpose(_TURN_OF_ORIENTATION[orientation])
     return image, (height, width) if orientation >= 5 else (width, height)
@@ -212,17 +219,18 @@ def _in_strips(to_rgb: Callable[[Image.Image], Image.Image], image: Image.Image)
     """Each step of a conversion makes a copy, which for a large photo must not be of all of it."""
     rows = _PIXELS_A_STRIP // image.width
     is_plain = image.mode == "RGB" and not image.info.keys() & {"icc_profile", "transparency"}
-    if is_plain or image.height <= rows:
+    if (is_plain and not hdr.is_hdr(image)) or image.height <= rows:
         return to_rgb(image)
-    result = Image.new("RGB", image.size, None)
+    result = Image.new("RGBA" if image.has_transparency_data else "RGB", image.size, None)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
         result.paste(to_rgb(strip), (0, top))
     return result
 
 
-def _to_srgb_over_white(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
+def _to_srgb(image: Image.Image) -> Image.Image:
+    """RGBA if `image` has transparency, and otherwise RGB."""
+    profile, nclx = image.info.get("icc_profile"), hdr.is_hdr(image) and image.info["nclx_profile"]
     if image.mode == "F":
         raise UnreadablePhoto("the range of floating-point pixels is unknown; save 8 or 16 bits")
     if image.mode.startswith("I"):
@@ -236,13 +244,24 @@ def _to_srgb_over_white(image: Image.Image) -> Image.Image:
     mode = "L" if is_grey else "CMYK" if image.mode == "CMYK" else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
-    if profile:
+    if nclx:
+        image = hdr.tone_mapped(image, nclx)
+    elif profile:
         image = _apply_profile(image, profile)
     if image.mode != "RGB":
         image = image.convert("RGB")
-    if alpha is None:
-        return image
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    if alpha is not None:
+        image.putalpha(alpha)
+    return image
+
+
+def _over_background(image: Image.Image) -> Image.Image:
+    """White, unless a quarter of what shows would vanish on it, as a white logo does."""
+    counts = image.convert("L").histogram(image.getchannel("A"))
+    level = _GREY if 4 * sum(counts[_NEARLY_WHITE:]) > sum(counts) else 255
+    background = Image.new("RGB", image.size, (level,) * 3)
+    background.paste(image, mask=image)
+    return background
 
 
 def _grey_16_to_8(image: Image.Image) -> Image.Image:

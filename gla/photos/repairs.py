@@ -11,6 +11,7 @@ from PIL import ExifTags, PngImagePlugin
 from gla.photos.tiff_tags import tiff_entries
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # the end, or one that has a length
+_AFTER_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]|\Z")  # any marker but a restart
 _END, _SCAN = 0xD9, 0xDA
 _FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
 # The segments that decide the colours, if they are whole, and XMP, which Pillow only stores.
@@ -49,7 +50,7 @@ def without_bad_metadata(file: bytes, format: str) -> tuple[bytes, bytes]:
 def with_two_endings(jpeg: bytes) -> Iterator[bytes]:
     """A JPEG that lacks its end marker, ended at once and after noise. Neither if it lacks a scan.
 
-    capi/src/photos/jpeg.cpp does the same.
+    A trailer, such as a phone's video, is cut off. capi/src/photos/jpeg.cpp does the same.
     """
     missing, is_progressive = set(), False  # each component's coefficients that lack a last bit
     for marker, start, end in _jpeg_segments(jpeg):
@@ -57,13 +58,15 @@ def with_two_endings(jpeg: bytes) -> Iterator[bytes]:
         if marker in _FRAMES + _PROGRESSIVE_FRAMES:
             missing = {(component, k) for component in data[6::3] for k in range(64)}
             is_progressive = marker in _PROGRESSIVE_FRAMES
-        elif marker == _SCAN and len(data) >= 6:
+        elif marker == _SCAN and missing and len(data) >= 6:
             first, last, bits = data[-3:] if is_progressive else (0, 63, 0)
             if bits & 15 == 0:
                 missing -= {(c, k) for c in data[1:-3:2] for k in range(first, last + 1)}
-    if not missing:
-        for ending in (b"", _NOISY_ENDING):
-            yield jpeg.removesuffix(b"\xff") + ending + bytes((0xFF, _END))
+            if not missing:
+                whole = jpeg[: next(_AFTER_SCAN.finditer(jpeg, end)).start()].rstrip(b"\xff")
+                for ending in (b"", _NOISY_ENDING):
+                    yield whole + ending + bytes((0xFF, _END))
+                return
 
 
 def _jpeg_segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:

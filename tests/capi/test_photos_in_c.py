@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gla.photos.formats import MAX_PIXELS, MAX_SIDE
+from gla.photos.formats import MAX_BYTES, MAX_PIXELS, MAX_SIDE
 from gla.photos.pixels import load_pixels
 from tests.support.photo_files import (
     JPEG_XL,
@@ -18,6 +18,7 @@ from tests.support.photo_files import (
     UPRIGHT,
     claiming,
     jpegs_that_lack_pixels,
+    logo,
     oriented,
     raw_files,
     samples,
@@ -113,6 +114,8 @@ def raw(pixels, format, padding=0, bottom_first=False):
 
 def raw_cases():
     """Each with the array that Python reads as the same picture."""
+    white = logo((255, 255, 255))[0]
+    yield raw(white, RGBA), white
     for size in [(1, 1), (32, 32), (32, 9), (9, 32), (4000, 8), (8, 4000), (40, 48), (40, 49)]:
         rgba = noise(*size, 4)
         yield raw(rgba[..., :3], RGB), rgba[..., :3]
@@ -124,8 +127,8 @@ def raw_cases():
 
 def cut_files():
     files = [file for name, file in whole_files().items() if name != "BMP"]
-    cut = [file[: int(len(file) * share)] for file in files for share in (0.01, 0.5, 0.98)]
-    return cut + jpegs_that_lack_pixels()
+    cut = [file[: int(len(file) * fraction)] for file in files for fraction in (0.01, 0.5, 0.98)]
+    return [*cut, *jpegs_that_lack_pixels(), files[0][:-200] + b"\xff\xd8 a video"]
 
 
 @pytest.fixture(scope="module")
@@ -182,6 +185,13 @@ def test_failures_are_told_apart_and_nothing_is_printed(program):
     results = program([file for file, _, _ in cases])
     for result, (file, status, cause) in zip(results, cases, strict=True):
         assert (result.status, cause in result.message) == (status, True), (file[:16], result)
+
+
+@pytest.mark.slow
+def test_a_padded_photo_is_refused_and_not_copied(program):
+    (result,) = program([encoded(UPRIGHT, "JPEG")[:-2].ljust(MAX_BYTES + 1, b"\0")])
+    assert (result.status, "limit of 500 MB for JPEG" in result.message) == (TOO_LARGE, True)
+    assert int((program.folder / "peak").read_text()) * 1024 < 1.2 * MAX_BYTES
 
 
 def test_a_photo_that_does_not_fit_in_memory_fails_alone_and_not_as_damaged(program):
@@ -264,4 +274,5 @@ def test_no_memory_fault_or_leak_under_sanitizers(tmp_path):
     files += [tiff[:length] for length in range(200)]
     files += [raw_files()["nef"][:length] for length in range(0, 900, 3)]
     files += [samples()["JPEG progressive"].file[:length] for length in range(400)]
+    files += [samples()["HEIC with a gain map"].file[:length] for length in range(0, 900, 3)]
     assert {r.status for r in program(files, 8, threads=4)} == {OK, UNREADABLE, UNSUPPORTED}

@@ -18,10 +18,13 @@ from tests.support.photo_files import (
     JPEG_XL,
     STORE,
     UPRIGHT,
+    chunk,
     claiming,
+    hdr_signal,
     heic,
     jpegs_that_lack_pixels,
     oriented,
+    png,
     raw_files,
     samples,
     whole_files,
@@ -114,6 +117,37 @@ def test_a_jpeg_without_its_end_marker_gives_the_whole_files_bits():
             assert np.array_equal(square(WHOLE[name][:-2], size), square(WHOLE[name], size))
 
 
+@pytest.mark.parametrize(("curve", "transfer"), [("PQ", 16), ("HLG", 18)])
+def test_hdr_highlights_are_compressed_and_not_clipped(curve, transfer):
+    nits = np.array([0, 26, 203, 400, 1000])[None, :, None].repeat(3, 2)
+    codes = chunk(b"cICP", bytes((9, transfer, 0, 1)))
+    file = png(np.rint(hdr_signal(nits, curve) * 255), 8, codes)
+    found = np.asarray(load_preview(file, 5))[0].mean(1)
+    assert found == pytest.approx([0, 100, 240, 250, 253], abs=1)
+
+
+def test_a_cut_jpeg_is_not_made_whole_by_a_trailer():
+    with pytest.raises(UnreadablePhoto, match="truncated"):
+        load_pixels(WHOLE["JPEG"][:-200] + b"\xff\xd8 a video", 8)
+
+
+@pytest.mark.parametrize("name", ["JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIC", "TIFF", "BMP"])
+def test_a_padded_file_is_refused_unread(tmp_path, name):
+    limit = 4000 if name in ("TIFF", "BMP") else 500
+    (path := tmp_path / "padded").write_bytes(WHOLE[name])
+    os.truncate(path, limit * 10**6 + 1)
+    with pytest.raises(UnreadablePhoto, match=f"past the limit of {limit} MB for {name}"):
+        load_pixels(path, 8)
+
+
+def test_a_stream_is_read_no_further_than_the_limit(monkeypatch):
+    monkeypatch.setattr(photo_formats, "MAX_BYTES", 10**6)
+    stream = io.BytesIO(WHOLE["WEBP"] + bytes(4 * 10**6))
+    with pytest.raises(UnreadablePhoto, match="past the limit of 1 MB"):
+        load_pixels(stream, 8)
+    assert stream.tell() < 2 * 10**6
+
+
 def test_xmp_does_not_turn_an_avif_that_the_caller_opened():
     file = samples()["AVIF with XMP"].file
     assert np.array_equal(square(Image.open(io.BytesIO(file))), square(file))
@@ -166,9 +200,9 @@ def test_any_name_works_in_the_c_locale(tmp_path, utf8_mode):
 def test_a_truncated_file_is_an_error(name, host_accepts_them, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", host_accepts_them)
     assert load_pixels(WHOLE[name], 8).width == 128
-    for share in (0.01, 0.5, 0.98):
+    for fraction in (0.01, 0.5, 0.98):
         with pytest.raises(UnreadablePhoto, match=f"the {name.split()[0]} file is truncated"):
-            load_pixels(WHOLE[name][: int(len(WHOLE[name]) * share)], 8)
+            load_pixels(WHOLE[name][: int(len(WHOLE[name]) * fraction)], 8)
 
 
 @pytest.mark.parametrize(

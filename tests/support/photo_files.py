@@ -169,7 +169,17 @@ def whole_files():
 
 @functools.cache
 def samples():
-    return _jpegs() | _pngs() | _profiles() | _orientations() | _tiffs() | _others() | _flawed()
+    return (
+        _jpegs()
+        | _pngs()
+        | _profiles()
+        | _orientations()
+        | _tiffs()
+        | _others()
+        | _flawed()
+        | _hdr()
+        | _logos()
+    )
 
 
 def _jpegs():
@@ -183,10 +193,23 @@ def _jpegs():
         "JPEG CMYK": Sample(encoded(inks, "JPEG", **best), UPRIGHT, 1),
         "JPEG MPO": Sample(encoded(UPRIGHT, "MPO", **second, **best), UPRIGHT, 1),
         "JPEG with a trailer": Sample(encoded(UPRIGHT, "JPEG", **best) + b"a video", UPRIGHT, 1),
+        **{
+            f"JPEG {name} with no end, and trailer {seed}": Sample(
+                encoded(UPRIGHT, "JPEG", **best, **options)[:-2] + _trailer(seed), UPRIGHT, 1
+            )
+            for name, options in {"baseline": {}, "progressive": {"progressive": True}}.items()
+            for seed in range(4)
+        },
         "JPEG with stray bytes": Sample(
             encoded(UPRIGHT, "JPEG", **best).replace(b"\xff\xdb", b"\0\0\xff\xdb", 1), UPRIGHT, 1
         ),
     }
+
+
+def _trailer(seed):
+    """As a Samsung panorama's, whose video holds bytes that look like markers."""
+    video = b"\0\0\0\x18ftypmp42" + np.random.default_rng(seed).bytes(20_000)
+    return b"\0\0\xe1\x08Motion_Panorama_MP4_000" + b"\xff\xd8" * (seed % 2) + video + b"SEFT"
 
 
 def _pngs():
@@ -303,6 +326,10 @@ def _tiffs():
     masked, spare = np.dstack([UPRIGHT, ALPHA]), {"extrasamples": ["unspecified"]}
     luma_chroma = Image.fromarray(UPRIGHT).convert("YCbCr")
     return {
+        "TIFF after a thumbnail": Sample(_pages(1, 0), UPRIGHT),
+        "BigTIFF after two thumbnails": Sample(_pages(1, 3, 2, bigtiff=True), UPRIGHT),
+        "TIFF of two pages": Sample(_pages(2, 2), UPRIGHT[::4, ::4]),
+        "TIFF of thumbnails only": Sample(_pages(1, 1), UPRIGHT[::4, ::4]),
         "TIFF tiled": Sample(tiff(UPRIGHT, tile=(16, 48)), UPRIGHT),
         "TIFF planes": Sample(tiff(planes, planarconfig="separate"), UPRIGHT),
         "TIFF planes big-endian": Sample(
@@ -331,6 +358,102 @@ def _tiffs():
             encoded(np.dstack([UPRIGHT, ALPHA]), "TIFF"), over_white(UPRIGHT, ALPHA)
         ),
     }
+
+
+def _pages(*kinds, **options):
+    """Only the last page has the full size."""
+    buffer = io.BytesIO()
+    with tifffile.TiffWriter(buffer, **options) as writer:
+        for kind in kinds[:-1]:
+            writer.write(UPRIGHT[::4, ::4], subfiletype=kind)
+        writer.write(UPRIGHT, subfiletype=kinds[-1], compression="zlib")
+    return buffer.getvalue()
+
+
+def hdr_signal(nits, curve):
+    """BT.2100's curves, from the light that a display gives to levels from 0 to 1."""
+    if curve == "PQ":
+        power = (nits / 10_000) ** 0.1593017578125
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    scene = nits / 1000 / (nits @ [0.2627, 0.6780, 0.0593] / 1000 + 1e-9)[..., None] ** (1 / 6)
+    bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+
+
+def _hdr():
+    twin = (UPRIGHT * 0.85).astype(np.uint8)  # under the knee, so that it must come back as it is
+    light = np.where(twin <= 10, twin / 255 / 12.92, ((twin / 255 + 0.055) / 1.055) ** 2.4)
+    from_srgb = {
+        9: [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]],
+        12: [[0.8225, 0.1775, 0], [0.0332, 0.9668, 0], [0.0171, 0.0724, 0.9105]],
+    }
+    found = {}
+    for curve, transfer, primaries in (("PQ", 16, 9), ("HLG", 18, 9), ("PQ", 16, 12)):
+        signal = hdr_signal(203 * light @ np.transpose(from_srgb[primaries]), curve)
+        deep, name = np.rint(signal * 65535).astype("<u2"), f"{curve} with primaries {primaries}"
+        codes = {"color_primaries": primaries, "transfer_characteristics": transfer}
+        file = heic(deep, save_nclx_profile=True, matrix_coefficients=9, chroma=444, **codes)
+        found[f"HEIC {name}"] = Sample(file, twin, 2)
+        avif = encoded(np.rint(signal * 255).astype("u1"), "AVIF", quality=100, subsampling="4:4:4")
+        at = avif.index(b"nclx") + 4
+        file = avif[:at] + struct.pack(">HH", primaries, transfer) + avif[at + 4 :]
+        found[f"AVIF {name}"] = Sample(file, twin, 4)  # Pillow writes only 8 bits of YCbCr
+        file = png(deep, 16, chunk(b"cICP", bytes((primaries, transfer, 0, 1))))
+        found[f"PNG {name}"] = Sample(file, twin, 1.5)
+    return found | {"HEIC with a gain map": Sample(_with_gain_map(), UPRIGHT, 2)}
+
+
+def _with_gain_map():
+    """As from iOS 18: the EXIF also describes a tmap item, whose curve is PQ."""
+    pictures, buffer = pillow_heif.HeifFile(), io.BytesIO()
+    for transfer in (16, 13, 13):
+        added = pictures.add_frombytes("RGB", (64, 40), UPRIGHT.tobytes())
+        added.info["nclx_profile"] = {
+            "color_primaries": 1,
+            "transfer_characteristics": transfer,
+            "matrix_coefficients": 6,
+            "full_range_flag": 1,
+        }
+    added.info["exif"] = exif_of(1)
+    pictures.save(buffer, quality=95, primary_index=2, save_nclx_profile=True)
+    file = bytearray(buffer.getvalue().replace(b"hvc1", b"tmap", 1))
+    at = file.index(b"cdsc")
+    file[at + 6 : at + 10] = struct.pack(">4H", 3, 3, 1, 2)
+    for kind, growth in ((b"cdsc", 4), (b"iref", 4), (b"meta", 4), (b"ftyp", -4)):
+        size = file.index(kind) - 4
+        struct.pack_into(">I", file, size, int.from_bytes(file[size : size + 4]) + growth)
+    end = int.from_bytes(file[:4])
+    del file[end : end + 4]  # the last brand makes room, so that the pixels keep their place
+    return bytes(file)
+
+
+def logo(colour, white_rows=0):
+    """RGBA, and what that is over white and over grey. 20 rows show."""
+    pixels = np.zeros((40, 64, 4), np.uint8)
+    pixels[10:30, 8:56] = (*colour, 255)
+    pixels[10 : 10 + white_rows, 8:56] = 255
+    pixels[10:30, 8, 3] = 100
+    alpha = pixels[..., 3:] / 255
+    over = [np.rint(pixels[..., :3] * alpha + level * (1 - alpha)) for level in (255, 128)]
+    return pixels, *np.uint8(over)
+
+
+def _logos():
+    white, _, on_grey = logo((255, 255, 255))
+    grey_16 = png(white[..., 2:].astype(int) * 257, 16)
+    found = {
+        f"{format} white logo": Sample(encoded(white, format, lossless=True), on_grey)
+        for format in ("PNG", "WEBP", "TIFF")
+    } | {
+        "PNG white logo, grey 16": Sample(grey_16, on_grey),
+        "PNG with nothing to show": Sample(encoded(white * np.uint8([1, 1, 1, 0])), on_grey | 255),
+    }
+    for rows, background in ((5, 1), (6, 2)):
+        versions = logo((200, 0, 0), rows)
+        found[f"PNG logo with {rows} white rows"] = Sample(
+            encoded(versions[0]), versions[background]
+        )
+    return found
 
 
 def _others():

@@ -29,8 +29,11 @@ cmsHTRANSFORM transform_to_srgb(cmsContext context, std::string_view embedded, i
 
 }  // namespace
 
-RowToSrgb::RowToSrgb(RowLayout layout, std::string_view profile) : layout_(layout) {
-  if (profile.empty()) return;
+RowToSrgb::RowToSrgb(RowLayout layout, std::string_view profile, ColourCodes codes,
+                     Background& background)
+    : layout_(layout), background_(background) {
+  if (codes.is_hdr()) tone_mapper_.emplace(codes);
+  if (tone_mapper_ || profile.empty()) return;
   // A context of our own keeps errors from the handlers that the host or libvips has set.
   cmsContext context = cmsCreateContext(nullptr, nullptr);
   if (!context) throw std::bad_alloc();
@@ -56,11 +59,9 @@ void RowToSrgb::convert(const uint8_t* row, uint8_t* rgb) {
   } else {
     plain_colours(packed, rgb);
   }
+  if (tone_mapper_) tone_mapper_->convert(rgb, width);
   if (!layout_.alpha) return;
-  for (size_t x = 0; x < width; ++x) {
-    const uint8_t alpha = row[x * bands + colours];
-    for (size_t c = 0; c < 3; ++c) rgb[3 * x + c] = over_white(rgb[3 * x + c], alpha);
-  }
+  for (size_t x = 0; x < width; ++x) background_.put_under(rgb + 3 * x, row[x * bands + colours]);
 }
 
 // As in Python, where grey is rounded and Pillow keeps the high byte of colour.

@@ -5,6 +5,8 @@
 #include <initializer_list>
 #include <optional>
 
+#include "photos/common.h"
+
 namespace gla {
 namespace {
 
@@ -28,14 +30,8 @@ FileFormat format_of_brands(std::string_view file) {
   return FileFormat::kHeic;
 }
 
-// 0 if it lies past the end.
-uint64_t number_at(std::string_view file, uint64_t at, size_t bytes, bool big_endian) {
-  if (at > file.size() || bytes > file.size() - at) return 0;
-  uint64_t number = 0;
-  for (size_t i = 0; i < bytes; ++i) {
-    number = number << 8 | static_cast<uint8_t>(file[at + (big_endian ? i : bytes - 1 - i)]);
-  }
-  return number;
+size_t word_bytes_of(std::string_view tiff) {
+  return number_at(tiff, 2, 2, tiff[0] == 'M') == 43 ? 8 : 4;  // 43 is BigTIFF
 }
 
 // The first picture's tags, unless `directory` gives the place of another's.
@@ -44,7 +40,7 @@ std::optional<uint64_t> tiff_tag(std::string_view tiff, uint64_t tag, uint64_t i
   const auto read = [&](uint64_t at, size_t bytes) {
     return number_at(tiff, at, bytes, tiff[0] == 'M');
   };
-  const size_t word = read(2, 2) == 43 ? 8 : 4, count_bytes = word == 8 ? 8 : 2;  // 43 is BigTIFF
+  const size_t word = word_bytes_of(tiff), count_bytes = word == 8 ? 8 : 2;
   if (!directory) directory = read(word, word);
   uint64_t left = read(directory, count_bytes);
   // An entry is tag, type, count, and then the values or, if they do not fit, their place.
@@ -57,6 +53,25 @@ std::optional<uint64_t> tiff_tag(std::string_view tiff, uint64_t tag, uint64_t i
     return read((count <= word / bytes ? values : read(values, word)) + index * bytes, bytes);
   }
   return std::nullopt;
+}
+
+// Its number and the place of its directory. If all are thumbnails, it is the first page.
+std::pair<int, uint64_t> first_full_page(std::string_view tiff) {
+  constexpr uint64_t kKind = 254, kReducedOrMask = 0b101, kOldKind = 255, kOldReduced = 2;
+  constexpr int kMostPages = 16;
+  const bool big_endian = tiff[0] == 'M';
+  const size_t word = word_bytes_of(tiff), count_bytes = word == 8 ? 8 : 2;
+  uint64_t directory = number_at(tiff, word, word, big_endian);
+  for (int page = 0; page < kMostPages && directory; ++page) {
+    if (!(tiff_tag(tiff, kKind, 0, directory).value_or(0) & kReducedOrMask) &&
+        tiff_tag(tiff, kOldKind, 0, directory) != kOldReduced) {
+      return {page, directory};
+    }
+    const uint64_t entries = number_at(tiff, directory, count_bytes, big_endian);
+    directory =
+        number_at(tiff, directory + count_bytes + entries * (4 + 2 * word), word, big_endian);
+  }
+  return {0, 0};
 }
 
 // Most raw files are TIFFs whose first picture is only a small preview.
@@ -114,13 +129,21 @@ std::string with_metadata_first(std::string_view png) {
   return late.empty() ? late : std::string(png).insert(first_pixels, late);
 }
 
+ColourCodes colour_codes_of_png(std::string_view png) {
+  const size_t at = png.substr(0, 1 << 16).find("\0\0\0\4cICP"sv);
+  if (at == png.npos) return {};
+  return {static_cast<int>(number_at(png, at + 8, 1)), static_cast<int>(number_at(png, at + 9, 1))};
+}
+
 TiffTraits traits_of_tiff(std::string_view tiff) {
   constexpr uint64_t kCompression = 259, kOldJpeg = 6, kJpeg = 7;
   constexpr uint64_t kPhotometric = 262, kYcbcr = 6;
   constexpr uint64_t kExtraSamples = 338, kUnspecified = 0;
-  const auto compression = tiff_tag(tiff, kCompression);
-  return {tiff_tag(tiff, kPhotometric) == kYcbcr && compression != kOldJpeg && compression != kJpeg,
-          tiff_tag(tiff, kExtraSamples) == kUnspecified};
+  const auto [page, directory] = first_full_page(tiff);
+  const auto compression = tiff_tag(tiff, kCompression, 0, directory);
+  const bool is_jpeg = compression == kOldJpeg || compression == kJpeg;
+  return {page, tiff_tag(tiff, kPhotometric, 0, directory) == kYcbcr && !is_jpeg,
+          tiff_tag(tiff, kExtraSamples, 0, directory) == kUnspecified};
 }
 
 }  // namespace gla

@@ -28,12 +28,22 @@ int64_t samples_in(std::string_view frame) {
   return int64_t{word_at(frame, 1)} * word_at(frame, 3) * sum / most;
 }
 
+// The place of the next marker that is no restart, or the file's end.
+size_t end_of_scan(std::string_view jpeg, size_t at) {
+  for (; (at = jpeg.find('\xff', at)) < jpeg.size() - 1; ++at) {
+    const int marker = byte_at(jpeg, at + 1);
+    if (marker && marker != 0xFF && (marker < kFirstRestart || marker >= kStartOfImage)) return at;
+  }
+  return jpeg.size();
+}
+
 }  // namespace
 
 JpegTraits traits_of_jpeg(std::string_view jpeg) {
   std::map<int, uint64_t> missing;  // by component: the coefficients that lack their last bit
   bool progressive = false, ended = false;
   int64_t samples = 0, scans = 0;
+  std::string_view unended;
   for (size_t at = 0; !ended && (at = jpeg.find('\xff', at)) < jpeg.size() - 1;) {
     const int marker = byte_at(jpeg, ++at);
     ended = marker == kEndOfImage;
@@ -57,14 +67,18 @@ JpegTraits traits_of_jpeg(std::string_view jpeg) {
       for (size_t i = 1; i < tail; i += 2) {
         for (int k = first; k <= last; ++k) missing[byte_at(data, i)] &= ~(uint64_t{1} << k);
       }
+      const auto is_whole = [](auto component) { return !component.second; };
+      if (missing.empty() || !std::all_of(missing.begin(), missing.end(), is_whole)) continue;
+      const size_t end = end_of_scan(jpeg, at);
+      if (jpeg.substr(end, 2) != "\xff\xd9") unended = jpeg.substr(0, end);
+      break;
     }
   }
-  const bool whole = std::all_of(missing.begin(), missing.end(), [](auto m) { return !m.second; });
-  return {progressive || scans > 1 ? 2 * samples : 0, !ended && whole};
+  return {progressive || scans > 1 ? 2 * samples : 0, unended};
 }
 
 std::array<std::string, 2> with_two_endings(std::string_view jpeg) {
-  if (jpeg.back() == '\xff') jpeg.remove_suffix(1);
+  jpeg = jpeg.substr(0, jpeg.find_last_not_of('\xff') + 1);
   std::string noise;  // with no marker in it
   for (int number = 1; number < 4096; ++number) noise += static_cast<char>(number * 151 % 255);
   std::string noisy = noise;

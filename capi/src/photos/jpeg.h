@@ -11,7 +11,8 @@ namespace gla {
 struct JpegTraits {
   // A file of several scans is held whole, at two bytes a sample, however small it comes out.
   int64_t coefficient_bytes = 0;
-  bool lacks_end = false;  // every scan has begun, but no end marker follows
+  // If every scan is there and no end marker follows: the file, less a trailer such as a video.
+  std::string_view unended;
 };
 
 JpegTraits traits_of_jpeg(std::string_view jpeg);

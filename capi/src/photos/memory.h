@@ -12,16 +12,16 @@ namespace gla {
 constexpr int64_t kDecodingBytes = 1'000'000'000;  // for all threads of the process
 
 // Waits for its part of that. Whoever needs more than there is gets all of it, alone.
-class MemoryShare {
+class MemoryReservation {
  public:
-  explicit MemoryShare(int64_t bytes) : bytes_(bytes) {
+  explicit MemoryReservation(int64_t bytes) : bytes_(bytes) {
     const std::lock_guard turn(next_in_line_);  // or small photos could keep a large one out
     std::unique_lock lock(mutex_);
     given_back_.wait(lock, [&] { return taken_ == 0 || taken_ + bytes <= kDecodingBytes; });
     taken_ += bytes;
   }
-  MemoryShare(const MemoryShare&) = delete;
-  ~MemoryShare() {
+  MemoryReservation(const MemoryReservation&) = delete;
+  ~MemoryReservation() {
     const std::lock_guard lock(mutex_);
     taken_ -= bytes_;
     given_back_.notify_one();

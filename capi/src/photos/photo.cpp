@@ -8,14 +8,15 @@
 namespace gla {
 namespace {
 
-void to_rgb(const uint8_t* in, PixelFormat format, int width, uint8_t* out) {
+void to_rgb(const uint8_t* in, PixelFormat format, int width, Background& background,
+            uint8_t* out) {
   const int step = bytes_per_pixel(format);
   const bool blue_first = format == PixelFormat::kBgr || format == PixelFormat::kBgra;
-  for (int x = 0; x < width; ++x, in += step) {
+  for (int x = 0; x < width; ++x, in += step, out += 3) {
     for (int channel = 0; channel < 3; ++channel) {
-      const uint8_t level = in[step == 1 ? 0 : blue_first ? 2 - channel : channel];
-      *out++ = step == 4 ? over_white(level, in[3]) : level;
+      out[channel] = in[step == 1 ? 0 : blue_first ? 2 - channel : channel];
     }
+    if (step == 4) background.put_under(out, in[3]);
   }
 }
 
@@ -71,17 +72,20 @@ Photo photo_from_pixels(const RawPixels& pixels, int size) {
   }
 
   const int width = static_cast<int>(pixels.width), height = static_cast<int>(pixels.height);
-  SquareResizer resizer(width, height, Orientation(), size);
   std::vector<uint8_t> rgb(size_t{3} * width);
-  for (int y = 0; y < height; ++y) {
-    const uint8_t* row = pixels.data + y * pixels.stride;
-    if (pixels.format != PixelFormat::kRgb) {
-      to_rgb(row, pixels.format, width, rgb.data());
-      row = rgb.data();
+  for (Background background;;) {
+    SquareResizer resizer(width, height, Orientation(), size);
+    for (int y = 0; y < height; ++y) {
+      const uint8_t* row = pixels.data + y * pixels.stride;
+      if (pixels.format != PixelFormat::kRgb) {
+        to_rgb(row, pixels.format, width, background, rgb.data());
+        row = rgb.data();
+      }
+      resizer.add_row(row);
     }
-    resizer.add_row(row);
+    if (!background.turn_grey_if_needed())
+      return {PhotoStatus::kOk, "", resizer.upright(), width, height};
   }
-  return {PhotoStatus::kOk, "", resizer.upright(), width, height};
 }
 
 #ifndef GLA_WITH_VIPS

@@ -14,12 +14,13 @@ namespace gla {
 // The same limits as in gla/photos/formats.py.
 constexpr int64_t kMaxPhotoPixels = 250'000'000;
 constexpr int64_t kMaxPhotoSide = 1'000'000;
+constexpr uint64_t kMaxPhotoBytes = 500'000'000, kMaxTiffBytes = 4'000'000'000;
 
 enum class PhotoStatus {
   kOk,
   kInvalidArgument,  // a null pointer, a side under 1, a stride shorter than a row, no such format
   kUnreadable,       // empty, truncated, damaged, or no photo
-  kTooLarge,         // past kMaxPhotoPixels or kMaxPhotoSide
+  kTooLarge,         // past one of those limits
   kUnsupported,      // camera raw or JPEG XL, or a format that this build cannot read
 };
 

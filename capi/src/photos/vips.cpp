@@ -13,6 +13,7 @@
 #include "photos/colour.h"
 #include "photos/common.h"
 #include "photos/formats.h"
+#include "photos/heif.h"
 #include "photos/jpeg.h"
 #include "photos/memory.h"
 #include "photos/photo.h"
@@ -105,6 +106,10 @@ Loader loader_for(FileFormat format) {
   }
 }
 
+bool is_heif(FileFormat format) {
+  return format == FileFormat::kAvif || format == FileFormat::kHeic;
+}
+
 // Reads the header; pixels are decoded as they are asked for. Null if the header is damaged.
 Owned<VipsImage> open(FileFormat format, std::string_view file, int shrink) {
   VipsImage* image = nullptr;
@@ -115,6 +120,9 @@ Owned<VipsImage> open(FileFormat format, std::string_view file, int shrink) {
   g_object_set(load.get(), "source", source.get(), "access", VIPS_ACCESS_SEQUENTIAL, "fail_on",
                VIPS_FAIL_ON_ERROR, nullptr);
   if (format == FileFormat::kJpeg) g_object_set(load.get(), "shrink", shrink, nullptr);
+  if (format == FileFormat::kTiff) {
+    g_object_set(load.get(), "page", traits_of_tiff(file).page, nullptr);
+  }
   // WebP cannot stream, and a large one would go through a temporary file.
   if (format == FileFormat::kWebp) g_object_set(load.get(), "memory", TRUE, nullptr);
   if (vips_object_build(VIPS_OBJECT(load.get())) == 0) {
@@ -159,7 +167,7 @@ void* adopt_exif_text(VipsImage* image, const char* name, GValue*, void* holder)
 }
 
 int orientation_of(VipsImage* image, FileFormat format) {
-  if (format == FileFormat::kAvif || format == FileFormat::kHeic) return 1;  // decoded upright
+  if (is_heif(format)) return 1;  // decoded upright
   const auto from_text = own(vips_image_new());
   if (format == FileFormat::kPng && blob_of(image, VIPS_META_EXIF_NAME).empty()) {
     vips_image_map(image, adopt_exif_text, from_text.get());
@@ -185,6 +193,11 @@ int shrink_for(int width, int height, int size) {
   return shrink;
 }
 
+ColourCodes colour_codes_of(FileFormat format, std::string_view file) {
+  if (format == FileFormat::kPng) return colour_codes_of_png(file);
+  return is_heif(format) ? colour_codes_of_heif(file) : ColourCodes();
+}
+
 RowLayout layout_of(const VipsImage& image, bool spare_band) {
   int colours = image.Bands >= 3 ? 3 : 1;
   if (image.Type == VIPS_INTERPRETATION_CMYK && image.Bands >= 4) colours = 4;
@@ -194,9 +207,8 @@ RowLayout layout_of(const VipsImage& image, bool spare_band) {
 
 // `width` and `height` may be one more than the image's: libvips drops the partial last column
 // and row of a shrunk JPEG, which Pillow keeps. Repeating their neighbours keeps the geometry.
-bool resize_rows(VipsImage* image, RowLayout layout, int width, int height, SquareResizer& resizer,
-                 size_t* checksum) {
-  RowToSrgb to_srgb(layout, blob_of(image, VIPS_META_ICC_NAME));
+bool resize_rows(VipsImage* image, RowToSrgb& to_srgb, int width, int height,
+                 SquareResizer& resizer, size_t* checksum) {
   std::vector<uint8_t> rgb(size_t{3} * std::max(width, image->Xsize));
   const auto region = own(vips_region_new(image));
   if (!region) return false;
@@ -219,7 +231,8 @@ bool resize_rows(VipsImage* image, RowLayout layout, int width, int height, Squa
 
 // Nothing if libvips fails, which it does alike for damage and for lack of memory.
 std::optional<Photo> try_decoding(FileFormat format, std::string_view file, int size,
-                                  bool spare_band, size_t* checksum = nullptr) {
+                                  bool spare_band, size_t* checksum = nullptr,
+                                  Background background = {}) {
   auto image = open(format, file, 1);
   if (!image) return std::nullopt;
   int width = image->Xsize, height = image->Ysize;
@@ -241,8 +254,13 @@ std::optional<Photo> try_decoding(FileFormat format, std::string_view file, int 
 
   const int columns = (width + shrink - 1) / shrink, rows = (height + shrink - 1) / shrink;
   SquareResizer resizer(columns, rows, orientation, size);
-  const RowLayout layout = layout_of(*image, spare_band);
-  if (!resize_rows(image.get(), layout, columns, rows, resizer, checksum)) return std::nullopt;
+  RowToSrgb to_srgb(layout_of(*image, spare_band), blob_of(image.get(), VIPS_META_ICC_NAME),
+                    colour_codes_of(format, file), background);
+  if (!resize_rows(image.get(), to_srgb, columns, rows, resizer, checksum)) return std::nullopt;
+  if (background.turn_grey_if_needed()) {
+    image.reset();
+    return try_decoding(format, file, size, spare_band, checksum, background);
+  }
   if (orientation.transpose) std::swap(width, height);
   return Photo{PhotoStatus::kOk, "", resizer.upright(), width, height};
 }
@@ -281,18 +299,20 @@ Photo decode(FileFormat format, std::string_view file, int size) {
         "libvips cannot read a YCbCr TIFF without JPEG compression; save it as RGB");
   }
   auto header = open(format, file, 1);
+  const std::string mended = !header && is_heif(format) ? without_shared_references(file) : "";
+  if (!mended.empty()) header = open(format, file = mended, 1);
   if (!header) return damaged();
   if (auto refusal = refuse_if_too_large(header->Xsize, header->Ysize)) return *refusal;
   const int64_t needed = jpeg.coefficient_bytes + bytes_to_decode(format, file, *header);
   header.reset();
 
   const auto attempt = [&] {
-    return jpeg.lacks_end ? try_decoding_unended(file, size)
-                          : try_decoding(format, file, size, tiff.spare_band);
+    return jpeg.unended.empty() ? try_decoding(format, file, size, tiff.spare_band)
+                                : try_decoding_unended(jpeg.unended, size);
   };
-  if (const MemoryShare share(needed); auto photo = attempt()) return *photo;
+  if (const MemoryReservation reserved(needed); auto photo = attempt()) return *photo;
   // Other photos may have had the memory that this one lacked.
-  const MemoryShare alone(std::max(needed, kDecodingBytes));
+  const MemoryReservation alone(std::max(needed, kDecodingBytes));
   if (auto photo = attempt()) return *photo;
   if (!can_allocate(needed)) throw std::bad_alloc();
   return damaged();
@@ -320,9 +340,16 @@ Photo photo_from_bytes(const void* bytes, size_t length, int size) {
                         "not one of JPEG, PNG, WEBP, TIFF, GIF, AVIF, HEIC");
   }
 
+  const Loader loader = loader_for(format);
+  const uint64_t limit = format == FileFormat::kTiff ? kMaxTiffBytes : kMaxPhotoBytes;
+  if (loader.operation && length > limit) {
+    return failed_photo(PhotoStatus::kTooLarge, "the file is past the limit of " +
+                                                    std::to_string(limit / 1'000'000) + " MB for " +
+                                                    loader.format + "; save a smaller copy");
+  }
+
   const Silence silence;
   if (!start_vips()) return failed_photo(PhotoStatus::kUnsupported, "libvips failed to start");
-  const Loader loader = loader_for(format);
   if (!loader.operation || !vips_type_find("VipsOperation", loader.operation)) {
     return failed_photo(PhotoStatus::kUnsupported,
                         std::string("libvips has no safe reader for ") + loader.format +
