@@ -19,7 +19,7 @@ _model = click.option(
 _precision = click.option(
     "--precision",
     type=click.Choice(list(MATRIX_TYPES)),
-    show_default="int8 on a CPU, fp32 on a GPU",
+    show_default="int8 on a CPU, fp16 on a GPU",
     help="The precision in which to run a shipped model. A --bundle has a fixed precision.",
 )
 _bundle = click.option(
