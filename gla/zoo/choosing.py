@@ -10,7 +10,7 @@ from gla.bundle.reader import Bundle, read_manifest, start_opening
 from gla.core.folded import MATRIX_TYPES
 from gla.core.shipped import MODEL_NAMES, checkpoint_folder, model_name, shipped_checkpoint
 from gla.core.vocabulary import Vocabulary
-from gla.errors import BundleError, CheckpointError, GlaError, OptionError, WrongEngineError
+from gla.errors import BundleError, CheckpointError, GlaError, OptionError
 from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.backends import Stages, check_gpu_is_there, open_gpu_stages, open_stages
 from gla.runtime.settings import CPU_ENCODERS, Settings
@@ -36,16 +36,16 @@ def open_chosen(
     precision: str | None,
     settings: Settings,
 ) -> tuple[Bundle, Stages]:
-    """Open what `choose_bundle` gives. If gla chose fp16 and that fails, it chooses again."""
+    """Open what `choose_bundle` gives. If the GPU fails, a CPU gets its own default instead."""
     folder = choose_bundle(bundle, model, precision, settings)
     if named_bundle(bundle, model) is not None:
         return (opened := start_opening(folder)), open_stages(opened, settings)
     if precision is None and _default_precision(settings) == "fp16":
-        name = model_name(model or "default")
-        if on_gpu := _open_on_gpu(name, settings):
-            return on_gpu
+        with naming_the_remedy(folder):
+            if stages := open_gpu_stages(opened := start_opening(folder), settings, (GlaError,)):
+                return opened, stages
         settings = replace(settings, device="cpu")
-        folder = model_bundle(name, None, settings)
+        folder = model_bundle(model_name(model or "default"), None, settings)
     with naming_the_remedy(folder):
         return (opened := start_opening(folder)), open_stages(opened, settings)
 
@@ -112,24 +112,6 @@ def checkpoint_for(name_or_path: str, bundle: Bundle) -> Path:
             if Vocabulary.read(folder / "vocabulary.json", CheckpointError) == bundle.vocabulary:
                 return folder
     return checkpoint_folder(name_or_path)
-
-
-def _open_on_gpu(model: str, settings: Settings) -> tuple[Bundle, Stages] | None:
-    """None if the GPU cannot be used and the device is "auto". A warning has then said why."""
-    for precision in ("fp16", "fp32"):
-        folder = model_bundle(model, precision, settings)
-        try:
-            with naming_the_remedy(folder):
-                stages = open_gpu_stages(bundle := start_opening(folder), settings, (GlaError,))
-            return (bundle, stages) if stages else None
-        except WrongEngineError as error:
-            if precision == "fp16":
-                log.warning("using fp32 (--precision fp32 starts with it), because %s", error)
-            elif settings.needs_gpu:
-                raise
-            else:
-                log.warning("using the CPU although there is a GPU, because %s", error)
-    return None
 
 
 def _default_precision(settings: Settings) -> str:

@@ -5,9 +5,10 @@ copies and transposes, but also a batch norm's scales or a resized position embe
 here knows any network.
 """
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,8 +17,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from gla.export.graph_index import GraphIndex
 from gla.parity.probe import Probe
+from gla.parity.weight_file import set_aside
 
 Tensor = NDArray[np.float32]
+Source = Callable[[str, tuple[int, ...]], Tensor]  # gives a tensor from its name and shape
 _WEIGHT = "weight:"  # starts the name of each output of a map
 
 
@@ -25,14 +28,17 @@ class Weightless(NamedTuple):
     graph: onnx.ModelProto  # its weights have names and shapes, but no values
     weight_map: onnx.ModelProto  # from named source tensors to those weights
 
-    def filled(self, source: Callable[[str, tuple[int, ...]], Tensor]) -> onnx.ModelProto:
-        """`source` gives a tensor from its name and shape."""
-        weights = _run(self.weight_map, source)
-        model = onnx.ModelProto()
-        model.CopyFrom(self.graph)
+    def filled(self, source: Source, scratch: IO[bytes] | None = None) -> onnx.ModelProto:
+        """One weight is computed at a time. With `scratch`, the matrices are set aside there."""
+        model, index = copy.copy(self.graph), GraphIndex(self.weight_map)
+        outputs = {tensor.name: tensor for tensor in self.weight_map.graph.output}
         for tensor in model.graph.initializer:
-            if _WEIGHT + tensor.name in weights:
-                tensor.raw_data = weights.pop(_WEIGHT + tensor.name).tobytes()
+            if output := outputs.get(_WEIGHT + tensor.name):
+                (values,) = _run(index.build(index.nodes, outputs=[output]), source).values()
+                if scratch and values.ndim > 1:
+                    set_aside(tensor, values, scratch)
+                else:
+                    tensor.raw_data = values.tobytes()
         return model
 
 
@@ -114,13 +120,16 @@ def _pruned(
     return model
 
 
-def _run(
-    weight_map: onnx.ModelProto, source: Callable[[str, tuple[int, ...]], Tensor]
-) -> dict[str, NDArray[Any]]:
-    if not weight_map.graph.output:
+def _run(weight_map: onnx.ModelProto, source: Source) -> dict[str, NDArray[Any]]:
+    graph = weight_map.graph
+    if not graph.output:
         return {}
+    read = {name for node in graph.node for name in node.input}
+    used = [tensor for tensor in graph.input if tensor.name in read]
+    del graph.input[:]
+    graph.input.extend(used)
     inputs = {
         t.name: source(t.name, tuple(axis.dim_value for axis in t.type.tensor_type.shape.dim))
-        for t in weight_map.graph.input
+        for t in used
     }
-    return Probe(weight_map, (tensor.name for tensor in weight_map.graph.output)).run(**inputs)
+    return Probe(weight_map, (tensor.name for tensor in graph.output)).run(**inputs)

@@ -1,6 +1,5 @@
 """Which model runs, and in which precision."""
 
-import contextlib
 import multiprocessing
 import pickle
 import shutil
@@ -14,7 +13,6 @@ from gla.bundle.reader import open_bundle
 from gla.cli.fetch import main as fetch
 from gla.core.files import cache_folder
 from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES, checkpoint_folder, shipped_checkpoint
-from gla.errors import WrongEngineError
 from gla.runtime.settings import Settings
 from gla.zoo import choosing
 from gla.zoo.choosing import FORMER_DEFAULT, bundle_of_earlier_job, choose_bundle
@@ -23,7 +21,6 @@ from tests.support.stored import BUNDLE
 from tests.support.swapping import swap, twins
 
 CPU = Settings("cpu")
-WRONG = WrongEngineError("its scene row is off")
 
 
 @pytest.fixture
@@ -61,33 +58,21 @@ def test_a_busy_gpu_gets_the_cpus_bundle(asked_for, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision", "outcomes", "opened", "warnings"),
+    ("precision", "on_gpu", "expected"),
     [
-        ("auto", None, ["stages"], "fp16", []),
-        ("cuda", None, [WRONG, "stages"], "fp32", ["using fp32"]),
-        ("auto", None, [WRONG, WRONG], "int8", ["using fp32", "using the CPU"]),
-        ("auto", None, [None], "int8", []),  # as when TensorRT fails
-        ("cuda", None, [WRONG, WRONG], None, ["using fp32"]),
-        ("auto", "fp16", [], "fp16", []),
+        (None, "stages", (("fp16", True), "stages")),
+        (None, None, (("int8", False), "cpu")),  # as when TensorRT fails
+        ("fp16", None, (("fp16", True), "auto")),
     ],
 )
-def test_a_gpu_that_fails_gets_fp32_and_then_the_cpu_its_own_bundle(
-    asked_for, monkeypatch, caplog, device, precision, outcomes, opened, warnings
+def test_after_the_gpu_fails_the_cpu_gets_its_own_bundle(
+    asked_for, monkeypatch, precision, on_gpu, expected
 ):
-    for name, stand_in in {
-        "Gpu": Mock(),
-        "check_gpu_is_there": Mock(),
-        "start_opening": lambda asked: asked,
-        "open_gpu_stages": Mock(side_effect=outcomes),
-        "open_stages": lambda _, settings: settings.device,
-    }.items():
-        monkeypatch.setattr(choosing, name, stand_in)
-    with contextlib.nullcontext() if opened else pytest.raises(WrongEngineError):
-        bundle, stages = choosing.open_chosen(None, None, precision, Settings(device))
-        assert bundle == (DEFAULT_MODEL, opened, opened != "int8")
-        assert (stages == "cpu") == (opened == "int8")
-    assert all(map(str.startswith, caplog.messages, warnings))
-    assert len(caplog.messages) == len(warnings)
+    monkeypatch.setattr(choosing, "Gpu", Mock())
+    monkeypatch.setattr(choosing, "start_opening", lambda asked: asked[1:])
+    monkeypatch.setattr(choosing, "open_gpu_stages", Mock(return_value=on_gpu))
+    monkeypatch.setattr(choosing, "open_stages", lambda _, settings: settings.device)
+    assert choosing.open_chosen(None, None, precision, Settings()) == expected
 
 
 def test_a_bundle_or_a_model_comes_before_the_environment(asked_for, monkeypatch, tmp_path):
