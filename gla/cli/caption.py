@@ -16,7 +16,6 @@ from gla.bundle.reader import open_bundle
 from gla.captioner import Captioner
 from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
-from gla.cli.formats import FORMATS, CocoIds
 from gla.cli.progress import Progress
 from gla.core.files import refuse_inputs
 from gla.core.scratch import scratch_database
@@ -24,6 +23,7 @@ from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.jobs.captioning import caption_paths
 from gla.jobs.explaining import check_page, explained
+from gla.jobs.formats import FORMATS, CocoIds
 from gla.jobs.inputs import Bursts, Inputs, spooled
 from gla.jobs.job_file import Job
 from gla.jobs.model_choice import ModelChoice
@@ -33,7 +33,7 @@ from gla.jobs.ray_actor import Task
 from gla.jobs.ray_job import caption_on_ray
 from gla.jobs.ray_session import check_address, import_ray
 from gla.jobs.rows import Format, Outcome, Row
-from gla.jobs.sidecars import Sidecars
+from gla.jobs.sidecars.library import Sidecars
 from gla.runtime.captioner import search_options_of
 from gla.runtime.settings import Settings
 from gla.zoo.choosing import choose_bundle

@@ -17,13 +17,13 @@ from gla.cli.common import (
     threads_option,
     version_option,
 )
-from gla.cli.formats import FORMATS
 from gla.cli.search_options import search_options
 from gla.core.folded import MATRIX_TYPES
 from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES
 from gla.errors import OptionError
-from gla.jobs import sidecars
+from gla.jobs.formats import FORMATS
 from gla.jobs.ray_session import LOCAL
+from gla.jobs.sidecars.library import KINDS
 from gla.jobs.stores import is_url
 from gla.runtime.settings import MAX_BATCH
 
@@ -73,7 +73,7 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
     ),
     click.option(
         "--sidecar",
-        type=click.Choice(sidecars.KINDS),
+        type=click.Choice(KINDS),
         help="Also write each caption beside its photo, as photo.txt or photo.jpg.xmp. "
         "A photo that has that file is skipped.",
     ),

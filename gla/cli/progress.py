@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from gla.cli.formats import printable
+from gla.jobs.formats import printable
 from gla.jobs.rows import Row
 
 log = logging.getLogger("gla")

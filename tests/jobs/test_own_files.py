@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gla.cli.formats import FORMATS
 from gla.jobs import parquet
+from gla.jobs.formats import FORMATS
 from tests.support.captioning import caption
 
 

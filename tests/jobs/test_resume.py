@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from gla.cli.formats import FORMATS
 from gla.core.search import SearchOptions
+from gla.jobs.formats import FORMATS
 from gla.jobs.job_file import Job
 from gla.jobs.output import choose_output
 from gla.jobs.rows import Outcome

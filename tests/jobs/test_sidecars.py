@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gla
-from gla.jobs import sidecars, xmp
+from gla.jobs.sidecars import library, xmp
 from gla.runtime import batches
 from tests.support.captioning import caption, save_photos, start_caption
 from tests.support.doc_pages import blocks_of, run_command
@@ -117,7 +117,7 @@ def test_a_full_disk_stops_the_job(names, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "")
 
-    monkeypatch.setattr(sidecars, "write_atomically", fail)
+    monkeypatch.setattr(library, "write_atomically", fail)
     errors = caption("photos", "--sidecar", "txt").stderr.splitlines()[1:]
     assert errors == ["Error: cannot write photos/0000.txt: No space left on device"]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gla.cli.formats import write_csv
+from gla.jobs.formats import write_csv
 from gla.jobs.rows import Outcome
 from tests.support.captioning import caption, save_photos, start_caption
 from tests.support.stored import finish

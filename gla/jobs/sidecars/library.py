@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gla.core.files import write_atomically
-from gla.jobs import xmp
 from gla.jobs.rows import Outcome, Row
+from gla.jobs.sidecars import xmp
 from gla.jobs.sink import writing
 
 KINDS = ("txt", "xmp")

@@ -1,0 +1,1 @@
+"""Captions in files beside the photos, where trainers and photo managers look for them."""
