@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
+from gla.core.photo_formats import RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
 from gla.core.scratch import scratch_database
-from gla.photos.formats import RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
 
 log = logging.getLogger("gla")
 HIDDEN, SYSTEM, EXCLUDED, NOT_AN_IMAGE = "hidden", "system", "excluded", "non-image"
@@ -34,11 +34,15 @@ _UNSUPPORTED_SUFFIXES = {
     "ICO": "ico",
     "SVG": "svgz?",
 }
-# Where NAS boxes, Windows, macOS's zip files and Lightroom keep thumbnails and deleted photos.
-_SYSTEM_FOLDER = re.compile(
+# Where NAS boxes and operating systems keep thumbnails and deleted photos; photo managers' own
+# libraries and previews; and the backups and video thumbnails of exiftool and cameras.
+_SYSTEM_NAME = re.compile(
     r"@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|@__thumb|\$RECYCLE\.BIN|RECYCLER"
-    r"|System Volume Information|__MACOSX|lost\+found|.*\.lrdata",
-    re.I,
+    r"|System Volume Information|__MACOSX|lost\+found"
+    r"|.*\.(lrdata|lrcat-data|lrlibrary|photoslibrary|(migrated)?(photo|ap)library|cocatalog"
+    r"|imovielibrary|fcpbundle)|iPhoto Library|iPod Photo Cache|CaptureOne|THMBNL"
+    r"|.*\.[a-z0-9]{2,4}_(original|exiftool_tmp)|.*\.thm",
+    re.I | re.S,
 )
 NAMES_IN_MEMORY = 2_000
 SAMPLES = (
@@ -87,7 +91,7 @@ def why_left_out(path: PurePath, exclude: Sequence[str]) -> str | None:
     """Why a walk neither takes nor enters this file or folder, if its name is the reason."""
     if path.name.startswith("."):
         return HIDDEN
-    if _SYSTEM_FOLDER.fullmatch(path.name):
+    if _SYSTEM_NAME.fullmatch(path.name):
         return SYSTEM
     for pattern in map(PurePath, exclude):
         whole = PurePath(os.path.abspath(path)) if pattern.is_absolute() else path

@@ -78,6 +78,14 @@ def test_thumbnail_and_recycle_folders_are_skipped_unless_named():
     assert walk("#recycle")[0] == ["#recycle/cat.jpg"]
 
 
+def test_programs_own_libraries_backups_and_video_thumbnails_are_skipped():
+    folders = ["A.photoslibrary", "B.aplibrary", "C.lrlibrary", "D Previews.lrdata", "CaptureOne"]
+    others = ["cat.jpg_original", "cat.jpg_exiftool_tmp", "MVI_1.THM"]
+    photos = ["cat_original.jpg", "library/cat.jpg", "rome_original/cat.jpg"]
+    make(*photos, *others, *(f"{f}/cat.jpg" for f in folders), content=whole_files()["TIFF"])
+    assert walk() == (photos, {"system": 8})
+
+
 @pytest.mark.parametrize(
     ("globs", "left"),
     [
