@@ -12,34 +12,35 @@ from typing import Any, NamedTuple, TypeAlias
 
 import click
 
-from gla.bundle.reader import open_bundle
+from gla.bundle.manifest import ALL_FILES
+from gla.bundle.reader import open_bundle, read_manifest
 from gla.captioner import Captioner
 from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
 from gla.cli.progress import Progress
-from gla.core.files import refuse_inputs
+from gla.core.outputs import check_output_file
 from gla.core.scratch import scratch_database
 from gla.core.search import SearchOptions
-from gla.errors import GlaError
+from gla.errors import GlaError, OptionError
 from gla.jobs.captioning import caption_paths
-from gla.jobs.explaining import check_page, explained
-from gla.jobs.formats import FORMATS, CocoIds
-from gla.jobs.inputs import Bursts, Inputs, spooled
-from gla.jobs.job_file import Job
+from gla.jobs.explaining import explained
+from gla.jobs.formats import FORMATS, Coco, CocoIds, Format, Parquet
+from gla.jobs.inputs import Inputs, PathGroups, spooled
+from gla.jobs.job_file import Job, JobFile
 from gla.jobs.model_choice import ModelChoice
 from gla.jobs.output import Output, choose_output
 from gla.jobs.parquet import import_pyarrow
 from gla.jobs.ray_actor import Task
 from gla.jobs.ray_job import caption_on_ray
 from gla.jobs.ray_session import check_address, import_ray
-from gla.jobs.rows import Format, Outcome, Row
+from gla.jobs.rows import Outcome, Row
 from gla.jobs.sidecars.library import Sidecars
 from gla.runtime.captioner import search_options_of
 from gla.runtime.settings import Settings
-from gla.zoo.choosing import choose_bundle
+from gla.zoo.choosing import choose_bundle, named_bundle
 
 log = logging.getLogger("gla")
-Captioning: TypeAlias = Callable[[Bursts], Generator[Row, None, None]]
+Captioning: TypeAlias = Callable[[PathGroups], Generator[Row, None, None]]
 
 
 class OpenModel(NamedTuple):
@@ -55,7 +56,7 @@ class OpenModel(NamedTuple):
     headings=HEADINGS,
     examples=[
         "gla-caption photo.jpg",
-        "gla-caption photos/ --format jsonl -o captions.jsonl --resume",
+        "gla-caption photos/ -o captions.jsonl --resume",
     ],
 )
 @caption_options
@@ -67,23 +68,26 @@ def main(**given: Any) -> None:
     """
     flags = Flags(**given)
     settings = Settings(flags.device, flags.encoder, flags.decoder, flags.batch_size, flags.threads)
-    form = FORMATS[flags.format or _default_format(flags)]
-    destination = _checked_destination(flags, form)
+    file = Path(flags.output) if flags.output and flags.output != "-" else None
+    form = FORMATS[flags.format or _default_format(flags, file)](flags.details)
+    destination = _checked_destination(flags, file, form)
     if flags.ray:
         check_address(flags.ray)
         import_ray(flags.ray)
 
     path_list = Path("-") if "-" in flags.paths else flags.files_from
     inputs = Inputs([path for path in flags.paths if path != "-"], path_list, flags.exclude)
-    photos = inputs.bursts()
+    photos = inputs.groups()
     with contextlib.ExitStack() as stack:
-        if form.holds_only_ids:
-            ids = CocoIds(stack.enter_context(scratch_database(CocoIds.SCHEMA)))
+        if isinstance(form, Coco):
+            ids = CocoIds(stack.enter_context(scratch_database(CocoIds.SCHEMA)), form)
             photos = map(ids.distinct, photos)
             if not inputs.is_piped:  # so that a clash is refused before any work
                 _, photos = spooled(photos)
         asked = ModelChoice(flags.bundle, flags.model, flags.precision)
         choice = asked.continuing(destination.earlier_job())
+        if flags.min_confidence is not None:
+            _check_gives_confidence(flags, choice, settings)
         if flags.ray:
             model = _on_ray(flags, choice, settings, flags.ray)
         else:
@@ -96,33 +100,43 @@ def main(**given: Any) -> None:
         sys.exit(1)
 
 
-def _default_format(flags: Flags) -> str:
-    suffix = Path(flags.output or "").suffix.lower()[1:]
-    if suffix == "parquet":
-        return suffix
-    name = "jsonl" if flags.ray or flags.details else "text"
-    if suffix in FORMATS and suffix != name:
-        log.warning(
-            "%s gets the %s format, unless you pass --format %s", flags.output, name, suffix
-        )
-    return name
+def _default_format(flags: Flags, file: Path | None) -> str:
+    earlier = JobFile(file).job() if file and flags.resume and file.is_file() else None
+    if earlier and earlier.format in FORMATS:
+        return earlier.format
+    ending = file.suffix.lower()[1:] if file else ""
+    name = {"txt": "text", "tsv": "text", "ndjson": "jsonl"}.get(ending, ending)
+    return name if name in FORMATS else "jsonl" if flags.ray or flags.details else "text"
 
 
-def _checked_destination(flags: Flags, form: Format) -> Output:
-    file = Path(flags.output) if flags.output and flags.output != "-" else None
-    for output in (file, flags.explain):
-        if output and output.is_file():
-            refuse_inputs(output, [*flags.paths, flags.files_from])
-    destination = choose_output(file, form, force=flags.force, resume=flags.resume)
+def _checked_destination(flags: Flags, file: Path | None, form: Format) -> Output:
+    inputs: list[object] = [*flags.paths, flags.files_from]
+    if bundle := named_bundle(flags.bundle, flags.model):
+        inputs += [bundle / name for name in ALL_FILES]
+    remedy = "pass --resume to continue it, or --force to replace it"
+    if flags.sidecar:
+        remedy = "name another file, or pass --force to replace it and caption every photo again"
+    destination = choose_output(
+        file, form, force=flags.force, resume=flags.resume, inputs=inputs, remedy=remedy
+    )
     if flags.explain:
-        check_page(flags.explain, force=flags.force)
-    if form.packing:
+        check_output_file(flags.explain, force=flags.force, inputs=inputs)
+    if isinstance(form, Parquet):
         import_pyarrow()
     return destination
 
 
+def _check_gives_confidence(flags: Flags, choice: ModelChoice, settings: Settings) -> None:
+    folder = choose_bundle(*choice[:3], settings, for_cluster=bool(flags.ray))
+    if not read_manifest(folder).confidence:
+        raise OptionError(
+            f"{choice.shipped_name or folder} gives no confidence; choose another model, or leave "
+            "out --min-confidence"
+        )
+
+
 def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str) -> OpenModel:
-    def caption(photos: Bursts) -> Generator[Row, None, None]:
+    def caption(photos: PathGroups) -> Generator[Row, None, None]:
         paths = itertools.chain.from_iterable(photos)
         return caption_on_ray(paths, bundle, task, address, flags.actors)
 
@@ -136,8 +150,8 @@ def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str)
 
 @contextlib.contextmanager
 def _in_this_process(flags: Flags, choice: ModelChoice, settings: Settings) -> Iterator[OpenModel]:
-    def caption(photos: Bursts) -> Generator[Row, None, None]:
-        results = (result for burst in photos for result in caption_paths(captioner, burst, search))
+    def caption(photos: PathGroups) -> Generator[Row, None, None]:
+        results = (result for group in photos for result in caption_paths(captioner, group, search))
         if flags.explain:
             results = explained(results, flags.explain, captioner.backend, force=flags.force)
         with contextlib.closing(results):
@@ -156,22 +170,29 @@ def _run(
     flags: Flags,
     form: Format,
     inputs: Inputs,
-    photos: Bursts,
+    photos: PathGroups,
     caption: Captioning,
     destination: Output,
 ) -> Progress:
-    among_results = flags.output in (None, "-") and sys.stdout is not None and sys.stdout.isatty()
-    # COCO's lines end late, so the bar would erase them.
-    has_bar = sys.stderr.isatty() and not (among_results and form.name == "coco")
+    is_on_stdout = flags.output in (None, "-", "/dev/stdout")
+    among_results = is_on_stdout and sys.stdout is not None and sys.stdout.isatty()
+    # A JSON array's line ends only when the next begins, so the bar would erase it.
+    has_bar = sys.stderr.isatty() and not (among_results and form.separator)
     progress, total, sidecars = Progress(), None, None
     try:
         with contextlib.ExitStack() as stack:
             photos = map(destination.remaining, photos)
             if flags.sidecar:
                 claims = stack.enter_context(scratch_database(Sidecars.SCHEMA))
-                sidecars = Sidecars(flags.sidecar, claims, progress.fail, force=flags.force)
+                sidecars = Sidecars(
+                    flags.sidecar,
+                    claims,
+                    progress.fail,
+                    force=flags.force,
+                    min_confidence=flags.min_confidence,
+                )
                 photos = map(sidecars.remaining, photos)
-            if (has_bar or form.holds_only_ids) and not inputs.is_piped:
+            if (has_bar or isinstance(form, Coco)) and not inputs.is_piped:
                 total, photos = spooled(photos)
             rows: Iterable[Row] = stack.enter_context(contextlib.closing(caption(photos)))
             if sidecars:
@@ -180,7 +201,8 @@ def _run(
                 rows = ((path, outcome._replace(details=None)) for path, outcome in rows)
             rows = progress.counting(rows)
             if has_bar and total != 0:
-                rows = stack.enter_context(progress.bar(rows, total, among_results=among_results))
+                with_bar = progress.with_bar(rows, total, among_results=among_results)
+                rows = stack.enter_context(contextlib.closing(with_bar))
             destination.write(iter(rows))
     except (KeyboardInterrupt, SystemExit) as stop:
         remedy = "; pass --resume to continue" if destination.can_resume and not sidecars else ""
@@ -191,7 +213,7 @@ def _run(
             raise GlaError(f"{error}; --resume continues from here") from error
         raise
     notes = [
-        f"{destination.done_earlier:,} done earlier" if destination.done_earlier else "",
+        destination.summary(),
         sidecars.summary() if sidecars else "",
         f"skipped {inputs.skipped}" if inputs.skipped else "",
     ]

@@ -1,5 +1,6 @@
 """gla-caption's flags, and which of them go together."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -17,15 +18,13 @@ from gla.cli.common import (
     threads_option,
     version_option,
 )
+from gla.cli.model_options import batch_size_option, model_options
 from gla.cli.search_options import search_options
-from gla.core.folded import MATRIX_TYPES
-from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES
 from gla.errors import OptionError
 from gla.jobs.formats import FORMATS
 from gla.jobs.ray_session import LOCAL
 from gla.jobs.sidecars.library import KINDS
 from gla.jobs.stores import is_url
-from gla.runtime.settings import MAX_BATCH
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:[0-9]+")
 _ANY_PATH = click.Path(readable=False)
@@ -62,20 +61,27 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
     click.option(
         "--format",
         type=click.Choice(list(FORMATS)),
-        show_default="text; jsonl with --details or --ray; parquet for a .parquet file",
+        show_default="what the -o file's name ends with; or else text, or jsonl with --details or "
+        "--ray",
         help="The format of the results.",
     ),
     click.option(
         "--details",
         is_flag=True,
-        help="Add the detected objects, each word's log-probability and the runner-up captions "
-        "to jsonl or parquet results.",
+        help="Add each photo's keywords and confidence. In jsonl, json and parquet, also add the "
+        "detected objects, each word's log-probability and the runner-up captions.",
     ),
     click.option(
         "--sidecar",
-        type=click.Choice(KINDS),
-        help="Also write each caption beside its photo, as photo.txt or photo.jpg.xmp. "
-        "A photo that has that file is skipped.",
+        type=click.Choice(list(KINDS)),
+        help="Also write each caption beside its photo, as photo.txt or photo.jpg.xmp. Photos "
+        "that are done are skipped, and nothing that a person wrote is replaced.",
+    ),
+    click.option(
+        "--min-confidence",
+        type=click.FloatRange(0, 1),
+        metavar="X",
+        help="Write no sidecar for a photo whose caption has a lower confidence than this.",
     ),
     click.option(
         "--explain",
@@ -87,43 +93,20 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
     click.option(
         "--resume",
         is_flag=True,
-        help="Continue the -o file: skip the photos that it holds, and retry those that failed.",
+        help="Continue the -o file: caption the photos that it lacks, that failed or that have "
+        "changed.",
     ),
     click.option(
         "--force",
         is_flag=True,
-        help="Replace an existing -o file, --explain page or .txt sidecar, if gla wrote it. In "
-        "an XMP sidecar, replace the description and keywords, whoever wrote them.",
+        help="Replace an existing -o file or --explain page. In sidecars, replace the captions "
+        "and keywords that gla wrote and nobody has edited.",
     ),
-    click.option(
-        "--model",
-        type=click.Choice(["default", *MODEL_NAMES]),
-        show_default=DEFAULT_MODEL,
-        help="Run this model, which ships with gla. Its first run downloads pretrained weights.",
-    ),
-    click.option(
-        "--precision",
-        type=click.Choice(list(MATRIX_TYPES)),
-        show_default="int8 on a CPU, fp32 on a GPU",
-        help="The precision in which to run a shipped model. A --bundle has a fixed precision.",
-    ),
-    click.option(
-        "--bundle",
-        type=PATH,
-        metavar="DIR",
-        show_default="$GLA_BUNDLE, if it is set",
-        help="Run this bundle (a model folder from gla-export or gla-fetch), and not a shipped "
-        "model.",
-    ),
+    model_options,
     search_options,
     device_option,
     backend_options,
-    click.option(
-        "--batch-size",
-        type=click.IntRange(1, MAX_BATCH),
-        show_default="4 on a CPU, 32 on a GPU",
-        help="How many photos are encoded at once.",
-    ),
+    batch_size_option,
     threads_option,
     click.option(
         "--ray",
@@ -149,7 +132,7 @@ def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Flags:
     paths: tuple[str, ...]
     files_from: Path | None
@@ -158,6 +141,7 @@ class Flags:
     format: str | None
     details: bool
     sidecar: str | None
+    min_confidence: float | None
     explain: Path | None
     resume: bool
     force: bool
@@ -192,16 +176,17 @@ class Flags:
             (self.sidecar and self.resume, "--sidecar resumes by itself; leave out --resume"),
             (self.sidecar and any(map(is_url, self.paths)), "--sidecar needs local photos"),
             (
-                self.details and self.format and not FORMATS[self.format].holds_details,
-                "--details needs --format jsonl or parquet",
+                self.min_confidence is not None and not self.sidecar,
+                "--min-confidence needs --sidecar",
             ),
+            (math.isnan(self.min_confidence or 0), "--min-confidence must be from 0 to 1"),
         ):
             if is_wrong:
                 raise OptionError(message)
 
     @property
     def needs_details(self) -> bool:
-        return self.details or self.sidecar == "xmp"  # whose keywords are the objects
+        return self.details or self.sidecar is not None  # for the keywords and the confidence
 
 
 class CaptionCommand(Command):

@@ -64,7 +64,7 @@ version_option = click.version_option(VERSION)
 
 
 def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the arguments `encoder` and `decoder`. The shorter flags are their first names."""
+    """Adds the arguments `encoder` and `decoder`."""
     for part, names, text in (
         (
             "decoder",
@@ -82,7 +82,6 @@ def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
     ):
         command = click.option(
             f"--{part}-backend",
-            f"--{part}",
             part,
             type=click.Choice(names),
             default="auto",

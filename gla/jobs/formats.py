@@ -1,20 +1,17 @@
-"""gla-caption's output formats. Each result is written as soon as it is known."""
+"""The output formats: how each writes a row, and reads it back for --resume."""
 
 import csv
+import io
 import json
 import os
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import TextIO, TypeAlias
 
+from gla.datasets.names import coco_id
 from gla.errors import GlaError
 from gla.jobs import parquet
-from gla.jobs.rows import Format, Outcome, Packing, Row, record_of, row_of
-
-Results: TypeAlias = Iterable[Row]
-COLUMNS = ["path", "caption", "score", "error"]
+from gla.jobs.rows import Record
 
 
 def printable(text: object) -> str:
@@ -22,106 +19,139 @@ def printable(text: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
 
 
-def write_text(results: Results, out: TextIO) -> None:
-    for path, result in results:
-        if not result.error:
-            out.write(f"{printable(path)}\t{printable(result.text)}\n")
+class Format:
+    """A file is the header, the rows with the separator between them, and the footer."""
+
+    name: str
+    header = separator = footer = ""
+    row_end = "\n"
+
+    def __init__(self, details: bool) -> None:
+        self.details = details
+
+    def render(self, record: Record) -> str | None:
+        """None if the format has no row for this."""
+        return json.dumps(record)
+
+    def parse(self, row: str) -> Record:
+        """Its path is a `stored_path`. Raises ValueError if this is no row."""
+        match record := json.loads(row):
+            case {"path": str(), "caption": str()} | {"path": str(), "error": str()}:
+                return {name: value for name, value in record.items() if value is not None}
+        raise ValueError("it has no path with a caption or an error")
+
+    def stored_path(self, path: str) -> str:
+        return path
+
+    def pieces(self, rows: Iterable[str], *, after_rows: bool = False) -> Iterator[str]:
+        for number, row in enumerate(rows, after_rows):
+            yield (self.separator if number else "") + row + self.row_end
 
 
-def _parse_text(line: str) -> Row:
-    path, text = _ended(line).split("\t")
-    return path, Outcome(text)
+class JsonLines(Format):
+    name = "jsonl"
 
 
-def write_jsonl(results: Results, out: TextIO) -> None:
-    for path, result in results:
-        out.write(json.dumps(record_of(path, result)) + "\n")
+class Json(Format):
+    """An array, with one row a line."""
+
+    name, header, separator, row_end, footer = "json", "[\n", ",\n", "", "\n]\n"
 
 
-def _parse_jsonl(line: str) -> Row:
-    return row_of(json.loads(line))
+class Coco(Json):
+    name = "coco"
+
+    def render(self, record: Record) -> str | None:
+        if "error" in record:
+            return None
+        fields = ("caption", "keywords", "confidence") if self.details else ("caption",)
+        image_id = int(self.stored_path(record["path"]))
+        return json.dumps({"image_id": image_id} | {name: record[name] for name in fields})
+
+    def parse(self, row: str) -> Record:
+        match json.loads(row):
+            case {"image_id": int(image_id), "caption": str(text), **rest}:
+                return rest | {"path": str(image_id), "caption": text}
+        raise ValueError("it has no image_id and caption")
+
+    def stored_path(self, path: str) -> str:
+        if (image_id := coco_id(path)) is None:
+            raise GlaError(
+                f"{path}: --format coco takes the image id from the digits that end a file's "
+                "name, and this has none or is a hash; use --format jsonl"
+            )
+        return str(image_id)
 
 
-def write_csv(results: Results, out: TextIO) -> None:
-    table = csv.DictWriter(out, COLUMNS)
-    table.writeheader()
-    for path, result in results:
-        table.writerow({column: _as_text(cell) for column, cell in record_of(path, result).items()})
+class Parquet(Format):
+    """It cannot grow by the row, so these are the rows of a journal that is packed at the end."""
+
+    name = "parquet"
+
+    def render(self, record: Record) -> str:
+        return json.dumps(parquet.in_utf8(record))
+
+    def parse(self, row: str) -> Record:
+        if not (record := super().parse(row)).keys() <= set(parquet.columns(self.details)):
+            raise ValueError("it has a column that packing would lose")
+        return parquet.in_utf8(record)
+
+    def stored_path(self, path: str) -> str:
+        return str(parquet.in_utf8({"path": path})["path"])
 
 
-def _parse_csv(record: str) -> Row | None:
-    try:
-        cells = next(csv.reader([_ended(record)], strict=True))
-    except csv.Error as error:
-        raise ValueError(error) from error
-    if cells == COLUMNS:
-        return None
-    path, text, score, failure = cells
-    return path, Outcome(error=failure) if failure else Outcome(text, float(score))
+class Text(Format):
+    name = "text"
+
+    def render(self, record: Record) -> str | None:
+        if "error" in record:
+            return None
+        cells = [
+            record["path"],
+            record["caption"],
+            *(_detail_cells(record) if self.details else ()),
+        ]
+        return "\t".join(map(printable, cells))
+
+    def parse(self, row: str) -> Record:
+        path, caption, *rest = row.split("\t")
+        return {"path": path, "caption": caption, "rest": rest}
+
+    def stored_path(self, path: str) -> str:
+        return printable(path)
 
 
-def write_coco(results: Results, out: TextIO) -> None:
-    out.write("[")
-    separator = "\n"
-    try:
-        for path, result in results:
-            if not result.error:
-                out.write(
-                    separator + json.dumps({"image_id": coco_id(path), "caption": result.text})
-                )
-                separator = ",\n"
-    finally:  # an interrupted run still leaves valid JSON
-        out.write("\n]\n")
+class Csv(Format):
+    name, row_end = "csv", "\r\n"
+
+    def __init__(self, details: bool) -> None:
+        super().__init__(details)
+        self.header = "path,caption,score,error" + ",keywords,confidence" * details + self.row_end
+
+    def render(self, record: Record) -> str:
+        cells = [record.get(name, "") for name in ("path", "caption", "score", "error")]
+        cells += _detail_cells(record) if self.details else ()
+        csv.writer(out := io.StringIO()).writerow(map(_as_text, cells))
+        return out.getvalue().removesuffix(self.row_end)
+
+    def parse(self, row: str) -> Record:
+        try:
+            path, caption, *rest = cells = next(csv.reader([row], strict=True))
+        except csv.Error as error:
+            raise ValueError(error) from error
+        if {"path", "caption"} <= set(cells):
+            raise ValueError("its columns have been changed")
+        columns = enumerate(rest, 2)
+        others = {"error" if index == 3 else str(index): cell for index, cell in columns if cell}
+        return {"path": path} | ({"caption": caption} if caption else {}) | others
+
+    def stored_path(self, path: str) -> str:
+        return str(_as_text(path))
 
 
-def _parse_coco(line: str) -> Row | None:
-    if line.strip() in ("[", "]"):
-        return None
-    match json.loads(line.strip().removesuffix(",")):
-        case {"image_id": int(image_id), "caption": str(text)}:
-            return str(image_id), Outcome(text)
-    raise ValueError("it has no image_id and caption")
-
-
-def coco_id(path: str) -> int:
-    last_word = re.split("[^a-z0-9]", Path(path).stem.lower())[-1]
-    digits = last_word[len(last_word.rstrip("0123456789")) :]
-    if not digits or _is_hash(last_word):
-        raise GlaError(
-            f"{path}: --format coco takes the image id from the digits that end a file's name, "
-            f"and {'a name that is a hash gives no id' if digits else 'this has none'}; "
-            "use --format jsonl"
-        )
-    return int(digits)
-
-
-def _is_hash(word: str) -> bool:
-    """As 03fa9c1b52 and x7k2m19 are, and img7 and cam2frame7 are not."""
-    letters_after_digits = len(re.findall("[0-9][a-z]", word))
-    return letters_after_digits >= (1 if re.fullmatch("[0-9a-f]+", word) else 2)
-
-
-class CocoIds:
-    SCHEMA = "CREATE TABLE seen (id TEXT PRIMARY KEY, path BLOB)"
-
-    def __init__(self, seen: sqlite3.Connection) -> None:
-        self._seen = seen
-
-    def distinct(self, paths: Iterable[str]) -> Iterator[str]:
-        for path in paths:
-            image_id = str(coco_id(path))
-            for (other,) in self._seen.execute("SELECT path FROM seen WHERE id = ?", (image_id,)):
-                raise GlaError(
-                    f"{os.fsdecode(other)} and {path} would both be COCO image {image_id}"
-                )
-            self._seen.execute("INSERT INTO seen VALUES (?, ?)", (image_id, os.fsencode(path)))
-            yield path
-
-
-def _ended(record: str) -> str:
-    if not record.endswith("\n"):
-        raise ValueError("it is torn")
-    return record.removesuffix("\n").removesuffix("\r")
+def _detail_cells(record: Record) -> tuple[str, float | str]:
+    confidence = record.get("confidence")
+    return ", ".join(record.get("keywords", ())), "" if confidence is None else confidence
 
 
 def _as_text(cell: str | float) -> str | float:
@@ -132,20 +162,21 @@ def _as_text(cell: str | float) -> str | float:
     return f"'{cell}" if is_formula else cell
 
 
-FORMATS = {
-    form.name: form
-    for form in (
-        Format("text", write_text, _parse_text, printable),
-        Format("jsonl", write_jsonl, _parse_jsonl, holds_details=True),
-        Format("csv", write_csv, _parse_csv, lambda p: str(_as_text(p)), quotes_line_breaks=True),
-        Format("coco", write_coco, _parse_coco, lambda p: str(coco_id(p)), holds_only_ids=True),
-        Format(
-            "parquet",
-            write_jsonl,
-            _parse_jsonl,
-            parquet.as_utf8,
-            packing=Packing(parquet.pack, parquet.unpack),
-            holds_details=True,
-        ),
-    )
-}
+FORMATS = {form.name: form for form in (Text, JsonLines, Json, Csv, Coco, Parquet)}
+
+
+class CocoIds:
+    SCHEMA = "CREATE TABLE seen (id TEXT PRIMARY KEY, path BLOB)"
+
+    def __init__(self, seen: sqlite3.Connection, form: Coco) -> None:
+        self._seen, self._format = seen, form
+
+    def distinct(self, paths: Iterable[str]) -> Iterator[str]:
+        for path in paths:
+            image_id = self._format.stored_path(path)
+            for (other,) in self._seen.execute("SELECT path FROM seen WHERE id = ?", (image_id,)):
+                raise GlaError(
+                    f"{os.fsdecode(other)} and {path} would both be COCO image {image_id}"
+                )
+            self._seen.execute("INSERT INTO seen VALUES (?, ?)", (image_id, os.fsencode(path)))
+            yield path

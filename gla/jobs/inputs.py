@@ -15,9 +15,10 @@ from gla.errors import GlaError
 from gla.jobs.stores import find_objects, is_url
 from gla.photos.finding import Skipped, find_photos
 
-# Runs of paths. Whoever reads a pipe answers one run before waiting for the next.
-Bursts: TypeAlias = Iterator[Iterator[str]]
-_PAUSE_SECONDS = 0.02  # of silence on a pipe, which end a burst
+# Each group is captioned to its end before the next is read, so that a program which writes one
+# path to a pipe gets its answer without waiting for a batch to fill.
+PathGroups: TypeAlias = Iterator[Iterator[str]]
+_PAUSE_SECONDS = 0.02  # of silence on a pipe, which end a group
 _PATHS_READ_AHEAD = 1024
 
 
@@ -34,16 +35,16 @@ class Inputs:
             str(path_list) == "-" or not os.path.isfile(path_list)
         )
 
-    def bursts(self) -> Bursts:
-        """One in all, unless the list is on a pipe. Raises now if there is no photo."""
-        bursts: Bursts
+    def groups(self) -> PathGroups:
+        """Only one, unless the list is on a pipe. Raises now if there is no photo."""
+        groups: PathGroups
         if self.is_piped:
-            bursts = itertools.chain([self._found()], _as_they_arrive(self._listed()))
+            groups = itertools.chain([self._found()], _as_they_arrive(self._listed()))
         else:
-            bursts = iter([itertools.chain(self._found(), self._listed())])
-        for burst in bursts:
-            for first in burst:
-                return itertools.chain([itertools.chain([first], burst)], bursts)
+            groups = iter([itertools.chain(self._found(), self._listed())])
+        for group in groups:
+            for first in group:
+                return itertools.chain([itertools.chain([first], group)], groups)
         places = list(self._arguments)
         if self._list:
             places.append("stdin" if str(self._list) == "-" else str(self._list))
@@ -63,7 +64,7 @@ class Inputs:
                 yield line if is_url(line) else str(Path(line))
 
 
-def _as_they_arrive(paths: Iterator[str]) -> Bursts:
+def _as_they_arrive(paths: Iterator[str]) -> PathGroups:
     arrived: queue.Queue[str | Exception | None] = queue.Queue(_PATHS_READ_AHEAD)
     has_ended = False
 
@@ -75,7 +76,7 @@ def _as_they_arrive(paths: Iterator[str]) -> Bursts:
         except Exception as error:
             arrived.put(error)
 
-    def burst() -> Iterator[str]:
+    def group() -> Iterator[str]:
         nonlocal has_ended
         item = arrived.get()
         while isinstance(item, str):
@@ -90,14 +91,14 @@ def _as_they_arrive(paths: Iterator[str]) -> Bursts:
 
     threading.Thread(target=read, name="gla-paths", daemon=True).start()
     while not has_ended:
-        yield burst()
+        yield group()
 
 
-def spooled(bursts: Bursts) -> tuple[int, Bursts]:
+def spooled(groups: PathGroups) -> tuple[int, PathGroups]:
     """Run through the paths now, and give their number and a replay, by way of a temporary file."""
     file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115
     try:
-        for path in itertools.chain.from_iterable(bursts):
+        for path in itertools.chain.from_iterable(groups):
             pickle.dump(path, file)
             count += 1
         file.seek(0)

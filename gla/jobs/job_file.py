@@ -1,11 +1,10 @@
-"""The hidden file beside an output: it says which job wrote that, and is locked while one does.
+"""The hidden file beside an output, which says what job wrote it and what rows that wrote.
 
-It has one JSON value a line, and only grows. The first is the job. A later object gives the folder
-that the job was resumed in, and a string the path of a row that holds only an id.
+It has one JSON value a line, and only grows. The first is the job, and later objects update its
+state. An array is a `Receipt`. Version 1 had none of those, but for COCO a string for each path.
 """
 
 import contextlib
-import fcntl
 import json
 import logging
 import os
@@ -14,12 +13,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gla.core.files import MAX_LINE
 from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.jobs.sink import writing
 from gla.version import VERSION
 
 log = logging.getLogger("gla")
+_FORMAT_VERSION = 2
 _FLAG_OF = {"beam_size": "--beam", "banned_words": "--ban"}
 
 
@@ -36,103 +37,97 @@ class Job(NamedTuple):
     release: str = VERSION
 
 
+class Receipt(NamedTuple):
+    """Of one row. It tells a row as gla wrote it from one that is edited, torn or out of date."""
+
+    path: str
+    stamp: str | None = None  # the photo's
+    checksum: str | None = None  # of the row's fields
+    start: str = ""  # of the row's text
+    size: int = 0  # of the row, in bytes
+
+
+def stamp_of(path: str | Path) -> str | None:
+    """Changes when the file does. None if there is no such file."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        return f"{status.st_size}@{status.st_mtime_ns}"
+    return None
+
+
 class JobFile:
-    def __init__(self, output: Path, name: Path) -> None:
-        self._path, self._name = output.with_name(f".{output.name}.job"), name
-        self._is_kept = True
+    def __init__(self, output: Path) -> None:
+        target = output.resolve()
+        self._path, self._output = target.with_name(f".{target.name}.job"), output
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold this while recording, to keep a second run away."""
+        from filelock import FileLock, Timeout  # it imports asyncio, which is slow
+
+        self._can_record = os.access(self._path.parent, os.W_OK)
+        lock = self._path.with_suffix(".lock")
         with contextlib.ExitStack() as stack:
-            with writing(self._name):
+            if self._can_record:
                 try:
-                    self._file = stack.enter_context(self._path.open("a+b", buffering=0))
-                except OSError as error:
-                    if not os.access(self._name, os.W_OK):
-                        raise
-                    log.warning("--resume will not work: %s: %s", self._path, error.strerror)
-                    self._is_kept = False
-            if self._is_kept:
-                self._lock(self._file.fileno())
-                stack.callback(self._remove_if_empty)
+                    stack.enter_context(FileLock(lock, timeout=0))
+                    stack.callback(lock.unlink, missing_ok=True)
+                except Timeout:
+                    raise GlaError(f"another gla-caption is writing {self._output}") from None
+                except (OSError, NotImplementedError) as error:  # a file system with no locks
+                    log.warning("cannot lock %s against a second run: %s", self._output, error)
+            elif self._output.exists():
+                log.warning("--resume will not work, since %s is read-only", self._path.parent)
             yield
 
-    def record(self, job: Job) -> None:
-        if self._is_kept:
-            with writing(self._path):  # in place, or the lock would be lost
-                self._file.truncate(0)
-            self._append(job._asdict() | {"search": asdict(job.search), "folder": os.getcwd()})
+    def start(self, job: Job, **state: Any) -> None:
+        fields = job._asdict() | {"search": asdict(job.search), "version": _FORMAT_VERSION}
+        self.append(fields | state, mode="w+b")
 
-    def record_folder(self) -> None:
-        if self._folder() != os.getcwd():
-            self._append({"folder": os.getcwd()})
-
-    def record_path(self, path: str) -> None:
-        self._append(path)
+    def append(self, value: Receipt | dict[str, Any], mode: str = "a+b") -> None:
+        if self._can_record:
+            with writing(self._output), self._path.open(mode) as file:
+                end = file.seek(0, os.SEEK_END)
+                is_torn = end > 0 and os.pread(file.fileno(), 1, end - 1) != b"\n"
+                file.write(b"\n" * is_torn + json.dumps(value).encode() + b"\n")
 
     def job(self) -> Job | None:
-        saved: Any = next(self._values(), None)
+        saved = next(self._values(b"{"), None)
         try:
             # The first release kept only the beam, and had none of the other flags.
             search = saved["search"] if "search" in saved else {"beam_size": saved["beam"]}
             fields = {name: saved[name] for name in Job._fields if name in saved}
-            fields["search"] = SearchOptions(**search)
-            return Job(**fields)
+            return Job(**fields | {"search": SearchOptions(**search)})
         except (GlaError, KeyError, TypeError):
             return None
 
-    def paths(self) -> Iterator[str]:
-        return (value for value in self._values() if isinstance(value, str))
+    def state(self) -> dict[str, Any]:
+        """`folder` is where the job last ran, and `replaces` the stamp of a Parquet file then."""
+        return {name: value for update in self._values(b"{") for name, value in update.items()}
 
-    def check_same(self, job: Job) -> str | None:
-        """Refuse another job's file. Returns the folder that it last ran in, if that is another."""
+    def receipts(self) -> Iterator[Receipt]:
+        for value in self._values(b"[", b'"'):
+            yield Receipt(value) if isinstance(value, str) else Receipt(*value)
+
+    def check_same(self, job: Job) -> None:
         if (before := self.job()) is None:
             raise GlaError(
-                f"cannot resume {self._name}: {self._path.name}, which says what wrote it, is not "
-                "beside it; bring that back, or name another file"
+                f"cannot resume {self._output}: {self._path.name}, which says what wrote it, is "
+                "not beside it; bring that back, or name another file"
             )
         if difference := next(_differences(before, job), None):
             raise GlaError(
-                f"cannot resume {self._name}: it was started {difference}; do the same, or pass "
+                f"cannot resume {self._output}: it was started {difference}; do the same, or pass "
                 "--force to start again"
             )
-        folder = self._folder()
-        # A folder that is gone was moved, and its relative paths with it.
-        return folder if os.path.isdir(folder) and not os.path.samefile(folder, ".") else None
 
-    def _folder(self) -> str:
-        folders = [value.get("folder") for value in self._values() if isinstance(value, dict)]
-        return str(folders[-1])
-
-    def _values(self) -> Iterator[Any]:
+    def _values(self, *starts: bytes) -> Iterator[Any]:
         if self._path.is_file():
             with self._path.open("rb") as file:
-                for line in file:
-                    with contextlib.suppress(ValueError):  # torn by a kill or a full disk
-                        yield json.loads(line)
-
-    def _append(self, value: object) -> None:
-        if not self._is_kept:
-            return
-        with writing(self._path):
-            end = self._file.seek(0, os.SEEK_END)
-            is_torn = end and os.pread(self._file.fileno(), 1, end - 1) != b"\n"
-            data = b"\n" * bool(is_torn) + json.dumps(value).encode() + b"\n"
-            while data:
-                data = data[self._file.write(data) :]
-
-    def _lock(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise GlaError(f"another gla-caption is writing {self._name}") from None
-        except OSError as error:  # some cluster file systems have no locks
-            log.warning("cannot lock %s against a second run: %s", self._name, error.strerror)
-
-    def _remove_if_empty(self) -> None:
-        with contextlib.suppress(OSError):
-            if not self._path.stat().st_size:
-                self._path.unlink()
+                for line in iter(lambda: file.readline(MAX_LINE), b""):
+                    if line.startswith(starts):
+                        with contextlib.suppress(ValueError):  # torn by a kill or a full disk
+                            yield json.loads(line)
 
 
 def _differences(before: Job, now: Job) -> Iterator[str]:

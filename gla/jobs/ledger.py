@@ -1,102 +1,111 @@
 """Which photos a resumed job has done. It is on disk, so memory does not grow with the job."""
 
+import functools
 import itertools
-import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gla.errors import GlaError
-from gla.jobs.rows import Row, record_of, row_of
+from gla.jobs.earlier_rows import EarlierRow
+from gla.jobs.formats import Coco, Format
+from gla.jobs.stores import is_url
 
 
 class Ledger:
-    """One entry for each row of the file, in the file's order. A path given twice has two."""
+    """The file's rows in its order, then one for each photo to do. A path given twice has two."""
 
     SCHEMA = """
-        CREATE TABLE entries (id INTEGER PRIMARY KEY, key BLOB, record TEXT, input_number INTEGER);
-        CREATE INDEX unclaimed ON entries (key) WHERE input_number IS NULL;
-        CREATE TABLE sources (key BLOB PRIMARY KEY, path BLOB) WITHOUT ROWID;
+        CREATE TABLE rows (
+            id INTEGER PRIMARY KEY, text BLOB, stored_path BLOB, location BLOB, is_stale INTEGER,
+            input_number INTEGER
+        );
+        CREATE INDEX by_path ON rows (stored_path) WHERE input_number IS NULL;
+        CREATE INDEX by_location ON rows (location) WHERE input_number IS NULL;
     """
 
-    def __init__(
-        self,
-        database: sqlite3.Connection,
-        done: Iterable[Row],
-        stored_path: Callable[[str], str],
-        sources: Iterable[str],
-    ) -> None:
-        """`sources` are the paths of the rows, if those hold only ids."""
-        self._database, self._stored_path, self._folder = database, stored_path, os.getcwd()
+    def __init__(self, database: sqlite3.Connection, done: Iterable[EarlierRow], form: Format):
+        self._database, self._format = database, form
         self._lock = threading.Lock()  # inputs may be drawn on another thread than results
-        entries = ((self._key(row[0]), json.dumps(record_of(*row))) for row in done)
-        inserted = database.executemany("INSERT INTO entries (key, record) VALUES (?, ?)", entries)
-        self.done_earlier = self._written = max(inserted.rowcount, 0)
-        self._numbers = itertools.count()
-        pairs = ((self._key(path), os.fsencode(path)) for path in sources)
-        database.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?)", pairs)
+        self._real_folder = functools.lru_cache(maxsize=64)(os.path.realpath)
+        self.done_earlier = self.outdated = self._last_written = 0
+        for row in done:
+            # Where its path is unknown, a row has the path that it shows. COCO's show none.
+            path = row.path or (None if isinstance(form, Coco) else row.stored_path)
+            keys = (_bytes(row.text), _bytes(row.stored_path), path and self._location(path))
+            self._query("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, NULL)", *keys, row.is_stale)
+            self.done_earlier = self._last_written = self._last_written + 1
+        self._numbers, self._new_ids = itertools.count(), itertools.count(self._last_written + 1)
 
     def remaining(self, paths: Iterable[str]) -> Iterator[str]:
         for path, number in zip(paths, self._numbers, strict=False):
-            is_done = self._change(
-                "UPDATE entries SET input_number = ? WHERE id = "
-                "(SELECT min(id) FROM entries WHERE key = ? AND input_number IS NULL)",
-                number,
-                self._key(path),
-            )
-            if is_done:
-                self._check_source(path)
-            else:
-                self._change("INSERT INTO entries (input_number) VALUES (?)", number)
+            if (row := self._row_of(path)) is None:
+                statement = "INSERT INTO rows (id, input_number) VALUES (?, ?)"
+                self._query(statement, next(self._new_ids), number)
                 yield path
+            else:
+                self._query("UPDATE rows SET input_number = ? WHERE id = ?", number, row)
 
-    def add(self, row: Row) -> None:
-        """The result of the next remaining path."""
-        self._written += 1
-        record = json.dumps(record_of(*row))
-        self._change("UPDATE entries SET record = ? WHERE id = ?", record, self._written)
-
-    def in_file_order(self) -> Iterator[Row]:
-        return self._rows("id")
-
-    def in_input_order(self) -> Iterator[Row]:
-        """Rows of photos that are no longer among the inputs come first."""
-        return self._rows("input_number, id")
-
-    def is_out_of_order(self) -> bool:
-        steps_back = self._database.execute(
-            "SELECT 1 FROM (SELECT input_number < lag(input_number) OVER (ORDER BY id) AS back "
-            "FROM entries WHERE input_number IS NOT NULL) WHERE back"
+    def add(self, text: str | None) -> None:
+        """The row of the next remaining path, if it has one."""
+        self._last_written += 1
+        self._query(
+            "UPDATE rows SET text = ? WHERE id = ?", text and _bytes(text), self._last_written
         )
-        return steps_back.fetchone() is not None
 
-    def _check_source(self, path: str) -> None:
+    def rows(self, *, in_input_order: bool = False) -> Iterator[str]:
+        """In input order, rows of photos that are no longer among the inputs come first."""
+        order = "input_number, id" if in_input_order else "id"
         with self._lock:
-            query = "SELECT path FROM sources WHERE key = ?"
-            found = self._database.execute(query, (self._key(path),)).fetchone()
-        if found and os.path.realpath(source := os.fsdecode(found[0])) != os.path.realpath(path):
-            raise GlaError(
-                f"{source}, which is done, and {path} would both be image {self._stored_path(path)}"
+            found = self._database.execute(
+                f"SELECT text FROM rows WHERE text NOTNULL ORDER BY {order}"
             )
-
-    def _rows(self, order: str) -> Iterator[Row]:
-        query = f"SELECT record FROM entries WHERE record IS NOT NULL ORDER BY {order}"
-        with self._lock:
-            cursor = self._database.execute(query)
         while True:
             with self._lock:
-                found = cursor.fetchone()
-            if found is None:
+                row = found.fetchone()
+            if row is None:
                 return
-            yield row_of(json.loads(found[0]))
+            yield row[0].decode("utf-8", "surrogatepass")
 
-    def _change(self, statement: str, *values: Any) -> bool:
+    def is_out_of_order(self) -> bool:
+        return bool(
+            self._query(
+                "SELECT 1 FROM (SELECT input_number < lag(input_number) OVER (ORDER BY id) AS back "
+                "FROM rows WHERE input_number NOTNULL AND text NOTNULL) WHERE back LIMIT 1"
+            )
+        )
+
+    def _row_of(self, path: str) -> int | None:
+        """The id of a row that no other input has taken. Stale ones are deleted on the way."""
+        stored_path, location = self._format.stored_path(path), self._location(path)
+        for column, key in (("stored_path", _bytes(stored_path)), ("location", location)):
+            query = f"SELECT id, location, is_stale FROM rows WHERE {column} = ?"
+            while found := self._query(f"{query} AND input_number IS NULL LIMIT 1", key):
+                row, other, is_stale = found[0]
+                if isinstance(self._format, Coco) and other not in (None, location):
+                    raise GlaError(
+                        f"{other.decode('utf-8', 'surrogatepass')}, which is done, and {path} "
+                        f"would both be image {stored_path}"
+                    )
+                if not is_stale:
+                    return int(row)
+                self._query("DELETE FROM rows WHERE id = ?", row)
+                self.done_earlier, self.outdated = self.done_earlier - 1, self.outdated + 1
+        return None
+
+    def _location(self, path: str) -> bytes:
+        """The same however the folder is spelt. A link to a photo is a photo of its own."""
+        folder, name = os.path.split(path)
+        is_local = not is_url(path) and "\0" not in folder
+        return _bytes(os.path.join(self._real_folder(folder), name) if is_local else path)
+
+    def _query(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:
-            return self._database.execute(statement, values).rowcount > 0
+            return self._database.execute(statement, values).fetchall()
 
-    def _key(self, path: str) -> bytes:
-        """The same for a relative path and its absolute form."""
-        relative = self._stored_path(path).removeprefix(self._folder + os.sep)
-        return self._stored_path(relative).encode("utf-8", "surrogateescape")
+
+def _bytes(text: str) -> bytes:
+    """SQLite's text must be UTF-8, which a file's name need not be."""
+    return text.encode("utf-8", "surrogatepass")

@@ -10,12 +10,13 @@ from gla.zoo.choosing import FORMER_DEFAULT, bundle_of_earlier_job, named_bundle
 
 
 class ModelChoice(NamedTuple):
-    """The first three are arguments of `Captioner`."""
+    """`bundle`, `model` and `precision` are the arguments of `Captioner`."""
 
     bundle: Path | None
     model: str | None
     precision: str | None
-    # An earlier job's, if this is its model, though building that again may give other bytes.
+    # Set if this is known to be a resumed job's model. It then stands in for the bundle's own
+    # fingerprint, since building a shipped model twice need not give the same bytes.
     fingerprint: str | None = None
 
     @property
@@ -24,15 +25,16 @@ class ModelChoice(NamedTuple):
         return model_name(self.model or "default") if is_shipped else None
 
     def continuing(self, earlier: Job | None) -> "ModelChoice":
-        """The defaults depend on the release and on the device, so they give way to `earlier`."""
+        """Fill what the user left to the defaults, which may have changed, from the earlier job."""
         if earlier is None or not self.shipped_name:
             return self
         model = earlier.model or FORMER_DEFAULT.model
         precision = earlier.precision if earlier.model else FORMER_DEFAULT.precision
         if self.model not in (None, "default", model) or self.precision not in (None, precision):
-            return self
+            return self  # the user asks for another model, which the job file will refuse
         if earlier.model and earlier.release == VERSION:
             return ModelChoice(None, model, precision, earlier.bundle)
+        # Another release may ship other weights under that name, so find the very same bundle.
         if cached := bundle_of_earlier_job(earlier.bundle):
             return ModelChoice(cached, None, None, earlier.bundle)
         return ModelChoice(None, model, precision) if earlier.model else self

@@ -1,12 +1,12 @@
-"""Rows to and from Parquet."""
+"""Records to and from Parquet."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gla.errors import GlaError, needing_extra, one_line
-from gla.jobs.rows import Row, record_of, row_of
+from gla.jobs.rows import DETAILS, Record
 
 ROWS_A_GROUP, DETAILED_ROWS_A_GROUP = 20_000, 2_000
 
@@ -17,42 +17,50 @@ def import_pyarrow() -> Any:
     return pyarrow
 
 
-def as_utf8(text: str) -> str:
+def columns(details: bool) -> tuple[str, ...]:
+    return ("path", "caption", "score", "error", *(DETAILS if details else ()))
+
+
+def in_utf8(record: Record) -> Record:
     r"""Parquet's strings must be UTF-8, so a stray byte of a file's name is spelled like \xe9."""
-    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return record | {
+        name: text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+        for name, text in record.items()
+        if isinstance(text, str)
+    }
 
 
-def pack(rows: Iterable[Row], path: Path, details: bool) -> None:
+def pack(records: Iterator[Record], file: BinaryIO, details: bool) -> None:
     arrow = import_pyarrow()
     schema, group_size = _schema(arrow, details), DETAILED_ROWS_A_GROUP if details else ROWS_A_GROUP
-    records = (
-        {name: as_utf8(cell) if isinstance(cell, str) else cell for name, cell in record.items()}
-        for record in itertools.starmap(record_of, rows)
-    )
-    with path.open("wb") as file, arrow.parquet.ParquetWriter(file, schema) as writer:
+    with arrow.parquet.ParquetWriter(file, schema) as writer:
         while group := list(itertools.islice(records, group_size)):
-            writer.write_table(arrow.Table.from_pylist(group, schema))
+            try:
+                writer.write_table(arrow.Table.from_pylist(group, schema))
+            except (TypeError, ValueError) as error:
+                raise GlaError(f"an edited cell has another type: {one_line(error)}") from error
 
 
 def _schema(arrow: Any, details: bool) -> Any:
     text, number, numbers = arrow.string(), arrow.float64(), arrow.list_(arrow.float64())
-    caption = [("caption", text), ("score", number)]
-    columns = [("path", text), *caption, ("error", text)]
-    if details:
-        words = [("word_scores", numbers), ("cut_off", arrow.bool_())]
-        found = arrow.struct([("label", text), ("score", number), ("box", numbers)])
-        others = arrow.struct(caption + words)
-        columns += [*words, ("objects", arrow.list_(found)), ("alternatives", arrow.list_(others))]
-    return arrow.schema(columns)
+    caption = {"caption": text, "score": number, "word_scores": numbers, "cut_off": arrow.bool_()}
+    types = caption | {
+        "path": text,
+        "error": text,
+        "keywords": arrow.list_(text),
+        "confidence": number,
+        "objects": arrow.list_(arrow.struct({"label": text, "score": number, "box": numbers})),
+        "alternatives": arrow.list_(arrow.struct(caption)),
+    }
+    return arrow.schema([(name, types[name]) for name in columns(details)])
 
 
-def unpack(path: Path) -> Iterator[Row]:
+def unpack(path: Path) -> Iterator[Record]:
     try:
         with path.open("rb") as file:
-            for group in (
-                import_pyarrow().parquet.ParquetFile(file).iter_batches(DETAILED_ROWS_A_GROUP)
-            ):
-                yield from map(row_of, group.to_pylist())
+            table = import_pyarrow().parquet.ParquetFile(file)
+            for group in table.iter_batches(DETAILED_ROWS_A_GROUP):
+                yield from group.to_pylist()
     except (OSError, ValueError) as error:
         raise GlaError(
             f"cannot resume {path}: {one_line(error)}; pass --force to start again"

@@ -1,18 +1,13 @@
 """Text to a file or a pipe with no buffer between, and one clear line when that fails."""
 
 import contextlib
-import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
 
+from gla.core.outputs import is_stream
 from gla.errors import GlaError
-
-
-class WriteError(GlaError):
-    """The disk is full, the pipe is closed, or the like."""
 
 
 @contextlib.contextmanager
@@ -20,40 +15,40 @@ def writing(name: object) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError as error:
-        raise WriteError(f"cannot write {name}: its reader closed the pipe") from error
+        raise GlaError(f"cannot write {name}: its reader closed the pipe") from error
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise WriteError(f"cannot write {name}: {cause}") from error
+        raise GlaError(f"cannot write {name}: {error.strerror or error}") from error
+
+
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")  # a file's name keeps its own bytes
 
 
 @contextlib.contextmanager
-def file_sink(path: Path, name: object) -> Iterator[TextIO]:
+def text_sink(
+    path: Path | None, name: object = None, *, append: bool = False
+) -> Iterator[Callable[[str], None]]:
+    """Yields a function that writes to `path`, or with none to stdout. Errors speak of `name`."""
+
+    def write(text: str) -> None:
+        data = encoded(text)
+        with writing(name):
+            while data:
+                data = data[file.write(data) :]
+            file.flush()
+
+    name = name or path or "stdout"
+    if path is None or os.fspath(path) == "/dev/stdout":  # a socket cannot be opened by that name
+        if sys.stdout is None:
+            raise GlaError("cannot write stdout: it is closed")
+        # Past Python's buffer, which would fail once more, and noisily, as the process exits.
+        file = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+        yield write
+        return
     with writing(name):
-        file = path.open("wb", buffering=0)
+        file = path.open("ab" if append or is_stream(path) else "wb", buffering=0)
     try:
-        yield cast(TextIO, _Sink(file, name))
+        yield write
     finally:
         with writing(name):  # a network file system may report a full disk only now
             file.close()
-
-
-@contextlib.contextmanager
-def stdout_sink() -> Iterator[TextIO]:
-    if sys.stdout is None:
-        raise WriteError("cannot write stdout: it is closed")
-    # Past Python's buffer, which would fail once more, and noisily, as the process exits.
-    file = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
-    yield cast(TextIO, _Sink(file, "stdout"))
-
-
-class _Sink(io.TextIOBase):
-    def __init__(self, file: BinaryIO, name: object) -> None:
-        self._file, self._name = file, name
-
-    def write(self, text: str) -> int:
-        data = text.encode("utf-8", "surrogateescape")  # a file's name keeps its own bytes
-        with writing(self._name):
-            while data:
-                data = data[self._file.write(data) :]
-            self._file.flush()
-        return len(text)

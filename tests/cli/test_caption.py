@@ -62,9 +62,9 @@ def test_coco_takes_ids_from_the_names(expected):
         ("x7.png", "both be COCO image 7"),
         ("COCO_val2014_000000000012.jpg", "both be COCO image 12"),
         ("cam2frame007.jpg", "both be COCO image 7"),
-        ("03fa9c1be7d04a52.jpg", "a hash gives no id"),
-        ("550E8400-E29B-41D4-A716-4466F5440000.jpg", "a hash gives no id"),
-        ("shop_x7Kq2m19.jpg", "a hash gives no id"),
+        ("03fa9c1be7d04a52.jpg", "has none or is a hash"),
+        ("550E8400-E29B-41D4-A716-4466F5440000.jpg", "has none or is a hash"),
+        ("shop_x7Kq2m19.jpg", "has none or is a hash"),
     ],
 )
 def test_coco_refuses_a_missing_or_repeated_id_before_it_starts(name, message):
@@ -98,11 +98,10 @@ def test_an_existing_output_needs_force():
     assert run("photos", "-o", "out.txt", "--force").exit_code == 0
 
 
-@pytest.mark.parametrize("ending", ["-backend", ""])
-def test_the_back_end_flags_work_under_both_names(ending):
-    result = run("photos", f"--encoder{ending}", "cpu", f"--decoder{ending}", "onnx")
+def test_the_back_end_flags_choose_the_back_ends():
+    result = run("photos", "--encoder-backend", "cpu", "--decoder-backend", "onnx")
     assert (result.exit_code, "decoder onnx" in result.stderr) == (0, True)
-    assert "do not go together" in run("photos", f"--encoder{ending}", "tensorrt").stderr
+    assert "do not go together" in run("photos", "--encoder-backend", "tensorrt").stderr
 
 
 def test_the_help_lists_the_flags_under_headings():

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -14,7 +15,7 @@ from gla.jobs.job_file import Job
 from gla.jobs.output import choose_output
 from gla.jobs.rows import Outcome
 from tests.support.captioning import caption, start_caption
-from tests.support.stored import BUNDLE, TINY, finish
+from tests.support.stored import BUNDLE, ROOT, TINY, finish
 
 JSONL = ("--format", "jsonl", "-o", "out")
 AWKWARD = ['=a,"b"\n\r1.png', "é\t\udce9 2.png", "bad3.png", "s3://b//4.png", "a\u2028\\5.png"]
@@ -22,7 +23,14 @@ AWKWARD = ['=a,"b"\n\r1.png', "é\t\udce9 2.png", "bad3.png", "s3://b//4.png", "
 
 def write_job(format_name, paths, *, resume):
     """Returns the paths that had to be captioned."""
-    output = choose_output(Path("out"), FORMATS[format_name], force=False, resume=resume)
+    output = choose_output(
+        Path("out"),
+        FORMATS[format_name](details=False),
+        force=False,
+        resume=resume,
+        inputs=(),
+        remedy="",
+    )
     with output.claimed_for(Job("bundle", SearchOptions(), format_name)):
         todo = list(output.remaining(iter(paths)))
         output.write(
@@ -47,9 +55,10 @@ def test_a_file_cut_at_any_byte_resumes_to_the_same_bytes(format_name, monkeypat
     monkeypatch.setattr(os, "fsync", lambda _: None)
     paths = AWKWARD if format_name == "coco" else [*AWKWARD, AWKWARD[0]]
     write_job(format_name, paths, resume=False)
-    whole, redone = Path("out").read_bytes(), []
+    whole, job, redone = Path("out").read_bytes(), Path(".out.job").read_bytes(), []
     for length in range(len(whole) + 1):
         Path("out").write_bytes(whole[:length])
+        Path(".out.job").write_bytes(job)
         redone.append(write_job(format_name, paths, resume=True))
         assert Path("out").read_bytes() == whole, length
     assert (redone[0], redone[-1]) == (paths, ["bad3.png"])
@@ -92,6 +101,8 @@ def test_failures_are_retried_and_new_photos_take_their_places(names):
     Path(names[1]).write_bytes(b"")
     assert caption("photos", *JSONL).exit_code == 1
     Path("out").chmod(0o640)
+    os.chown("out", owner := os.getuid() or 1234, -1)
+    os.setxattr("out", "user.note", b"kept")
     still = caption("photos", *JSONL, "--resume")
     assert (still.exit_code, len(paths_in())) == (1, 5)
     assert still.stderr.endswith("0 done, 1 failed; 4 done earlier\n")
@@ -99,13 +110,128 @@ def test_failures_are_retried_and_new_photos_take_their_places(names):
     Path(names[1]).write_bytes(photo)
     late.rename(names[3])
     assert caption("photos", *JSONL, "--resume").exit_code == 0
-    assert (paths_in(), Path("out").stat().st_mode & 0o777) == (names, 0o640)
+    status = os.stat("out")
+    assert (paths_in(), status.st_mode & 0o777, status.st_uid) == (names, 0o640, owner)
+    assert os.getxattr("out", "user.note") == b"kept"
     assert "error" not in Path("out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "typed"),
+    [
+        ("out.jsonl", r"(?<=0000.png\").*", r' , "checked": true\g<0>'),
+        ("out.jsonl", r"(?<=0002.png\", ).*\n", '"caption": "Mine"}'),
+        ("out.jsonl", r"(?<=0001.png\", )", '"caption": "Mine", '),
+        ("out.json", r"(?<=0000.png\", )", '"checked": true, '),
+        ("out.csv", r"(?<=0001.png,)", "Mine"),
+        ("out.csv", r"(?<=0002.png,).*", "Mine"),
+        ("out.txt", r"(?<=0002.png\t).*", "Mine"),
+    ],
+)
+def test_edited_rows_stay_as_they_were_typed_even_if_their_photos_change(
+    names, name, pattern, typed
+):
+    Path(names[1]).write_bytes(b"")
+    caption(*names[:3], "-o", name)
+    before = Path(name).read_text()
+    Path(name).write_text(after := re.sub(pattern, typed, before))
+    (edited,) = set(after.splitlines()) - set(before.splitlines())
+    for photo in names[:3]:
+        shutil.copy(names[5], photo)
+    assert caption(*names[:4], "-o", name, "--resume").stderr.endswith(
+        "3 done, 0 failed; 1 done earlier\n"
+    )
+    rows = [line for line in Path(name).read_text().splitlines() if "photos/" in line]
+    assert [re.search(r"photos/\w+.png", row)[0] for row in rows] == names[:4]
+    assert edited in rows
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "typed", "message"),
+    [
+        ("out.jsonl", r"(?<=empty\")", ', "note": "scan it again"', "line 2 is not a jsonl result"),
+        ("out.jsonl", r"}\n\Z", ", note}", "line 3 is cut off"),
+        ("out.csv", r"(?<=0002.png,).*\n", "Mine", "line 4 is cut off"),
+        ("out.csv", r"(?<=,error)", ",checked", "line 1 is not a csv result"),
+        ("out.csv", r",", ";", "line 1 is not a csv result"),
+    ],
+)
+def test_an_edit_that_cannot_stay_is_refused(names, name, pattern, typed, message):
+    Path(names[1]).write_bytes(b"")
+    caption(*names[:3], "-o", name)
+    Path(name).write_text(after := re.sub(pattern, typed, Path(name).read_text()))
+    assert message in caption("photos", "-o", name, "--resume").stderr
+    assert Path(name).read_text() == after
+
+
+def test_a_parquet_file_keeps_an_edited_cell_and_is_refused_with_a_new_column(names):
+    caption(*names[:2], "-o", "out.parquet")
+    rows = pyarrow.parquet.read_table("out.parquet").to_pylist()
+    rows[1]["caption"] = "Mine"
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "out.parquet")
+    caption(*names[:3], "-o", "out.parquet", "--resume")
+    table = pyarrow.parquet.read_table("out.parquet")
+    assert (table.to_pylist()[:2], len(table)) == (rows, 3)
+    pyarrow.parquet.write_table(table.append_column("checked", [[True] * 3]), "out.parquet")
+    assert "cannot resume" in caption("photos", "-o", "out.parquet", "--resume").stderr
+    assert "checked" in pyarrow.parquet.read_table("out.parquet").column_names
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_edited_photo_is_captioned_again(names, name):
+    options = (*names[:3], "--format", name, "--batch-size", 1, "--details")
+    caption(*options, "-o", "out")
+    before = Path("out").read_bytes()
+    shutil.copy(names[5], names[1])
+    assert caption(*options, "-o", "out", "--resume").stderr.endswith(
+        "1 done, 0 failed; 2 done earlier\n"
+    )
+    caption(*options, "-o", "anew")
+    assert before != Path("out").read_bytes() == Path("anew").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["text", "csv", "coco"])
+def test_another_spelling_of_the_folder_leaves_nothing_to_do(names, name, tmp_path):
+    Path("link").symlink_to("photos")
+    caption("photos", "--format", name, "-o", "out")
+    before = Path("out").read_bytes()
+    for folder in (f"../{tmp_path.name}/photos", "link", tmp_path / "link/../photos/"):
+        assert "0 done, 0 failed; 6 done earlier" in caption(folder, "-o", "out", "--resume").stderr
+    assert Path("out").read_bytes() == before
+
+
+def test_a_link_to_a_photo_gets_a_row_of_its_own(names):
+    caption(names[0], *JSONL)
+    Path("photos/0.png").symlink_to("0000.png")
+    caption("photos/0.png", names[0], *JSONL, "--resume")
+    assert paths_in() == ["photos/0.png", names[0]]
+
+
+def test_two_gigabytes_at_the_end_of_an_output_are_refused_unread(names):
+    caption(names[0], *JSONL)
+    os.truncate("out", 2 * 10**9)
+    assert "line 2 has 1,048,576 characters or more" in caption("photos", *JSONL, "--resume").stderr
+    assert os.stat("out").st_size == 2 * 10**9
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["text", "jsonl", "csv", "coco"])
+def test_a_stored_job_resumes(names, version, name):
+    """Its second photo had failed."""
+    shutil.copytree(ROOT / f"tests/data/jobs/version-{version}", ".", dirs_exist_ok=True)
+    options = ("--max-length", 3, "-o", name, "--resume")
+    kept = [row.rstrip(",") for row in Path(name).read_text().splitlines() if "0001" not in row]
+    for done in (names[0], names[2]):
+        os.remove(done)
+    assert caption(*names[:4], *options).stderr.endswith("2 done, 0 failed; 2 done earlier\n")
+    rows = [row.rstrip(",") for row in Path(name).read_text().splitlines()]
+    assert ([row for row in rows if row in kept], len(rows)) == (kept, len(kept) + 2)
+    assert caption(*names[:4], *options).stderr.endswith("0 done, 0 failed; 4 done earlier\n")
 
 
 def test_other_spellings_settings_and_copies_of_the_bundle_resume(names, bundle_copy):
     caption(*names[:3], *JSONL, "--resume")  # nothing to resume yet
-    more = ("--bundle", bundle_copy, "--batch-size", 2, "--threads", 1, "--decoder", "onnx")
+    more = ("--bundle", bundle_copy, "--batch-size", 2, "--threads", 1, "--decoder-backend", "onnx")
     caption(*[Path(name).absolute() for name in names[1:4]], *JSONL, "--resume", *more)
     assert paths_in() == [*names[:3], os.path.abspath(names[3])]
 
@@ -184,12 +310,12 @@ def test_a_job_of_the_first_release_resumes(names):
 @pytest.mark.parametrize(("name", "journal"), [("out", "out"), ("x.parquet", "x.parquet.partial")])
 def test_a_disk_that_fills_is_one_line_and_the_job_resumes(names, name, journal):
     options = ("photos", "-o", name, *JSONL[:2] * (name == "out"))
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))"
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900))"
     _, errors = finish(start_caption(*options, prelude=limit), 1)
     assert errors.splitlines()[1:] == [
         f"Error: cannot write {name}: File too large; --resume continues from here"
     ]
-    assert Path(journal).stat().st_size == 400
+    assert 0 < len(paths_in(journal)) < 6
     assert "already exists; pass --resume" in caption(*options).stderr
     assert "done earlier" in caption(*options, "--resume").stderr
     table = name != "out" and pyarrow.parquet.read_table(name)

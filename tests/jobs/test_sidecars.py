@@ -3,59 +3,35 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 import gla
-from gla.jobs.sidecars import library, xmp
-from gla.runtime import batches
-from tests.support.captioning import caption, save_photos, start_caption
+from gla.jobs.sidecars import library
+from gla.runtime.captioner import BundleCaptioner
+from tests.support.captioning import caption, files_in, save_photos, start_caption
 from tests.support.doc_pages import blocks_of, run_command
 from tests.support.pictures import encoded, picture
-from tests.support.stored import BUNDLE, ROOT, finish
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE, ROOT, finish
 
-needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
-RDF = 'xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"'
-DC = "http://purl.org/dc/elements/1.1/"
-RATED = 'rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4" xmp:Label="a&#xA;b"'
-# Laid out as other programs do. What is between « and » is what must go.
-OTHERS = {
-    "elements": f"""\ufeff<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>\r
-<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {RDF}>\r
- <rdf:Description {RATED} xmp:Nickname=">" xmlns:dc="{DC}"><!-- <dc:subject/> -->«\r
-  <dc:subject><rdf:Bag><rdf:li>old</rdf:li></rdf:Bag></dc:subject >»\r
-  <dc:creator><rdf:Seq><rdf:li>写真家 &amp; Co</rdf:li></rdf:Seq></dc:creator>\r
- </rdf:Description>\r
- <rdf:Description rdf:about="" xmlns:d="{DC}">«<d:description><rdf:Alt>
-  <rdf:li xml:lang="de">alt</rdf:li></rdf:Alt></d:description>»</rdf:Description>
-</rdf:RDF></x:xmpmeta>   \n<?xpacket end="w"?>""",
-    "attributes": f"""<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {RDF} xmlns:dc="{DC}">
-<rdf:Description {RATED}« dc:description='"old"'» dc:format="image/png"/></rdf:RDF></x:xmpmeta>""",
-    "empty and nested": f"""<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {RDF} xmlns:dc="{DC}">
-<rdf:Description {RATED}>«<dc:subject/>»<m:Pantry xmlns:m="http://ns.adobe.com/xap/1.0/mm/">
-<rdf:Bag><rdf:li><rdf:Description><dc:subject/></rdf:Description></rdf:li></rdf:Bag></m:Pantry>
-</rdf:Description></rdf:RDF></x:xmpmeta>""",
-}
-
-
-def tags_of(path):
-    (tags,) = json.loads(
-        subprocess.check_output(["exiftool", "-json", "-XMP:all", "-Warning", path])
-    )
-    subjects = tags.get("Subject", [])
-    return tags | {"Subject": subjects if isinstance(subjects, list) else [subjects]}
+FIRST = {"txt": Path("photos/0000.txt"), "xmp": Path("photos/0000.png.xmp")}
+for_both_kinds = pytest.mark.parametrize("kind", FIRST)
 
 
 def expected(photo):
-    result = gla.Captioner(BUNDLE, "cpu").caption(photo)
-    return result.text, list(dict.fromkeys(found.label for found in result.objects))
+    return gla.Captioner(BUNDLE, "cpu").caption(photo).text
 
 
-def contents(folder="photos"):
-    return {str(path): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+def contents():
+    return {name: data for name, (data, *_) in files_in("photos").items()}
+
+
+def encode_nothing(monkeypatch):
+    monkeypatch.setattr(
+        BundleCaptioner, "caption_iter", lambda _, paths, **__: map(pytest.fail, paths)
+    )
 
 
 def test_each_photo_gets_a_text_file_and_nothing_else_changes(names):
@@ -68,18 +44,103 @@ def test_each_photo_gets_a_text_file_and_nothing_else_changes(names):
     assert contents() == before | texts
 
 
-@pytest.mark.parametrize(("kind", "sidecar"), [("txt", "0001.txt"), ("xmp", "0001.png.xmp")])
-def test_a_sidecar_that_exists_is_counted_and_its_photo_is_not_read(
-    names, kind, sidecar, monkeypatch
-):
-    Path("photos", sidecar).write_text("mine")
-    result = caption("photos", "--sidecar", kind)
-    assert "5 done, 0 failed; 1 had a sidecar" in result.stderr
-    assert Path("photos", sidecar).read_text() == "mine"
-    monkeypatch.delattr(batches, "load_pixels")
-    before, again = contents(), caption("photos", "--sidecar", kind)
-    assert (again.exit_code, contents()) == (0, before)
-    assert "0 done, 0 failed; 6 had a sidecar" in again.stderr
+@for_both_kinds
+def test_a_second_run_encodes_no_photo_and_writes_no_file(names, kind, monkeypatch):
+    caption("photos", "--sidecar", kind)
+    encode_nothing(monkeypatch)
+    before = files_in("photos"), os.stat("photos").st_mtime_ns
+    assert "0 done, 0 failed; 6 had a sidecar;" in caption("photos", "--sidecar", kind).stderr
+    assert (files_in("photos"), os.stat("photos").st_mtime_ns) == before
+
+
+def test_a_text_file_of_any_of_its_names_is_kept_unless_it_is_empty(names):
+    for name in ("0000.txt", "0001.TXT", "0002.png.txt", "0003.png.TXT"):
+        Path("photos", name).write_text("mine")
+    Path("photos/0004.TXT").write_bytes(b"\xef\xbb\xbf\r\n")
+    before = contents()
+    result = caption(*names[:5], "--sidecar", "txt", "--force")
+    assert result.stderr.endswith("1 done, 0 failed; 4 had a sidecar\n")
+    assert contents() == before | {"photos/0004.TXT": f"{expected(names[4])}\n".encode()}
+
+
+@for_both_kinds
+def test_a_sidecar_keeps_its_owner_mode_and_attributes_and_a_read_only_one_all(names, kind):
+    caption(names[0], "--sidecar", kind, "--max-length", 1)
+    sidecar, owner = FIRST[kind], (1234, 1234) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(sidecar, *owner)
+    os.setxattr(sidecar, "user.note", b"kept")
+    sidecar.chmod(0o444)
+    before = files_in("photos")
+    result = caption(names[0], "--sidecar", kind, "--force")
+    assert (result.exit_code, files_in("photos")) == (0, before)
+    assert "1 had a read-only sidecar" in result.stderr
+
+    sidecar.chmod(0o640)
+    caption(names[0], "--sidecar", kind, "--force")
+    status = sidecar.stat()
+    assert expected(names[0]) in sidecar.read_text()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (*owner, 0o640)
+    assert os.getxattr(sidecar, "user.note") == b"kept"
+
+
+@pytest.mark.parametrize("step", ["utime", "fsync", "replace", "after replace"])
+def test_the_next_run_recovers_from_a_kill_at_any_step(names, step, monkeypatch):
+    real, options = getattr(os, step.split()[-1]), (names[0], "--sidecar", "txt", "--threads", 1)
+
+    def killed(*arguments, **keywords):
+        if step.startswith("after"):
+            real(*arguments, **keywords)
+        shutil.copytree("photos", "as killed", copy_function=copy)  # no clean-up reaches the copy
+        raise KeyboardInterrupt
+
+    def copy(source, target, utime=os.utime):
+        utime(shutil.copyfile(source, target), ns=(0, os.stat(source).st_mtime_ns))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copystat", lambda *_, **__: None)
+        patch.setattr(os, step.split()[-1], killed)
+        assert caption(*options, "--max-length", 1).exit_code == 130
+    shutil.rmtree("photos")
+    os.rename("as killed", "photos")
+    assert len(os.listdir("photos")) == len(names) + 1
+    assert caption(*options, "--force").exit_code == 0
+    assert sorted(contents()) == sorted([*names, "photos/0000.txt"])
+    assert FIRST["txt"].read_text() == f"{expected(names[0])}\n"
+
+
+@for_both_kinds
+def test_photos_that_another_run_finishes_meanwhile_had_a_sidecar(names, kind, monkeypatch):
+    def after_another_run(self, rows, written=library.Sidecars.written):
+        rows = list(rows)
+        other = library.Sidecars(kind, None, pytest.fail, force=False, min_confidence=None)
+        assert len(list(written(other, rows[::2]))) == 3
+        return written(self, rows)
+
+    monkeypatch.setattr(library.Sidecars, "written", after_another_run)
+    result = caption(*names, "--sidecar", kind)
+    assert result.stderr.endswith("3 done, 0 failed; 3 had a sidecar\n")
+    assert (result.exit_code, len(contents())) == (0, 12)
+
+
+@for_both_kinds
+def test_a_doubtful_photo_gets_no_sidecar_and_is_counted(names, kind):
+    options = (*names, "--bundle", KEYWORD_BUNDLE, "--batch-size", 1)
+    rows = list(map(json.loads, caption(*options, "--details").stdout.splitlines()))
+    rows.sort(key=lambda row: row["confidence"])
+    result = caption(*options, "--sidecar", kind, "--min-confidence", rows[2]["confidence"])
+    assert result.stderr.endswith("6 done, 0 failed; 2 under --min-confidence got no sidecar\n")
+    with_sidecar = {name[:11] + ".png" for name in contents() if name.endswith(kind)}
+    assert with_sidecar == {row["path"] for row in rows[2:]}
+
+
+def test_a_programs_own_library_and_backups_get_no_sidecar(names):
+    os.makedirs("photos/Photos Library.photoslibrary/resources")
+    others = ["Photos Library.photoslibrary/resources/1.png", "0000.png_original", "MVI_1.THM"]
+    for other in others:
+        shutil.copy(names[0], f"photos/{other}")
+    result = caption("photos", "--sidecar", "txt")
+    assert result.stderr.endswith("6 done, 0 failed; skipped 3 system\n")
+    assert len(contents()) == 2 * len(names) + len(others)
 
 
 def test_force_replaces_only_the_text_that_gla_wrote(names):
@@ -89,8 +150,8 @@ def test_force_replaces_only_the_text_that_gla_wrote(names):
     Path("photos/0003.txt").write_text("\n".join(names[:4]))
     before = contents()
     result = caption("--files-from", "photos/0003.txt", "--sidecar", "txt", "--force")
-    assert "1 done, 0 failed; 3 had a sidecar, which gla did not write" in result.stderr
-    new = {"photos/0000.txt": f"{expected(names[0])[0]}\n".encode()}
+    assert "1 done, 0 failed; 3 had a sidecar" in result.stderr
+    new = {"photos/0000.txt": f"{expected(names[0])}\n".encode()}
     assert before != contents() == before | new
 
 
@@ -101,7 +162,7 @@ def test_photos_that_would_share_a_sidecar_are_reported_every_time(names):
         result = caption(names[0], "alias/0000.tif", "alias/0000.png", "--sidecar", "txt")
         assert "alias/0000.tif: it would share alias/0000.txt with 0000.png" in result.stderr
         assert (result.exit_code, result.stderr.count("Error")) == (1, 1)
-    assert Path("photos/0000.txt").read_text() == f"{expected(names[0])[0]}\n"
+    assert Path("photos/0000.txt").read_text() == f"{expected(names[0])}\n"
     assert caption("photos", "--sidecar", "xmp").exit_code == 0
 
 
@@ -115,81 +176,30 @@ def test_a_photo_that_can_have_no_sidecar_fails_alone(names):
 
 def test_a_full_disk_stops_the_job(names, monkeypatch):
     def fail(*_):
-        raise OSError(errno.ENOSPC, "")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(library, "write_atomically", fail)
+    monkeypatch.setattr(os, "fsync", fail)
     errors = caption("photos", "--sidecar", "txt").stderr.splitlines()[1:]
-    assert errors == ["Error: cannot write photos/0000.txt: No space left on device"]
+    assert errors == ["Error: cannot write the sidecar of photos/0000.png: No space left on device"]
 
 
-@needs_exiftool
-def test_exiftool_reads_any_text_back():
-    text, subjects = 'a <b> & "c" ]]> 猫\x07', ["</rdf:li>", "hot dog"]
-    Path("a.xmp").write_bytes(xmp.with_fields(xmp.EMPTY, text, subjects))
-    tags = tags_of("a.xmp")
-    assert (tags["Description"], tags["Subject"]) == (text.replace("\x07", " "), subjects)
-    assert "Warning" not in tags
-
-
-@needs_exiftool
-@pytest.mark.parametrize("layout", OTHERS)
-def test_force_changes_only_the_two_fields_of_an_xmp_file(names, layout):
-    sidecar, parts = Path(f"{names[0]}.xmp"), OTHERS[layout].replace("»", "«").split("«")
-    sidecar.write_bytes("".join(parts).encode())
-    sidecar.chmod(0o640)
-    before = {name: tag for name, tag in tags_of(sidecar).items() if name != "Description-de"}
-    assert caption(names[0], "--sidecar", "xmp", "--force").exit_code == 0
-    text, labels = expected(names[0])
-    assert labels
-    assert tags_of(sidecar) == before | {"Description": text, "Subject": labels}
-
-    written = sidecar.read_bytes()
-    start, end = written.index(b"\n   <dc:description"), written.index(b"</dc:subject>") + 13
-    rest = (written[:start] + written[end:]).replace(b">\n  </rdf:Description>", b"/>")
-    assert rest.decode() == "".join(parts[::2])
-    caption(names[0], "--sidecar", "xmp", "--force")
-    assert (sidecar.read_bytes(), sidecar.stat().st_mode & 0o777) == (written, 0o640)
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        b"my notes",
-        xmp.EMPTY[:-20],
-        b"<svg/>",
-        xmp.EMPTY.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
-        xmp.EMPTY.replace(b"?>", b'?><!DOCTYPE x [<!ENTITY a "b">]>'),
-        encoded(picture(0)),
-    ],
-    ids=["text", "cut", "other XML", "UTF-16", "DOCTYPE", "photo"],
-)
-def test_force_leaves_a_file_that_it_cannot_edit(names, other):
-    Path(f"{names[0]}.xmp").write_bytes(other)
-    result = caption(*names[:2], "--sidecar", "xmp", "--force")
-    assert f"{names[0]}.xmp is left as it is, since it" in result.stderr
-    assert result.stderr.endswith("1 done, 1 failed\n")
-    assert Path(f"{names[0]}.xmp").read_bytes() == other
-
-
-@needs_exiftool
-def test_the_walk_through_runs_as_written(monkeypatch):
-    monkeypatch.setenv("GLA_BUNDLE", str(BUNDLE))
+def test_the_walk_through_runs_as_written(exiftool, monkeypatch):
+    monkeypatch.setenv("GLA_BUNDLE", str(KEYWORD_BUNDLE))
     os.makedirs("Pictures/2024")
     (left_out,) = save_photos("Pictures/2024/exports", 1)
     Path(cat := "Pictures/2024/cat.jpg").write_bytes(encoded(picture(0), "JPEG"))
     printed = ""
-    for language, _, block in blocks_of(ROOT / "docs/sidecars.md"):
-        assert language == "sh"
-        words = shlex.split(block)
+    blocks = "".join(block for _, _, block in blocks_of(ROOT / "docs/sidecars.md"))
+    for words in map(shlex.split, blocks.splitlines()):
         if words[0] == "exiftool":
-            printed += subprocess.check_output(words, text=True)
+            printed += exiftool.run(*words[1:-1], Path(words[-1]))
         else:
             assert run_command(*words).exit_code == 0
-    text, labels = expected(cat)
-    assert [line.partition(": ")[2] for line in printed.splitlines()] == [text, ", ".join(labels)]
-    assert Path("Pictures/2024/cat.txt").read_text() == f"{text}\n"
+    result = gla.Captioner(KEYWORD_BUNDLE, "cpu").caption(cat)
+    shown = [line.partition(": ")[2] for line in printed.splitlines()]
+    assert shown == [result.text, ", ".join(result.keywords)]
+    assert Path("Pictures/2024/cat.txt").read_text() == f"{result.text}\n"
     assert not Path(f"{left_out}.xmp").exists()
-    assert json.loads(Path("library.jsonl").read_text())["objects"][0]["label"] == labels[0]
 
 
 @pytest.mark.slow

@@ -1,17 +1,17 @@
 import contextlib
 import csv
-import io
 import json
 import os
 import pty
 import re
 import select
+import termios
 from pathlib import Path
 
 import pytest
 
-from gla.jobs.formats import write_csv
-from gla.jobs.rows import Outcome
+from gla.jobs.formats import Csv
+from gla.jobs.rows import Outcome, record_of
 from tests.support.captioning import caption, save_photos, start_caption
 from tests.support.stored import finish
 
@@ -55,7 +55,9 @@ def test_the_closing_count_has_done_failed_and_skipped(names):
         ("photos -o out --explain ./out", 2, "the same file"),
         ("photos -o out --explain page --resume", 2, "would miss"),
         ("photos -o s3://bucket/out", 2, "local file"),
-        ("photos --details --format csv", 2, "--details needs"),
+        ("photos --min-confidence 0.5", 2, "needs --sidecar"),
+        ("photos --sidecar txt --min-confidence nan", 2, "from 0 to 1"),
+        ("photos --sidecar txt --min-confidence 0 -o out", 2, "gives no confidence"),
         ("photos --sidecar txt -o out --resume", 2, "resumes by itself"),
         ("s3://bucket/photos --sidecar txt", 2, "needs local photos"),
         ("photos --exclude *.png", 1, "found no photo in photos (skipped 6 excluded)"),
@@ -70,18 +72,33 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(names, arguments, status
     assert message in result.stderr.splitlines()[-1]
 
 
-def test_an_extension_that_promises_another_format_is_pointed_out(names):
-    assert "unless you pass --format csv" in caption(names[0], "-o", "out.csv").stderr
-    assert Path("out.csv").read_text() == caption(names[0], "-o", "-").stdout
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("a.csv", "csv"),
+        ("a.JSONL", "jsonl"),
+        ("a.ndjson", "jsonl"),
+        ("a.json", "json"),
+        ("a", "text"),
+    ],
+)
+def test_the_format_follows_the_files_name(names, file, name):
+    caption(names[0], "-o", file)
+    assert Path(file).read_bytes() == caption(names[0], "--format", name, "-o", "-").stdout_bytes
+
+
+def test_a_resumed_job_keeps_its_format_whatever_its_name(names):
+    caption(names[0], "-o", "out.csv", "--format", "text")
+    caption(*names[:2], "-o", "out.csv", "--resume")
+    assert Path("out.csv").read_text() == caption(*names[:2]).stdout
 
 
 @pytest.mark.parametrize("cell", ["=1", "+1", "-1", "@A", " =1", "\t1", "\r1", "\uff1d1"])
 def test_no_csv_cell_starts_like_a_formula(cell):
-    out = io.StringIO()
-    write_csv([(cell, Outcome(cell, -1.5)), (cell, Outcome(error=cell))], out)
+    outcomes = (Outcome(cell, -1.5), Outcome(error=cell))
     text = f"'{cell}"
-    rows = list(csv.reader(io.StringIO(out.getvalue(), newline="")))
-    assert rows[1:] == [[text, text, "-1.5", ""], [text, "", "", text]]
+    rows = csv.reader(Csv(details=False).render(record_of(cell, each)) for each in outcomes)
+    assert list(rows) == [[text, text, "-1.5", ""], [text, "", "", text]]
 
 
 def test_results_flow_while_stdin_is_open_and_a_closed_pipe_is_one_line(names):
@@ -100,7 +117,7 @@ def test_results_flow_while_stdin_is_open_and_a_closed_pipe_is_one_line(names):
 @pytest.mark.parametrize("source", ["stdin", "fifo"])
 def test_each_piped_path_is_answered_before_the_next_is_written(names, source):
     os.mkfifo("fifo")
-    Path("photos/0005.txt").touch()
+    Path("photos/0005.txt").write_text("mine")
     listed = "-" if source == "stdin" else source
     process = start_caption("--files-from", listed, "--threads", 2, "--sidecar", "txt")
     with process.stdin if source == "stdin" else open("fifo", "w") as paths:
@@ -117,10 +134,11 @@ def test_stdout_on_a_full_disk_is_one_line(names):
     assert errors.splitlines()[1:] == ["Error: cannot write stdout: No space left on device"]
 
 
-@pytest.mark.parametrize(("source", "bar"), [("photos", r"\[#+\]  7/7  100%"), ("-", r"\[.*\]  7")])
+@pytest.mark.parametrize(("source", "bar"), [("photos", r"100%.* 7/7 "), ("-", "7 photos ")])
 def test_a_terminal_gets_a_bar_that_no_line_runs_into(names, source, bar):
     Path("photos/0003b.png").touch()
     reader, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
     process = start_caption(source, stdout=terminal, stderr=terminal)
     os.close(terminal)
     process.communicate("\n".join(map(str, sorted(Path("photos").iterdir()))))
@@ -129,10 +147,13 @@ def test_a_terminal_gets_a_bar_that_no_line_runs_into(names, source, bar):
         while chunk := screen.read(4096):
             written += chunk
     # What stays on each line: all that follows its last erasure or redrawing.
-    lines = [re.split(r"\r\033\[(?:K|\?25l)", line)[-1] for line in written.decode().split("\r\n")]
+    lines = [
+        re.split(r"\r +\r|\r(?=[ \d]+(?:%| photos))", line)[-1]
+        for line in written.decode().split("\r\n")
+    ]
     assert [line.split("\t")[0] for line in lines if "\t" in line] == names
     assert lines[5].startswith("Error: photos/0003b.png")
-    assert re.match(" +" + bar + ".*1 failed", lines[-3])
+    assert re.match(bar + ".*1 failed", lines[-3])
     assert lines[-2] == "6 done, 1 failed"
 
 

@@ -45,6 +45,15 @@ def save_photos(folder, count, size=lambda _: (64, 40)):
     return names
 
 
+def files_in(folder):
+    """Each file's bytes, time and inode, so that writing it again shows too."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {
+        str(path): (path.read_bytes(), path.stat().st_mtime_ns, path.stat().st_ino)
+        for path in files
+    }
+
+
 def reseal(folder, **changes):
     seal(folder, replace(open_bundle(folder).manifest, format_version=FORMAT_VERSION, **changes))
     return folder

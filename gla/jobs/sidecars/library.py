@@ -1,119 +1,123 @@
-"""Captions in files beside the photos, where trainers and photo managers look for them."""
+"""Which photos of a library need a caption, and writing their sidecars."""
 
-import contextlib
 import errno
 import os
 import sqlite3
-import time
-import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from gla.core.files import write_atomically
+from gla.core.outputs import is_read_only, replacing
 from gla.jobs.rows import Outcome, Row
-from gla.jobs.sidecars import xmp
+from gla.jobs.sidecars.merging import XmpSidecar
+from gla.jobs.sidecars.text import TextSidecar
 from gla.jobs.sink import writing
+from gla.photos.formats import UnreadablePhoto
 
-KINDS = ("txt", "xmp")
-_LONGEST_CAPTION_FILE = 2**16
+KINDS: dict[str, type[TextSidecar | XmpSidecar]] = {"txt": TextSidecar, "xmp": XmpSidecar}
+_FINISHED = "had a sidecar"
+
+
+class _FinishedMeanwhile(Exception):
+    """Another run, or a person, saved the sidecar while its photo was being captioned."""
 
 
 class Sidecars:
     SCHEMA = "CREATE TABLE claims (sidecar BLOB PRIMARY KEY, photo BLOB) WITHOUT ROWID"
 
     def __init__(
-        self, kind: str, claims: sqlite3.Connection, fail: Callable[[str], None], *, force: bool
+        self,
+        kind: str,
+        claims: sqlite3.Connection,
+        fail: Callable[[str], None],
+        *,
+        force: bool,
+        min_confidence: float | None,
     ) -> None:
         """`fail` is told of each photo that can have no sidecar."""
-        self._kind, self._claims, self._fail, self._force = kind, claims, fail, force
-        self._left_alone = 0
+        self._kind, self._claims, self._fail = KINDS[kind], claims, fail
+        self._force, self._min_confidence = force, min_confidence
+        self._counts = Counter[str]()
 
     def summary(self) -> str:
-        if not self._left_alone:
-            return ""
-        not_own = ", which gla did not write or which was edited" * self._force
-        return f"{self._left_alone:,} had a sidecar{not_own}"
+        return "; ".join(f"{count:,} {what}" for what, count in sorted(self._counts.items()))
 
     def remaining(self, photos: Iterable[str]) -> Iterator[str]:
         """Those that need a caption. One that is given twice comes once."""
         for photo in photos:
-            sidecar = self._sidecar_of(photo)
-            if not os.path.isfile(photo):
-                self._fail(f"{photo}: no such local file, so it can have no sidecar")
-            elif sidecar == photo:
-                self._fail(f"{photo}: its sidecar would be the photo itself; rename it")
-            elif rival := self._claim(sidecar, photo):
-                if rival != os.path.basename(photo):
-                    self._fail(f"{photo}: it would share {sidecar} with {rival}; rename one")
-            elif self._may_write(sidecar):
-                yield photo
-            else:
-                self._left_alone += 1
+            try:
+                if not self._needs_caption(Path(photo)):
+                    continue
+            except UnreadablePhoto:
+                pass  # it fails as it is captioned, and so gets a row
+            except (ValueError, OSError) as error:
+                self._fail(_failure(photo, error))
+                continue
+            yield photo
 
     def written(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """A photo whose sidecar cannot be written fails alone, unless the disk is full."""
         for photo, outcome in rows:
-            sidecar, cause = self._sidecar_of(photo), None
-            with writing(sidecar):
+            if not outcome.error and self._is_doubtful(outcome):
+                self._counts["under --min-confidence got no sidecar"] += 1
+            elif not outcome.error:
                 try:
-                    if not outcome.error:
-                        self._write(Path(sidecar), outcome)
-                except ValueError as error:
-                    cause = f"{sidecar} is left as it is, since {error}"
-                except OSError as error:
-                    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-                        raise
-                    cause = f"cannot write {sidecar}: {error.strerror}"
-            yield photo, Outcome(error=f"{photo}: {cause}") if cause else outcome
+                    self._write(Path(photo), outcome)
+                except _FinishedMeanwhile:
+                    self._counts[_FINISHED] += 1
+                    continue
+                except (ValueError, OSError, UnreadablePhoto) as error:
+                    outcome = Outcome(error=_failure(photo, error))
+            yield photo, outcome
 
-    def _sidecar_of(self, photo: str) -> str:
-        return f"{photo}.xmp" if self._kind == "xmp" else f"{os.path.splitext(photo)[0]}.txt"
+    def _is_doubtful(self, outcome: Outcome) -> bool:
+        confidence = (outcome.details or {}).get("confidence") or 0
+        return confidence < (self._min_confidence or 0)
 
-    def _claim(self, sidecar: str, photo: str) -> str | None:
+    def _needs_caption(self, photo: Path) -> bool:
+        if not photo.is_file():
+            raise ValueError("no such local file, so it can have no sidecar")
+        if (path := self._kind.path_of(photo)) == photo:
+            raise ValueError("its sidecar would be the photo itself; rename it")
+        if other := self._claim(path, photo):
+            if other != photo.name:
+                raise ValueError(f"it would share {path} with {other}; rename one")
+            return False
+        sidecar = self._kind(photo, path)
+        wants_caption = sidecar.wants_caption(force=self._force)
+        if not (wants_caption or sidecar.is_changed):
+            self._counts[_FINISHED] += 1
+        elif is_read_only(path) or (path.is_symlink() and not path.exists()):
+            self._counts["had a read-only sidecar"] += 1
+        elif wants_caption:
+            return True
+        else:
+            self._write(photo, None)
+            self._counts["had a sidecar that was brought up to date"] += 1
+        return False
+
+    def _claim(self, sidecar: Path, photo: Path) -> str | None:
         """The name of the photo that has it already, if one does."""
-        folder, name = os.path.split(sidecar)
-        key = os.fsencode(os.path.join(os.path.realpath(folder), name))
-        for (rival,) in self._claims.execute("SELECT photo FROM claims WHERE sidecar = ?", (key,)):
-            return os.fsdecode(rival)
-        own_name = os.fsencode(os.path.basename(photo))
-        self._claims.execute("INSERT INTO claims VALUES (?, ?)", (key, own_name))
+        key = os.fsencode(sidecar.parent.resolve() / sidecar.name)
+        for (other,) in self._claims.execute("SELECT photo FROM claims WHERE sidecar = ?", (key,)):
+            return os.fsdecode(other)
+        self._claims.execute("INSERT INTO claims VALUES (?, ?)", (key, os.fsencode(photo.name)))
         return None
 
-    def _may_write(self, sidecar: str | Path) -> bool:
-        if not os.path.lexists(sidecar):
-            return True
-        is_replaceable = self._force and os.path.isfile(sidecar)
-        return is_replaceable and (self._kind == "xmp" or _is_stamped(Path(sidecar)))
-
-    def _write(self, sidecar: Path, outcome: Outcome) -> None:
-        if not self._may_write(sidecar):
-            raise ValueError("it was saved while the photo was being captioned")
-        if (exists := sidecar.exists()) and not os.access(sidecar, os.W_OK):
-            raise ValueError("it is read-only")
-        if self._kind == "xmp":
-            assert outcome.details
-            labels = dict.fromkeys(found["label"] for found in outcome.details["objects"])
-            old = sidecar.read_bytes() if exists else b""
-            data = xmp.with_fields(old or xmp.EMPTY, outcome.text, list(labels))
-            write_atomically(sidecar.resolve(), data)
-        else:
-            write_atomically(sidecar.resolve(), data := f"{outcome.text}\n".encode())
-            _stamp(sidecar, data)
+    def _write(self, photo: Path, outcome: Outcome | None) -> None:
+        with replacing(path := self._kind.path_of(photo)) as file:
+            sidecar = self._kind(photo, path)  # again, now that other runs must wait
+            if outcome and not sidecar.wants_caption(force=self._force):
+                raise _FinishedMeanwhile
+            if outcome:
+                sidecar.add(outcome)
+            sidecar.save(file)
 
 
-def _stamp(path: Path, data: bytes) -> None:
-    """Plain text has no room to say who wrote it, so its time's microseconds become a checksum."""
-    nanoseconds = (int(time.time()) - 1) * 10**9 + _microseconds_of(data) * 1000
-    with contextlib.suppress(OSError):  # then it counts as the user's
-        os.utime(path, ns=(nanoseconds, nanoseconds))
-
-
-def _is_stamped(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        microseconds = os.fstat(file.fileno()).st_mtime_ns // 1000 % 10**6
-        return microseconds == _microseconds_of(file.read(_LONGEST_CAPTION_FILE))
-    return False
-
-
-def _microseconds_of(data: bytes) -> int:
-    return 1 + zlib.crc32(data) % 999_999  # never 0, as on a file system of whole seconds
+def _failure(photo: str, error: Exception) -> str:
+    """A photo whose sidecar cannot be written fails alone, unless the disk takes no more."""
+    if not isinstance(error, OSError):
+        return f"{photo}: {error}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        with writing(f"the sidecar of {photo}"):
+            raise error
+    return f"{photo}: cannot update {error.filename or 'its sidecar'}: {error.strerror}"

@@ -1,104 +1,142 @@
-"""A caption and keywords as XMP's dc:description and dc:subject.
+"""The top-level properties of an XMP packet, under names such as dc:title."""
 
-A file is edited as bytes, at the places that the parser reports, so the rest stays as it was.
-"""
-
+import copy
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
-from xml.parsers import expat
-from xml.sax.saxutils import escape
+from collections.abc import Iterable
+from typing import Any
 
-_RDF, _DC = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://purl.org/dc/elements/1.1/"
-EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
-<x:xmpmeta xmlns:x="adobe:ns:meta/">
- <rdf:RDF xmlns:rdf="{_RDF}">
-  <rdf:Description rdf:about="" xmlns:dc="{_DC}">
-  </rdf:Description>
+from lxml import etree
+
+MAX_BYTES = 16_000_000
+_NAMESPACES = {
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "xmp": "http://ns.adobe.com/xap/1.0/",
+    "xmpNote": "http://ns.adobe.com/xmp/note/",
+    "tiff": "http://ns.adobe.com/tiff/1.0/",
+    "exif": "http://ns.adobe.com/exif/1.0/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "lr": "http://ns.adobe.com/lightroom/1.0/",
+    "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
+    "MicrosoftPhoto": "http://ns.microsoft.com/photo/1.0/",
+    "mediapro": "http://ns.iview-multimedia.com/mediapro/1.0/",
+    "acdsee": "http://ns.acdsee.com/iptc/1.0/",
+    "digiKam": "http://www.digikam.org/ns/1.0/",
+    "darktable": "http://darktable.sf.net/",
+    "gla": "urn:gla-caption:xmp:1/",
+}
+_PREFIX_OF = {namespace: prefix for prefix, namespace in _NAMESPACES.items()}
+_ARRAYS = {  # the properties that are written as each kind; an Alt has one text a language
+    "Alt": "dc:(description|title|rights)|tiff:ImageDescription|exif:UserComment",
+    "Seq": "dc:creator|digiKam:TagsList",
+    "Bag": r"dc:subject|lr:hierarchicalSubject|photoshop:SupplementalCategories|gla:\w+s",
+}
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufeff\ufffe\uffff]")
+_EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+ <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
+  <rdf:Description rdf:about=""/>
  </rdf:RDF>
-</x:xmpmeta>
-""".encode()
-_OWN_FIELDS = ((_DC, "description"), (_DC, "subject"))
-_TOP_DESCRIPTION = [(_RDF, "RDF"), (_RDF, "Description")]
-_TAG = re.compile(rb"""<([^\s/>]+)(?:[^>"']|"[^"]*"|'[^']*')*>""")
-_END_TAG = re.compile(rb"</[^>]*>")
-_ATTRIBUTE = re.compile(rb"""\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+</x:xmpmeta>""".encode()
 
 
-class _Edit(NamedTuple):
-    start: int
-    end: int
-    new: bytes = b""
+class Xmp:
+    """Whatever is not set or copied over is written back with the meaning that it had."""
+
+    def __init__(self, data: bytes = b"", *, recover: bool = False) -> None:
+        """Raises ValueError with the cause. With `recover`, damaged parts are left out."""
+        if b"\0" not in data[:4]:  # in UTF-8, NULs at the end are padding
+            data = data.rstrip(b"\0").strip()
+        parser = etree.XMLParser(resolve_entities=False, recover=recover)
+        try:
+            root = etree.fromstring(data or _EMPTY, parser)
+        except etree.XMLSyntaxError as error:
+            raise ValueError(f"it is not XML: {error.msg}") from error
+        if root is None or (rdf := next(root.iter(f"{_RDF}RDF"), None)) is None:
+            raise ValueError("it is not XMP")
+        self._tree = root.getroottree()
+        if self._tree.docinfo.doctype:
+            raise ValueError("it has a DOCTYPE")
+        self._descriptions = rdf.findall("*") or [etree.SubElement(rdf, f"{_RDF}Description")]
+        self._properties: dict[str, Any] = {}
+        for description in self._descriptions:
+            prefixes = {namespace: prefix for prefix, namespace in description.nsmap.items()}
+            for tag, text in description.items():  # a simple value may be an attribute
+                if (space := etree.QName(tag).namespace) in prefixes and not tag.startswith(_RDF):
+                    element = etree.Element(tag, nsmap={prefixes[space]: space})
+                    element.text, self._properties[_name_of(tag)] = text, element
+            self._properties |= {_name_of(str(e.tag)): e for e in description.findall("*")}
+        self.is_changed = False
+
+    def __bytes__(self) -> bytes:
+        return etree.tostring(self._tree, encoding="UTF-8", xml_declaration=True) + b"\n"
+
+    def names(self) -> list[str]:
+        """A property of a namespace that gla does not know is named {namespace}name."""
+        return list(self._properties)
+
+    def values(self, name: str) -> list[str]:
+        """The texts of an array's items, the default language's first; or the one value."""
+        texts = (_text_of(item) for item in self._items(name))
+        return [text for text in texts if text]
+
+    def text(self, name: str) -> str:
+        return next(iter(self.values(name)), "")
+
+    def set(self, name: str, values: Iterable[str]) -> None:
+        """A text in the default language leaves its translations as they are."""
+        kind = next((kind for kind, names in _ARRAYS.items() if re.fullmatch(names, name)), None)
+        texts = [text for value in values if (text := _NOT_IN_XML.sub(" ", value).strip())]
+        if texts == self.values(name)[: 1 if kind == "Alt" else None]:
+            return
+        prefix, local = name.split(":")
+        namespace = _NAMESPACES[prefix]
+        element = etree.Element(f"{{{namespace}}}{local}", nsmap={prefix: namespace})
+        if kind:
+            array = etree.SubElement(element, _RDF + kind, nsmap={"rdf": _RDF[1:-1]})
+            language = {_LANGUAGE: "x-default"} if kind == "Alt" else {}
+            for text in texts[: 1 if language else None]:
+                etree.SubElement(array, f"{_RDF}li", language).text = text
+            array.extend(item for item in self._items(name) if language and _is_translation(item))
+        else:
+            element.text = ", ".join(texts)
+        etree.indent(element, " ", level=3)
+        self._remove(name)
+        if _text_of(element):
+            self._add(name, element)
+
+    def copy(self, name: str, source: "Xmp") -> None:
+        self._remove(name)
+        self._add(name, copy.deepcopy(source._properties[name]))
+
+    def _items(self, name: str) -> list[Any]:
+        if (element := self._properties.get(name)) is None:
+            return []
+        return sorted(element.findall(f"*/{_RDF}li") or [element], key=_is_translation)
+
+    def _remove(self, name: str) -> None:
+        self.is_changed = True
+        if (element := self._properties.pop(name, None)) is not None:
+            for description in self._descriptions:
+                description.attrib.pop(element.tag, None)
+                for old in description.findall(element.tag):
+                    description.remove(old)
+
+    def _add(self, name: str, element: Any) -> None:
+        first = self._descriptions[0]
+        first.insert(0, element)
+        first.text, element.tail = "\n   ", first.text or "\n  "
+        self._properties[name] = element
 
 
-def with_fields(xmp: bytes, description: str, subjects: Sequence[str]) -> bytes:
-    """Raises ValueError, with the cause, if `xmp` cannot be edited safely."""
-    old_fields, tag = _find_fields(xmp)
-    fields = _field("description", "Alt", ' xml:lang="x-default"', [description], tag[0])
-    if subjects:
-        fields += _field("subject", "Bag", "", subjects, tag[0])
-    if tag[0].endswith(b"/>"):
-        new = _Edit(tag.end() - 2, tag.end(), b">%s\n  </%s>" % (fields, tag[1]))
-    else:
-        new = _Edit(tag.end(), tag.end(), fields)
-    for start, end, text in sorted([*old_fields, new], reverse=True):
-        xmp = xmp[:start] + text + xmp[end:]
-    return xmp
+def _name_of(tag: str) -> str:
+    namespace, _, local = tag[1:].partition("}")
+    return f"{_PREFIX_OF[namespace]}:{local}" if namespace in _PREFIX_OF else tag
 
 
-def _field(name: str, kind: str, attributes: str, texts: Sequence[str], parent: bytes) -> bytes:
-    namespaces = "" if f'xmlns:dc="{_DC}"'.encode() in parent else f' xmlns:dc="{_DC}"'
-    namespaces += "" if parent.startswith(b"<rdf:") else f' xmlns:rdf="{_RDF}"'
-    items = "".join(
-        f"\n     <rdf:li{attributes}>{escape(_NOT_IN_XML.sub(' ', text))}</rdf:li>"
-        for text in texts
-    )
-    container = f"\n    <rdf:{kind}>{items}\n    </rdf:{kind}>"
-    return f"\n   <dc:{name}{namespaces}>{container}\n   </dc:{name}>".encode()
+def _text_of(item: Any) -> str:
+    return "".join(item.itertext()).strip()
 
 
-def _find_fields(xmp: bytes) -> tuple[list[_Edit], re.Match[bytes]]:
-    """The deletions of the two fields, and the start tag of the first rdf:Description."""
-    parser = expat.ParserCreate("UTF-8", " ")
-    parser.namespace_prefixes = True  # so a name is "namespace local prefix"
-    deletions: list[_Edit] = []
-    descriptions: list[re.Match[bytes]] = []
-    path: list[tuple[str, ...]] = []
-    tags: list[re.Match[bytes]] = []
-
-    def start(name: str, attributes: dict[str, str]) -> None:
-        path.append(tuple(name.split(" ")[:2]))
-        tags.append(tag := _matched(_TAG, xmp, parser.CurrentByteIndex))
-        if path[-2:] == _TOP_DESCRIPTION:
-            descriptions.append(tag)
-            names = [name.split(" ") for name in attributes]
-            own = [f"{n[2]}:{n[1]}".encode() for n in names if tuple(n[:2]) in _OWN_FIELDS]
-            found = _ATTRIBUTE.finditer(xmp, *tag.span())
-            deletions.extend(_Edit(*attribute.span()) for attribute in found if attribute[1] in own)
-
-    def end(_: str) -> None:
-        name, tag = path.pop(), tags.pop()
-        if name in _OWN_FIELDS and path[-2:] == _TOP_DESCRIPTION:
-            is_empty = tag[0].endswith(b"/>")
-            last = tag if is_empty else _matched(_END_TAG, xmp, parser.CurrentByteIndex)
-            deletions.append(_Edit(len(xmp[: tag.start()].rstrip()), last.end()))
-
-    def refuse_doctype(*_: object) -> None:
-        raise ValueError("it has a DOCTYPE")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.StartDoctypeDeclHandler = refuse_doctype
-    try:
-        parser.Parse(xmp.rstrip(b"\0"), True)
-    except expat.ExpatError as error:
-        raise ValueError(f"it is not XML in UTF-8: {error}") from error
-    if not descriptions:
-        raise ValueError("it has no rdf:Description")
-    return deletions, descriptions[0]
-
-
-def _matched(pattern: re.Pattern[bytes], xmp: bytes, position: int) -> re.Match[bytes]:
-    if (found := pattern.match(xmp, position)) is None or b"\0" in found[0]:
-        raise ValueError("it is not in UTF-8")
-    return found
+def _is_translation(item: Any) -> bool:
+    return str(item.get(_LANGUAGE, "x-default")) != "x-default"

@@ -1,0 +1,54 @@
+"""The metadata that a photo's sidecar would hide, and so must repeat."""
+
+import re
+from pathlib import Path
+
+from gla.jobs.sidecars.xmp import MAX_BYTES, Xmp
+from gla.photos.metadata import read_metadata
+
+CAPTION, CAPTION_FOR_IMMICH = "dc:description", "tiff:ImageDescription"
+COMMENTS = ("exif:UserComment", "acdsee:notes")  # digiKam and darktable show these as captions
+_CAMERA_BOILERPLATE = re.compile(
+    r"((OLYMPUS|(KONICA )?MINOLTA|SANYO|KODAK|SAMSUNG|GE|TOSHIBA) )?DIGITAL ?(STILL ?)?CAMERA"
+    r"|SONY DSC|SAMSUNG( CAMERA PICTURES| CSC)?|<(Digimax|KENOX|Samsung|VLUU) .*>|Exif_JPEG_\w+"
+    r"|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor|",
+    re.I,
+)
+_APP_DATA = re.compile(r"[!-~]+$|.*[=;{}_]", re.S)  # one word, or settings; phones leave both
+# Of a photo's own XMP, these tell how the file was made. From a sidecar, a turn or a history of
+# edits would be applied a second time.
+_ONLY_FOR_THE_FILE = re.compile(
+    r"tiff:Orientation|darktable:(?!colorlabels|xmp_version).*"
+    r"|xmpNote:HasExtendedXMP|photoshop:DocumentAncestors"
+)
+
+
+def is_caption(name: str, text: str) -> bool:
+    return not (_CAMERA_BOILERPLATE.fullmatch(text) or (name in COMMENTS and _APP_DATA.match(text)))
+
+
+def caption_in(xmp: Xmp, *names: str) -> str:
+    return next((xmp.text(name) for name in names if is_caption(name, xmp.text(name))), "")
+
+
+def embedded_xmp(photo: Path) -> Xmp:
+    """The photo's own XMP, with the gaps filled from its IPTC and EXIF."""
+    packet, fields = read_metadata(photo)
+    if len(packet) > MAX_BYTES:
+        raise ValueError(f"its XMP is past the limit of {MAX_BYTES // 10**6} MB")
+    xmp = Xmp()
+    try:
+        stored = Xmp(packet, recover=True)
+    except ValueError:  # no other program can read it either
+        stored = Xmp()
+    for name in stored.names():
+        if not _ONLY_FOR_THE_FILE.fullmatch(name):
+            xmp.copy(name, stored)
+    for name, values in fields:
+        if name == "dc:subject":
+            xmp.set(name, dict.fromkeys([*xmp.values(name), *values]))
+        elif name == "exif:DateTimeOriginal" and not xmp.values("xmp:CreateDate"):
+            continue  # any date in a sidecar makes Immich drop the photo's dates and time zone
+        elif not (caption_in(xmp, name) if name == CAPTION else xmp.values(name)):
+            xmp.set(name, values)
+    return xmp
