@@ -16,9 +16,9 @@ log = logging.getLogger("gla")
 def shuffled_photos(folder: Path) -> list[Path]:
     """In an order set by their names alone, so a larger sample holds each smaller one."""
     if not folder.exists():
-        raise GlaError(f"{folder}: no such folder; check --photos")
+        raise GlaError(f"{folder}: no such folder")
     if not (photos := list(find_photos([folder]))):
-        raise GlaError(f"{folder} holds no photo; check --photos")
+        raise GlaError(f"{folder} holds no photo")
     return sorted(photos, key=lambda photo: hashlib.sha256(os.fsencode(photo.name)).digest())
 
 
@@ -34,5 +34,5 @@ def first_readable(photos: Iterable[Path], count: int, image_size: int) -> list[
         if len(readable) == count:
             break
     if not readable:
-        raise PhotoError("none of the photos can be read; check --photos")
+        raise PhotoError("none of the photos can be read")
     return readable

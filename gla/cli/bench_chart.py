@@ -6,20 +6,19 @@ import click
 
 from gla.benchmarks.reports.charts import svg
 from gla.benchmarks.speed.ratios import read_result
-from gla.benchmarks.speed.summary import charts_of
-from gla.cli.bench_output import OutputFile
+from gla.benchmarks.speed.summary import CHART_KEY, charts_of
+from gla.cli.bench_output import writes
 from gla.cli.bench_speed import batch_option
 from gla.cli.common import PATH, Command
+from gla.core.outputs import write_atomically
 from gla.errors import GlaError
-
-_CHART = OutputFile("chart", rb'<svg xmlns="[^"]+" class="chart" role="img"')
-_KEY = "x: speed-up over PyTorch eager. Same: captions equal to the reference's. Whiskers: range."
 
 
 @click.command(cls=Command, examples=["gla-bench chart result.json --batch 1 -o speed.svg"])
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="RESULT.json...")
-@click.option("-o", "--output", type=_CHART, required=True, help="The SVG file to write.")
+@click.option("-o", "--output", type=PATH, required=True, help="The SVG file to write.")
 @batch_option("Draw", "all")
+@writes("output")
 def chart(files: tuple[Path, ...], output: Path, batches: tuple[int, ...]) -> None:
     """Draw speed results as an SVG chart.
 
@@ -30,8 +29,8 @@ def chart(files: tuple[Path, ...], output: Path, batches: tuple[int, ...]) -> No
     if not charts:
         raise GlaError(f"the results have no rows at batch {', '.join(map(str, batches))}")
     machines = dict.fromkeys(_machine(result.get("hardware")) for result in results)
-    caption = "\n".join([*filter(None, machines), _KEY])
-    output.write_text(svg(charts, caption), encoding="utf-8", errors="replace")
+    caption = "\n".join([*filter(None, machines), CHART_KEY])
+    write_atomically(output, svg(charts, caption).encode(errors="replace"))
 
 
 def _machine(hardware: object) -> str:

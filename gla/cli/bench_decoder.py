@@ -49,6 +49,6 @@ def decoder(bundle: Path | None, batches: tuple[int, ...], repeats: int, **optio
     search, settings = asdict(benchmark.OPTIONS), run.settings
     result = run.describe("decoder", shape=asdict(config), search=search, seeded=True)
     model = benchmark.SeededModel.of(config, shape.features if shape else benchmark.FEATURE_ROWS)
-    engines = run.choose(model_engines("decoder", model, settings))
+    engines = model_engines("decoder", model, settings)
     batches = batches or ((1, 8, 32, 256) if settings.needs_gpu else (1, 8, 32))
     run.run(result, engines, batches, benchmark.DecoderBenchmark(model, settings, repeats).measure)

@@ -1,79 +1,85 @@
 """What the commands of gla-bench share: the files that they write, and what is printed."""
 
+import contextlib
+import functools
 import os
 import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gla.benchmarks.machine import environment
 from gla.benchmarks.reports.page import page
 from gla.benchmarks.reports.report import Report
-from gla.core.files import check_own_file, write_json
-from gla.errors import GlaError
+from gla.cli.common import PATH
+from gla.cli.encoder_options import Function, together
+from gla.cli.import_options import MODEL_HEADINGS, model_options
+from gla.core.files import write_json
+from gla.core.outputs import check_output_file, write_atomically
+from gla.errors import GlaError, OptionError
 from gla.kernels.cuda.gpu import Gpu
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+CHECKPOINT_HEADINGS = {"--checkpoint": "PyTorch model", **MODEL_HEADINGS}
 
 
-class OutputFile(click.Path):
-    """Checked before the work, so that minutes of it are not lost to a typing slip."""
+def writes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds --force, and checks the files of the arguments `names` before minutes of work."""
 
-    def __init__(self, kind: str, signature: bytes) -> None:
-        """A file that exists is replaced only if it starts with `signature`."""
-        super().__init__(dir_okay=False, readable=False, writable=True, path_type=Path)
-        self._kind, self._signature = kind, signature
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def checked(*, force: bool, **arguments: Any) -> None:
+            outputs = list(filter(None, map(arguments.get, names)))
+            if len({path.resolve() for path in outputs}) < len(outputs):
+                raise OptionError("--json and --html name the same file")
+            others = [value for name, value in arguments.items() if name not in names]
+            inputs = [one for v in others for one in (v if isinstance(v, tuple) else [v])]
+            for path in outputs:
+                check_output_file(path, force=force, inputs=inputs)
+                if not path.exists() and not os.access(f"{path.parent}/", os.W_OK):
+                    raise GlaError(f"there is no writable folder {path.parent}")
+            command(**arguments)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        path = Path(os.fsdecode(super().convert(value, param, ctx)))
-        if not path.name:
-            self.fail("the file has no name", param, ctx)
-        if not path.parent.is_dir():
-            self.fail(f"there is no folder {path.parent}", param, ctx)
-        if not path.exists() and not os.access(path.parent, os.W_OK):
-            self.fail(f"the folder {path.parent} is not writable", param, ctx)
-        try:
-            check_own_file(path, kind=self._kind, signature=self._signature)
-        except GlaError as error:
-            self.fail(str(error), param, ctx)
-        return path
+        return click.option("--force", is_flag=True, help="Replace files that exist.")(checked)
 
-
-_RESULT = OutputFile("result", rb'\{\s*"(benchmark|command)": "')
-_PAGE = OutputFile("page", rb'<!doctype html>.*href="data:,">.*<style>\n:root \{[^}]*--rule: #8884')
+    return decorate
 
 
-def _not_the_other_file(
-    context: click.Context, _: click.Parameter, path: Path | None
-) -> Path | None:
-    others = [context.params.get(name) for name in ("json_file", "html_file")]
-    if path and path.resolve() in [other.resolve() for other in others if isinstance(other, Path)]:
-        raise click.BadParameter("--json and --html name the same file")
-    return path
+report_options = together(
+    click.option(
+        "--json",
+        "json_file",
+        type=PATH,
+        help="Also write the results, hardware and versions to this JSON file.",
+    ),
+    click.option(
+        "--html", "html_file", type=PATH, help="Also write the results to this file, as a web page."
+    ),
+    writes("json_file", "html_file"),
+)
 
 
-def report_options(command: Function) -> Function:
-    """Adds the arguments json_file and html_file."""
-    for flag, kind, text in (
-        ("html", _PAGE, "Also write the results to this file, as an HTML page."),
-        ("json", _RESULT, "Also write the results, hardware and versions to this JSON file."),
-    ):
-        command = click.option(
-            f"--{flag}", f"{flag}_file", type=kind, callback=_not_the_other_file, help=text
-        )(command)
-    return command
+def checkpoint_options(*, required: bool) -> Callable[[Function], Function]:
+    checkpoint = click.option(
+        "--checkpoint",
+        required=required,
+        metavar="MODEL",
+        help="The model that BUNDLE was exported from, as gla-export took it: a checkpoint folder, "
+        "a shipped model's name, 'default', or a state dict with the options below.",
+    )
+    return together(checkpoint, model_options)
 
 
-def about_run(benchmark: str, threads: int, gpu: Gpu | None = None) -> dict[str, Any]:
-    """The fields that every result starts with."""
-    return {
-        "benchmark": benchmark,
-        "command": shlex.join(["gla-bench", *sys.argv[1:]]),
-        **environment(threads, gpu.name if gpu else None),
-    }
+def about_run(benchmark: str, threads: int, gpu_index: int | None = None) -> dict[str, Any]:
+    """The fields that every result starts with. It refuses a GPU that is not there."""
+    gpu_name = None
+    if gpu_index is not None:
+        with contextlib.closing(Gpu(gpu_index)) as gpu:
+            gpu_name = gpu.name
+    command = shlex.join(["gla-bench", *sys.argv[1:]])
+    return {"benchmark": benchmark, "command": command, **environment(threads, gpu_name)}
 
 
 def publish(report: Report, json_file: Path | None, html_file: Path | None) -> None:
@@ -81,7 +87,7 @@ def publish(report: Report, json_file: Path | None, html_file: Path | None) -> N
     if json_file:
         write_json(json_file, report.result)
     if html_file:
-        html_file.write_text(page(report), encoding="utf-8", errors="replace")
+        write_atomically(html_file, page(report).encode(errors="replace"))
     text = "\n\n".join(table.text() for table in report.tables if table.rows)
     click.echo(text.encode(errors="replace").decode())
     for note in filter(None, [report.headline, *report.notes]):

@@ -2,30 +2,32 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import click
 
 from gla.benchmarks.parity_report import parity_report
+from gla.benchmarks.speed.engines.models import load_reference
 from gla.bundle.reader import open_bundle
-from gla.cli.bench_output import about_run, publish, report_options
+from gla.cli.bench_output import (
+    CHECKPOINT_HEADINGS,
+    about_run,
+    checkpoint_options,
+    publish,
+    report_options,
+)
 from gla.cli.common import PATH, Command, device_option, threads_option
 from gla.errors import needing_extra
-from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.settings import Settings
 
 
 @click.command(
     cls=Command,
+    headings={"--photos": "Comparison", "--json": "Results", "--help": "Other"}
+    | CHECKPOINT_HEADINGS,
     examples=["gla-bench parity bundle --checkpoint default --photos photos/ --sample 50"],
 )
 @click.argument("folder", type=PATH, metavar="BUNDLE")
-@click.option(
-    "--checkpoint",
-    required=True,
-    metavar="DIR|NAME",
-    help="The PyTorch model that BUNDLE was exported from: a checkpoint folder, a shipped "
-    "model's name, or 'default'.",
-)
 @click.option(
     "--photos", type=PATH, required=True, metavar="DIR", help="The folder of photos to compare on."
 )
@@ -44,6 +46,7 @@ from gla.runtime.settings import Settings
 @device_option
 @threads_option
 @report_options
+@checkpoint_options(required=True)
 def parity(
     folder: Path,
     checkpoint: str,
@@ -54,6 +57,7 @@ def parity(
     threads: int | None,
     json_file: Path | None,
     html_file: Path | None,
+    **model_options: Any,
 ) -> None:
     """Compare a bundle with its PyTorch model, stage by stage.
 
@@ -61,27 +65,23 @@ def parity(
     a difference is past its limit.
     """
     from gla.benchmarks.sample import shuffled_photos
-    from gla.zoo.choosing import checkpoint_for
 
     settings, bundle = Settings(device, threads=threads), open_bundle(folder)
     files = sorted(shuffled_photos(photos)[:sample])
+    gpu_index = settings.gpu_index if settings.needs_gpu else None
+    result = about_run("parity", settings.thread_count, gpu_index)
     with contextlib.ExitStack() as stack, needing_extra("bench", "checking parity"):
-        gpu = None
-        if settings.needs_gpu:
-            gpu = stack.enter_context(contextlib.closing(Gpu(settings.gpu_index)))
         import torch
 
-        from gla.model.checkpoint import load_checkpoint
         from gla.parity.candidates import open_candidates
         from gla.parity.driver import compare
-        from gla.parity.reference import LoadedModel
         from gla.parity.report import limits_of
 
         torch.set_num_threads(settings.thread_count)
-        stored = load_checkpoint(checkpoint_for(checkpoint, bundle))
+        model = load_reference(checkpoint, model_options)
         candidates, not_run = open_candidates(bundle, settings, stack, libgla, every_backend=True)
-        report = compare(LoadedModel.of(stored), bundle, candidates, files)
-        result = about_run("parity", settings.thread_count, gpu) | report._asdict()
+        report = compare(model, bundle, candidates, files)
+    result |= report._asdict()
     result |= {"limits": limits_of(bundle.manifest.precision), "not_run": not_run}
     publish(parity_report(result), json_file, html_file)
     report.raise_on_fault()

@@ -1,6 +1,5 @@
 """The options and the course of a run, which gla-bench decoder and throughput share."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,11 @@ from gla.benchmarks.speed.engines.table import is_ours, select
 from gla.benchmarks.speed.failures import noting_failure
 from gla.benchmarks.speed.ratios import add_ratios, check_comparable, compare, name_of, read_result
 from gla.benchmarks.speed.summary import not_run_notes, speed_report
-from gla.cli.bench_output import Function, about_run, publish, report_options
+from gla.cli.bench_output import about_run, publish, report_options
 from gla.cli.common import PATH, threads_option
-from gla.core.files import refuse_inputs
+from gla.cli.encoder_options import Function, together
 from gla.core.folded import MATRIX_TYPES
 from gla.errors import GlaError
-from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.settings import MAX_BATCH, Settings
 
 SPEED_HEADINGS = {"--engine": "Engines", "--json": "Results", "--help": "Other"}
@@ -37,56 +35,50 @@ def batch_option(verb: str, default: str) -> Callable[[Function], Function]:
     )
 
 
-def speed_options(command: Function) -> Function:
-    """Adds the arguments of `SpeedRun`."""
-    options = (
-        click.option(
-            "--engine",
-            "engines",
-            multiple=True,
-            metavar="NAME[:PRECISION]",
-            show_default="all",
-            help="Time only this engine, such as gla, torch-eager, torch-compile, onnxruntime or "
-            "openvino:int8. Repeat the flag for more.",
-        ),
-        click.option(
-            "--precision",
-            "precisions",
-            type=click.Choice(list(MATRIX_TYPES)),
-            multiple=True,
-            show_default="all",
-            help="Time only this precision; torch-eager, on which speed-ups are based, stays in "
-            "the run. Repeat the flag for more.",
-        ),
-        click.option(
-            "--device", default="cpu", metavar="cpu|cuda[:N]", help="The device to run on."
-        ),
-        threads_option,
-        click.option(
-            "--prepare",
-            is_flag=True,
-            help="Only export, calibrate and compile the other runtimes' models into the cache, so "
-            "that a later run starts sooner.",
-        ),
-        report_options,
-        click.option(
-            "--compare",
-            "old_file",
-            type=PATH,
-            metavar="OLD.json",
-            help="Exit with status 1 if gla's speed-up over another runtime is lower than in this "
-            "earlier --json result.",
-        ),
-        click.option(
-            "--tolerance",
-            type=click.IntRange(0, 99),
-            default=10,
-            help="The percentage by which --compare lets a speed-up fall.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+# The arguments of `SpeedRun`.
+speed_options = together(
+    click.option(
+        "--engine",
+        "engines",
+        multiple=True,
+        metavar="NAME[:PRECISION]",
+        show_default="all",
+        help="Time only this engine, such as gla, torch-eager, torch-compile, onnxruntime or "
+        "openvino:int8. Repeat the flag for more.",
+    ),
+    click.option(
+        "--precision",
+        "precisions",
+        type=click.Choice(list(MATRIX_TYPES)),
+        multiple=True,
+        show_default="all",
+        help="Time only this precision; torch-eager, on which speed-ups are based, stays in "
+        "the run. Repeat the flag for more.",
+    ),
+    click.option("--device", default="cpu", metavar="cpu|cuda[:N]", help="The device to run on."),
+    threads_option,
+    click.option(
+        "--prepare",
+        is_flag=True,
+        help="Only export, calibrate and compile the other runtimes' models into the cache, so "
+        "that a later run starts sooner.",
+    ),
+    report_options,
+    click.option(
+        "--compare",
+        "old_file",
+        type=PATH,
+        metavar="OLD.json",
+        help="Exit with status 1 if gla's speed-up over another runtime is lower than in this "
+        "earlier --json result.",
+    ),
+    click.option(
+        "--tolerance",
+        type=click.IntRange(0, 99),
+        default=10,
+        help="The percentage by which --compare lets a speed-up fall.",
+    ),
+)
 
 
 @dataclass
@@ -109,31 +101,24 @@ class SpeedRun:
             raise click.UsageError("--prepare times nothing, so it has no result to write")
         self.settings = Settings(self.device, threads=self.threads)
         self._old = read_result(self.old_file) if self.old_file else None
-        if self.json_file:
-            refuse_inputs(self.json_file, [self.old_file])
 
     def describe(self, benchmark: str, **work: Any) -> dict[str, Any]:
         """A result without its rows. It refuses a missing GPU, or an old result of other work."""
-        with contextlib.ExitStack() as stack:
-            gpu = None
-            if self.settings.needs_gpu:
-                gpu = stack.enter_context(contextlib.closing(Gpu(self.settings.gpu_index)))
-            result = about_run(benchmark, self.settings.thread_count, gpu) | work
+        gpu_index = self.settings.gpu_index if self.settings.needs_gpu else None
+        result = about_run(benchmark, self.settings.thread_count, gpu_index) | work
         if self._old and self.old_file:
             check_comparable(self._old, result, self.old_file)
         return result
 
-    def choose(self, known: Sequence[Engine]) -> list[Engine]:
-        return select(known, self.engines, self.precisions)
-
     def run(
         self,
         result: dict[str, Any],
-        engines: Sequence[Engine],
+        known: Sequence[Engine],
         batches: Sequence[int],
         measure: Callable[[Sequence[Engine], int, list[Row]], list[Row]],
     ) -> None:
         """Everything is built before anything is timed."""
+        engines = select(known, self.engines, self.precisions)
         rows: list[Row] = []
         not_run: list[Row] = []
         prepared: dict[int, list[Engine]] = {batch: [] for batch in batches}

@@ -6,17 +6,20 @@ from typing import Any
 
 import click
 
-from gla.benchmarks.speed.engines.models import CheckpointModel, search_of
+from gla.benchmarks.speed.engines.models import ExportedModel, search_of
 from gla.benchmarks.speed.engines.table import bundle_engines, model_engines
 from gla.bundle.reader import open_bundle
+from gla.cli.bench_output import CHECKPOINT_HEADINGS, checkpoint_options
 from gla.cli.bench_speed import SPEED_HEADINGS, SpeedRun, batch_option, speed_options
 from gla.cli.common import PATH, Command
+from gla.cli.import_options import pop_model_options
+from gla.cli.training_options import refuse_given
 from gla.errors import needing_extra
 
 
 @click.command(
     cls=Command,
-    headings={"--photos": "Workload", **SPEED_HEADINGS},
+    headings={"--photos": "Workload", **SPEED_HEADINGS, **CHECKPOINT_HEADINGS},
     examples=[
         "gla-bench throughput bundle --photos photos/ --checkpoint default --html speed.html"
     ],
@@ -30,10 +33,10 @@ from gla.errors import needing_extra
     help="The folder from which --sample photos are taken.",
 )
 @click.option(
-    "--checkpoint",
-    metavar="DIR|MODEL",
-    help="The PyTorch model that the bundles were exported from: a checkpoint folder, a "
-    "shipped model's name, or 'default'. Without it, only gla is timed.",
+    "--large-photos",
+    type=PATH,
+    metavar="DIR",
+    help="Also compare gla's rate on this folder, such as a camera's JPEGs, with that on --photos.",
 )
 @click.option(
     "--libgla",
@@ -54,9 +57,11 @@ from gla.errors import needing_extra
     help="How many passes to time for each engine at each batch size.",
 )
 @speed_options
+@checkpoint_options(required=False)
 def throughput(
     folders: tuple[Path, ...],
     photos: Path,
+    large_photos: Path | None,
     checkpoint: str | None,
     libgla: Path | None,
     batches: tuple[int, ...],
@@ -66,33 +71,34 @@ def throughput(
 ) -> None:
     """Time captioning of photo files, in gla and in other runtimes.
 
-    Give one bundle, or several of one model, such as its fp32 and int8 exports.
+    Give one bundle, or several of one model, such as its fp32 and int8 exports. Without
+    --checkpoint, only gla is timed.
     """
     from gla.benchmarks.sample import first_readable, shuffled_photos
     from gla.benchmarks.speed.throughput import ThroughputBenchmark, whole_batches
-    from gla.zoo.choosing import checkpoint_for
 
-    run = SpeedRun(**options)
-    if not checkpoint and (run.old_file or run.prepare):
-        raise click.UsageError("--compare and --prepare need the baselines; give --checkpoint")
+    model_options, run = pop_model_options(options), SpeedRun(**options)
+    if not checkpoint:
+        refuse_given(["old_file", "prepare", *model_options], "needs --checkpoint")
     settings, bundles = run.settings, [open_bundle(folder) for folder in folders]
     manifest, search = bundles[0].manifest, asdict(search_of(bundles))
     result = run.describe(
         "throughput", shape=asdict(manifest.decoder), search=search, seeded=manifest.untrained
     )
-    found, model = shuffled_photos(photos), None
+    batches = batches or ((1, 8, 32) if settings.needs_gpu else (1, 8))
+    found, most = shuffled_photos(photos), max(whole_batches(sample, batch) for batch in batches)
+    chosen = first_readable(found, most, manifest.image_size)
+    benchmark = ThroughputBenchmark(
+        settings=settings, photos=chosen, sample=sample, repeats=repeats
+    )
+    if large_photos:
+        large = shuffled_photos(large_photos)
+        benchmark.large_photos = first_readable(large, sample, manifest.image_size)
     known = [engine for bundle in bundles for engine in bundle_engines(bundle, libgla, settings)]
     if checkpoint:
-        model = CheckpointModel.behind(bundles, checkpoint_for(checkpoint, bundles[0]), found)
-        known = model_engines("throughput", model, settings) + known
-    engines = run.choose(known)
-
-    batches = batches or ((1, 8, 32) if settings.needs_gpu else (1, 8))
-    most = max(whole_batches(sample, batch) for batch in batches)
-    chosen = first_readable(found, most, manifest.image_size)
-    benchmark = ThroughputBenchmark(settings, chosen, sample, repeats)
-    if model:
         with needing_extra("bench", "the reference"):
+            model = ExportedModel.behind(bundles, checkpoint, found, **model_options)
             benchmark.expected = [model.reference_caption(photo) for photo in chosen]
             benchmark.encoder_operations = model.encoder_operations()
-    run.run(result | {"photos": len(chosen)}, engines, batches, benchmark.measure)
+        known = model_engines("throughput", model, settings) + known
+    run.run(result | {"photos": len(chosen)}, known, batches, benchmark.measure)

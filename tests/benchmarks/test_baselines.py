@@ -77,7 +77,7 @@ def test_an_int8_baselines_product_errs_by_no_more_than_its_rounding(monkeypatch
     graph = Graph(
         "encoder",
         "",
-        lambda: module,
+        module,
         lambda _: [inputs, inputs.copy()],
         lambda: [[extremes] * 2],
         "",

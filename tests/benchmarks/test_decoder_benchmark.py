@@ -39,8 +39,8 @@ def test_the_rows_cover_each_engine_and_batch_and_carry_their_agreement(bench):
     eager, fused, _, int8 = rows[:4]
     assert fused["speedup"] == fused["vs_fastest"] == eager["median_ms"] / fused["median_ms"]
     assert fused["times_floor"] == fused["median_ms"] / fused["floor_ms"]
-    assert int8["vs_fastest"] is None
-    assert {"min_ms", "max_ms", "repeats", "read_ms"} <= fused.keys()
+    assert int8["fastest_baseline"] == "torch-eager fp32"
+    assert {"min_ms", "max_ms"} <= fused.keys()
     assert {"command", "hardware", "versions", "shape", "search"} <= result.saved.keys()
 
 
@@ -90,10 +90,9 @@ def test_a_bundle_lends_its_shape(bench):
     ],
 )
 def test_compare_exits_1_on_a_regression(bench, tmp_path, old_row, status, message):
-    """The old file has only the fields of the first release."""
     row = {"precision": "fp32", "batch": 1, "median_ms": 1, "min_ms": 1, "max_ms": 1}
     rows = [row | {"engine": "torch-eager", "speedup": 1}, row | {"engine": "gla-fused"} | old_row]
-    (tmp_path / "old.json").write_text(json.dumps({"rows": rows}))
+    (tmp_path / "old.json").write_text(json.dumps({"benchmark": "decoder", "rows": rows}))
     result = bench(*QUICK, "--batch", 1, "--compare", tmp_path / "old.json", status=status)
     assert message in result.output
     assert len(result.saved["comparison"]) == 1
@@ -106,15 +105,17 @@ def test_a_result_of_other_work_is_refused_before_any_timing(bench, tmp_path):
     assert not result.stdout
 
 
-def test_only_an_earlier_report_is_overwritten(bench, tmp_path):
-    result, page, notes = tmp_path / "result.json", tmp_path / "page.html", tmp_path / "notes.json"
+def test_a_file_is_replaced_only_with_force_and_never_if_it_is_an_input(bench, tmp_path):
+    result = tmp_path / "result.json"
     run = partial(bench, *QUICK, "--batch", 1, "--precision", "fp32", json_file=None)
-    for _ in range(2):
-        run("--json", result, "--html", page)
-    notes.write_text("{}")
+    result.write_text("notes")
     for flag in ("--json", "--html"):
-        assert "never overwritten" in run(flag, notes, status=2).stderr
-    assert "overwrite an input" in run("--json", result, "--compare", result, status=1).stderr
+        assert "pass --force" in run(flag, result, status=1).stderr
+        assert "no writable folder no/such" in run(flag, "no/such/file", status=1).stderr
+    assert result.read_text() == "notes"
+    run("--json", result, "--force")
+    onto_input = run("--json", result, "--compare", result, "--force", status=1)
+    assert "overwrite an input" in onto_input.stderr
     new = tmp_path / "new"
     assert "the same file" in run("--json", new, "--html", new, status=2).stderr
 
@@ -125,7 +126,6 @@ def test_only_an_earlier_report_is_overwritten(bench, tmp_path):
         (["--engine", "onxx"], "no engine 'onxx'; it has torch-eager:fp32"),
         (["--engine", "openvino", "--precision", "fp16"], "nothing to run"),
         (["--device", "auto"], "names its device"),
-        (["--html", "no/such/page.html"], "there is no folder no/such"),
         (["--prepare"], "no result to write"),
     ],
 )
@@ -140,7 +140,6 @@ def test_the_roofline_is_the_longer_of_reading_and_multiplying():
 
     small = roofline.roofline_of(shape, "int8", 1, OPTIONS, 1e10, 1e15)
     assert small["floor_bound"] == "memory"
-    assert small["read_ms"] == pytest.approx(16 * 2.3)
     assert small["floor_ms"] == pytest.approx(16 * 2.3 + once / 1e7)
 
     large = roofline.roofline_of(shape, "fp16", 32, OPTIONS, 1e10, 1e11)
@@ -153,8 +152,8 @@ def test_engines_take_turns_and_the_median_is_reported(monkeypatch):
     monkeypatch.setattr(timing, "perf_counter", lambda: next(clock))
     first, second = timing.time_in_turns([list, list], 3, 0)
     assert (first, second) == (
-        timing.Timing(2000, 1000, 9000, 3),
-        timing.Timing(6000, 5000, 7000, 3),
+        timing.Timing(2000, 1000, 9000),
+        timing.Timing(6000, 5000, 7000),
     )
 
 

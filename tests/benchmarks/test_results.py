@@ -10,6 +10,8 @@ import pytest
 
 from gla.benchmarks.reports.charts import svg
 from gla.benchmarks.reports.page import page
+from gla.benchmarks.speed.columns import ENGINES
+from gla.benchmarks.speed.engines.table import BUNDLE_ENGINES, MODEL_ENGINES
 from gla.benchmarks.speed.ratios import add_ratios, agreement, check_comparable, compare, name_of
 from gla.benchmarks.speed.summary import speed_report
 from gla.benchmarks.speed.timing import Timing
@@ -43,10 +45,10 @@ def result_of(rows):
     return {"benchmark": "throughput", "hardware": hardware, "rows": rows, "not_run": []}
 
 
-def test_gla_is_held_against_eager_and_the_fastest_baseline_of_like_precision():
+def test_gla_is_held_against_eager_and_the_fastest_baseline_of_any_precision():
     *_, half, int8 = rows_of(TIMES)
     ratios = [(r["speedup"], r["fastest_baseline"], r["vs_fastest"]) for r in (half, int8)]
-    assert ratios == [(3, "openvino fp32", 1.5), (6, "onnxruntime int8", 1.5)]
+    assert ratios == [(3, "onnxruntime int8", 0.75), (6, "onnxruntime int8", 1.5)]
     assert rows_of({"gla fp32": 1})[0]["speedup"] is None
 
 
@@ -56,9 +58,9 @@ def test_gla_is_held_against_eager_and_the_fastest_baseline_of_like_precision():
         ({name: 3 * time for name, time in TIMES.items()}, "held held held held"),
         ({"gla fp16": 44}, "held held held held"),
         ({"gla fp16": 45}, "regressed regressed held held"),
-        ({"onnxruntime int8": 20}, "held held regressed held"),
+        ({"onnxruntime int8": 20}, "regressed held regressed held"),
         ({"torch-compile fp32": 10}, "held held held held"),
-        ({"openvino fp32": None}, "not measured held held held"),
+        ({"onnxruntime int8": None}, "not measured held not measured held"),
     ],
 )
 def test_ratios_are_compared_against_the_same_baseline(changed, verdicts):
@@ -74,30 +76,48 @@ def test_a_result_from_before_a_search_option_is_of_its_default():
         check_comparable(old, new | {"search": asdict(SearchOptions(no_repeat_ngram_size=3))}, "")
 
 
+OTHER = "the fastest other runtime, ONNX Runtime in int8"
+
+
 @pytest.mark.parametrize(
     ("times", "outcome"),
     [
-        ({"gla int8": [20] * 3}, "gla int8 wins, 1.50 times as fast as onnxruntime int8"),
-        ({"openvino int8": [10] * 3}, "openvino int8 wins, 2.00 times as fast as gla int8"),
-        ({"gla int8": [29.5] * 3}, "gla int8 and onnxruntime int8 tie within the noise"),
-        ({"gla int8": [20, 26, 32]}, "gla int8 and onnxruntime int8 tie within the noise"),
+        ({}, f"int8 is 1.50 times as fast as {OTHER}"),
+        ({"gla-onnx-cpu int8": [25] * 3}, f"int8 is 1.50 times as fast as {OTHER}"),
+        (
+            {"openvino fp32": [25] * 3},
+            "int8 is 1.25 times as fast as the fastest other runtime, OpenVINO in fp32",
+        ),
+        ({"gla int8": [50] * 3}, f"fp16 takes 1.33 times as long as {OTHER}"),
+        ({"gla int8": [29.5] * 3}, f"int8 ties with {OTHER}"),
+        ({"gla int8": [20, 26, 32]}, f"int8 ties with {OTHER}"),
         (
             {"gla int8": [20]},
-            "gla int8 leads onnxruntime int8 by 1.50 times, on too few repeats to be sure",
-        ),
-        (
-            {"gla int8": [50] * 3},
-            "gla fp16 wins, 1.50 times as fast as openvino fp32, but onnxruntime int8 is faster "
-            "than both",
+            f"int8 is 1.50 times as fast as {OTHER} (on too few repeats to be sure)",
         ),
     ],
 )
-def test_the_headline_says_who_won(times, outcome):
-    rows = rows_of(TIMES)
+def test_the_headline_has_the_margin_over_the_fastest_other_runtime(times, outcome):
+    rows = rows_of(TIMES | {"gla-onnx-cpu int8": 99})
     for row in rows:
         if changed := times.get(name_of(row)):
             row |= Timing.of(changed).fields()
-    assert speed_report(result_of(rows)).headline == f"At batch 1, {outcome}."
+    assert speed_report(result_of(rows)).headline == (
+        f"At batch 1, gla in {outcome}, and it gives the same caption as PyTorch for 1 of 1 photo."
+    )
+
+
+def test_the_headline_admits_changed_captions_and_the_distance_to_the_roofline():
+    rows = rows_of(TIMES)
+    rows[-1] |= {"same_captions": 0, "compared": 16, "times_floor": 2.14}
+    assert speed_report(result_of(rows)).headline.endswith(
+        "but it gives the same caption as PyTorch for only 0 of 16 photos; it takes 2.1 times the "
+        "least time that this hardware allows."
+    )
+
+
+def test_every_engine_is_defined():
+    assert {name for name, *_ in (*MODEL_ENGINES, *BUNDLE_ENGINES)} | {"libgla"} == set(ENGINES)
 
 
 def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
@@ -106,13 +126,10 @@ def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
     not_run = [failed | {"batch": batch} for batch in (1, 8)]
     text = page(speed_report(result_of(rows) | {"not_run": not_run, "seeded": True}))
     opening = re.findall("<(?:p|li).*?>(.*?)<", text[text.index("</h1>") :])
-    assert opening[:3] == [
-        "At batch 1, only gla fp32 ran; at batch 8, only gla fp32 ran.",
-        "engines that failed: 1 of 2",
-        "not run: openvino int8 at batch 1, 8: it is absent",
-    ]
-    assert opening[3].startswith("the weights are random")
-    assert "seeded" not in page(speed_report(result_of(rows)))
+    assert opening[0].startswith("At batch 1, gla in fp32 captions 1,000.0 photos a second (no")
+    assert opening[1] == "not run: openvino int8 at batch 1, 8: it is absent"
+    assert opening[2].startswith("the weights are random")
+    assert "<ul" not in page(speed_report(result_of(rows)))
 
 
 def test_word_agreement_is_graded():
@@ -127,8 +144,9 @@ def test_the_page_loads_nothing_keeps_text_as_text_and_flags_an_unstable_run():
     text = page(speed_report(result_of(rows) | {"command": attack}))
     assert not re.search('<script|<b>|src="|url\\(|@import', text)
     assert re.findall('href="(.*?)"', text) == ["data:,"]
-    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 4  # headline, bar, row, command
+    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 3  # bar, row, command
     assert "<dt>spread</dt>" in text
+    assert "<dt>torch-eager</dt>" in text
     assert "<dt>near-ties</dt>" not in text
     assert "unstable run" in text
     assert "gla int8 at batch 1 (44%)" in text
@@ -139,16 +157,18 @@ def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
     saved.write_text(json.dumps(result_of(rows_of(TIMES) + rows_of(TIMES, batch=8))))
     bench("chart", saved, "-o", picture, "--batch", 8, json_file=None)
     root = ElementTree.parse(picture).getroot()
-    _, *bars = root.findall("{*}rect")
-    areas = [float(bar.get("width")) * time for bar, time in zip(bars, TIMES.values(), strict=True)]
+    _, *bars = root.findall(".//{*}rect")
+    areas = [
+        float(bar.get("width")[:-1]) * time for bar, time in zip(bars, TIMES.values(), strict=True)
+    ]
     assert areas == pytest.approx([areas[0]] * len(TIMES), rel=0.01)
     assert [bar.get("class") for bar in bars].count("ours") == 2
-    texts = [text.text for text in root.findall("{*}text")]
+    texts = [text.text for text in root.findall(".//{*}text")]
     assert {"400 · 6.0x · 1/1 same", "A <b>CPU</b>, threads: 2"} <= set(texts)
     assert picture.stat().st_size < 5000
 
-    bench("chart", saved, "-o", picture, json_file=None)
-    assert "is not a chart" in bench("chart", saved, "-o", saved, status=2, json_file=None).stderr
+    onto_input = bench("chart", saved, "-o", saved, "--force", status=1, json_file=None)
+    assert "overwrite an input" in onto_input.stderr
 
 
 @pytest.mark.parametrize(
@@ -156,9 +176,9 @@ def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
     [
         ([], "not a result of gla-bench"),
         ({"benchmark": "parity", "rows": [{}]}, "not a result of gla-bench"),
-        ({"rows": [3]}, "row 1 lacks engine"),
-        ({"rows": [rows_of(TIMES)[0] | {"median_ms": 0}]}, "median_ms of row 1 is 0"),
-        ({"rows": [rows_of(TIMES)[0] | {"speedup": "2x"}]}, "speedup of row 1 is '2x'"),
+        (result_of([3]), "row 1 lacks engine"),
+        (result_of([rows_of(TIMES)[0] | {"median_ms": 0}]), "median_ms of row 1 is 0"),
+        (result_of([rows_of(TIMES)[0] | {"speedup": "2x"}]), "speedup of row 1 is '2x'"),
     ],
 )
 def test_a_file_that_is_no_result_is_named(bench, tmp_path, saved, message):
@@ -201,5 +221,14 @@ def test_no_labels_overlap_on_a_desktop_or_a_phone():
             tab.set_content(content)
             assert tab.evaluate(MISPLACED) == []
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
-        tab.set_content(page(report) + "<style>.bars > * { grid-area: 1 / 1 }</style>")
+        tab.set_content(page(report) + "<style>.chart { font-size: 30px !important }</style>")
         assert "gla fp16" in tab.evaluate(MISPLACED)
+
+        tab.set_viewport_size({"width": 390, "height": 800})
+        tab.set_content(page(report))
+        name, rate = tab.locator("tr:last-child td").all()[:2]
+        before = name.bounding_box()
+        assert rate.text_content() == "111.11"
+        assert rate.bounding_box()["x"] + rate.bounding_box()["width"] < 390
+        assert tab.locator(".wide").evaluate("e => { e.scrollLeft = 999; return e.scrollLeft }")
+        assert name.bounding_box() == before

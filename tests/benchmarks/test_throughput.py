@@ -8,7 +8,7 @@ import pytest
 from gla.benchmarks.sample import shuffled_photos
 from gla.benchmarks.speed import throughput
 from gla.benchmarks.speed.engines.base import Engine
-from gla.benchmarks.speed.engines.models import CheckpointModel
+from gla.benchmarks.speed.engines.models import ExportedModel
 from gla.bundle.reader import open_bundle
 from gla.errors import GlaError
 from gla.kernels.native import library
@@ -16,12 +16,15 @@ from gla.parity.libgla import Libgla
 from gla.runtime.settings import Settings
 from tests.support.captioning import reseal
 from tests.support.fused import fused_bundle
+from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE, TINY
 
 
-def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos):
+def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos, tmp_path):
+    (large := tmp_path / "large").mkdir()
+    (large / "camera.jpg").write_bytes(encoded(picture(0, (400, 300)), "JPEG"))
     (photos / "broken.jpg").write_bytes(b"")
-    sweep = "--batch", 4, "--sample", 7, "--repeats", 2
+    sweep = "--batch", 4, "--sample", 7, "--repeats", 2, "--large-photos", large
     result = bench("throughput", BUNDLE, TINY / "bundle-fp16", "--photos", photos, *sweep)
     rows = result.saved["rows"]
     assert [(row["bundle"], row["precision"]) for row in rows] == [
@@ -29,14 +32,15 @@ def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos):
         ("bundle-fp16", "fp16"),
     ]
     for row in rows:
-        assert row["calls"] == 4
         assert row["photos_per_second"] == pytest.approx(4000 / row["median_ms"])
         assert 0 < row["p50_ms"] <= row["p90_ms"] <= row["p99_ms"]
         assert list(row["stages_ms"]) == ["load", "encoder", "decoder"]
         assert row["cold_start_s"] > 0 < row["peak_memory_mb"]
         assert "fused-" in row["backend"]
-        assert (row["compared_in"], row["speedup"]) == ("the export", None)
-        assert row["compared"] >= row["same_captions"] > 0
+        assert (row.get("compared"), row["speedup"]) == (None, None)
+        rates = row["large_photos_per_second"], row["folder_photos_per_second"]
+        assert (row["large_share"], row["large_megapixels"]) == (rates[0] / rates[1], 0.12)
+    assert "large/s" in result.stdout
     assert result.saved["photos"] == 6
     assert "broken.jpg" in result.stderr
     assert "no --checkpoint" in result.stderr
@@ -79,9 +83,16 @@ def test_an_engine_that_fails_or_crashes_costs_only_its_own_row(monkeypatch):
     calls = {"crash": 2, "absent": 0, "gla": 99}
     engines = [Echo(name, "int8", settings, count) for name, count in calls.items()]
     photos, captions = [Path("cat"), Path("dog")], ["a cat", "a cow"]
-    benchmark = throughput.ThroughputBenchmark(settings, photos, 4, 2, captions, 2 * 10**9)
+    benchmark = throughput.ThroughputBenchmark(
+        settings=settings,
+        photos=photos,
+        sample=4,
+        repeats=2,
+        expected=captions,
+        encoder_operations=2 * 10**9,
+    )
     (row,) = benchmark.measure(engines, 4, not_run)
-    assert (row["encoder_gop_s"], row["share_of_peak"]) == (40, 0.4)
+    assert row["share_of_peak"] == 0.4
     assert (row["same_captions"], row["compared"], row["same_words"]) == (1, 2, 0.75)
     assert [(failed["engine"], failed["reason"][:28]) for failed in not_run] == [
         ("absent", "absent is not installed; ins"),
@@ -102,7 +113,7 @@ def test_the_sample_follows_the_names_and_not_the_folder(photos):
         (["--photos", "nowhere"], 1, "nowhere: no such folder"),
         (["--photos", BUNDLE], 1, "holds no photo"),
         (["--checkpoint", BUNDLE], 1, "is not a checkpoint"),
-        (["--checkpoint", "default"], 1, "was not exported from"),
+        (["--vocabulary", "words.txt"], 2, "--vocabulary needs --checkpoint"),
         (["--engine", "openvino"], 2, "no engine 'openvino'; it has gla:fp32"),
     ],
 )
@@ -117,24 +128,27 @@ def test_bundles_that_search_differently_are_refused(bench, photos, bundle_copy)
     assert "has other search defaults" in result.stderr
 
 
-def test_reference_captions_are_cached_for_their_pixels_weights_and_search(
+def test_baselines_are_cached_for_their_weights_and_search_and_another_model_is_refused(
     checkpoint, checkpoint_folder, bundle_copy, photos, tmp_path
 ):
     from gla.model.checkpoint import save_checkpoint
 
-    def caption(folder, photo, bundle=BUNDLE):
-        model = CheckpointModel.behind([open_bundle(bundle)], folder, [photos / "5.png"])
-        return model.reference_caption(photos / photo), "encoder" in vars(model)
+    def behind(folder, bundle=BUNDLE, **options):
+        return ExportedModel.behind([open_bundle(bundle)], folder, [photos / "5.png"], **options)
 
-    first, was_run = caption(checkpoint_folder, "0.png")
-    assert was_run
-    assert caption(checkpoint_folder, "0.png") == (first, False)
-    assert caption(checkpoint_folder, "1.png")[1]
-    reseal(bundle_copy, search_defaults={"prefix": "w7 w7"})
-    assert caption(checkpoint_folder, "0.png", bundle_copy)[0].startswith("w7 w7 ")
+    def kept(model):
+        return [a.key == b.key for a, b in zip(model.graphs, first, strict=True)]
+
+    first = behind(checkpoint_folder).graphs
+    assert kept(behind(checkpoint_folder, score_threshold=0.123)) == [False, True, True]
+    model = behind(checkpoint_folder, reseal(bundle_copy, search_defaults={"prefix": "w7 w7"}))
+    assert kept(model) == [True, True, False]
+    assert model.reference_caption(photos / "0.png").startswith("w7 w7 ")
     checkpoint.decoder.output.bias.data[5] += 100
     save_checkpoint(checkpoint, tmp_path / "other")
-    assert caption(tmp_path / "other", "0.png")[0] != first
+    assert kept(behind(tmp_path / "other")) == [True, False, False]
+    with pytest.raises(GlaError, match=r"was not exported from .*another list of labels"):
+        behind(checkpoint_folder, reseal(bundle_copy, labels=list("abcde")))
 
 
 def test_a_library_that_is_not_libgla_is_named():
@@ -159,7 +173,6 @@ def test_the_onnx_baselines_are_prepared_once_and_run_the_bundles_search(
 
     result = bench(*command)
     assert "preparing" not in result.stderr
-    assert "loading the reference" not in result.stderr
     assert result.saved["not_run"] == []
     assert search.items() <= result.saved["search"].items()
     *baselines, ours = rows = result.saved["rows"]
@@ -167,12 +180,39 @@ def test_the_onnx_baselines_are_prepared_once_and_run_the_bundles_search(
     assert {row["same_captions"] for row in rows if row["precision"] == "fp32"} == {6}
     int8 = [row for row in rows if row["precision"] == "int8"]
     assert all(row["share_of_peak"] > 0 for row in int8)
-    assert ours["fastest_baseline"].endswith("fp32")
+    assert ours["vs_fastest"] == min(row["median_ms"] for row in baselines) / ours["median_ms"]
 
     cache = tmp_path / "cache" / "benchmarks"
     (encoder,) = cache.glob("encoder-onnxruntime-int8*/*.onnx")
     assert {"MatMulInteger", "QuantizeLinear"} <= {n.op_type for n in onnx.load(encoder).graph.node}
     assert all("FakeQuantize" in xml.read_text() for xml in cache.glob("*-int8*/*.xml"))
+
+
+@pytest.mark.slow
+def test_a_state_dict_with_its_own_encoder_has_baselines_and_a_parity_report(
+    bench, photos, tmp_path
+):
+    import torch
+
+    from gla.export import export
+    from tests.support.own_models import prefixed, seeded_stripes
+    from tests.support.tiny import make_decoder
+
+    decoder, vocabulary = make_decoder()
+    model, words, bundle = tmp_path / "model.pt", tmp_path / "words.txt", tmp_path / "bundle"
+    torch.save(decoder.state_dict() | prefixed("encoder.", seeded_stripes().state_dict()), model)
+    words.write_text("\n".join(vocabulary.words))
+    encoder = "tests.support.own_models:Stripes"
+    export(model, bundle, vocabulary=words, encoder=encoder, photos=photos)
+
+    given = bundle, "--photos", photos, "--checkpoint", model
+    given += "--vocabulary", words, "--encoder", encoder
+    bench("parity", *given, "--device", "cpu")
+    engines = ["torch-eager", "onnxruntime", "openvino", "gla"]
+    sweep = "--batch", 2, "--sample", 6, "--repeats", 1, "--precision", "fp32", "--threads", 1
+    result = bench("throughput", *given, *sweep, *(f"--engine={name}" for name in engines))
+    found = [(row["engine"], row["same_captions"]) for row in result.saved["rows"]]
+    assert found == [(name, 6) for name in engines], result.stderr
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ pytest.importorskip("PIL")
 pytest.importorskip("onnx")
 pytest.importorskip("transformers")
 
-from gla.benchmarks.speed.engines.models import CheckpointModel
+from gla.benchmarks.speed.engines.models import ExportedModel
 from gla.benchmarks.speed.engines.table import model_engines
 from gla.bundle.reader import open_bundle
 from gla.runtime.onnx_session import import_onnxruntime
@@ -55,7 +55,7 @@ def test_each_baseline_gives_the_cpus_captions(
         file.write_bytes(encoded(picture))
     expected = [caption.text for caption in gla.Captioner(BUNDLE, "cpu").caption(files)]
     assert expected[:2] != expected[2:], "a stale buffer must show"
-    model = CheckpointModel.behind([open_bundle(BUNDLE)], checkpoint_folder, files)
+    model = ExportedModel.behind([open_bundle(BUNDLE)], checkpoint_folder, files)
     eager, *engines = model_engines("throughput", model, Settings("cuda", threads=1))
     assert [eager.name, *(engine.name for engine in engines[::2])] == [
         "torch-eager",

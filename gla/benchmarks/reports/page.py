@@ -4,39 +4,30 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
-from gla.benchmarks.reports.charts import Chart
+from gla.benchmarks.reports.charts import svg
 from gla.benchmarks.reports.report import Column, Report, Table
 
 _STYLE = """
-:root { color-scheme: light dark; --rule: #8884; }
+:root { color-scheme: light dark; --rule: #8884; --paper: light-dark(#fff, #0d1117); }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 74rem; margin: 2rem auto; padding: 0 1rem;
-  background: light-dark(#fff, #0d1117); color: light-dark(#1f2328, #e6edf3);
-  overflow-wrap: anywhere; }
+  background: var(--paper); color: light-dark(#1f2328, #e6edf3); overflow-wrap: anywhere; }
 h1 { font-size: 1.6rem; line-height: 1.25; margin-bottom: .3rem; }
 h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; }
-p, ul, dl, .bars { max-width: 56rem; box-sizing: border-box; }
+p, ul, dl { max-width: 56rem; box-sizing: border-box; }
 .headline { font-size: 1.2rem; }
 .notes { border-left: 4px solid #d4a72c; background: #d4a72c22; padding: .6rem 1rem .6rem 2rem; }
-.bars { display: grid; grid-template-columns: fit-content(30%) 1fr fit-content(35%);
-  gap: .25rem .7rem; align-items: center; font-size: 13px; }
-.track { position: relative; height: 1rem; }
-.bar { height: 100%; border-radius: 2px; background: light-dark(#aab4bf, #59636e); }
-.whisker { position: absolute; top: 30%; height: 40%; border: solid; border-width: 0 1px;
-  box-sizing: border-box; background: linear-gradient(currentColor 0 0) center/100% 1px no-repeat; }
-.ours { font-weight: 600; } .ours .bar { background: #2f7de1; }
+.notes li::first-letter { text-transform: uppercase; }
 .wide { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .55rem; border-bottom: 1px solid var(--rule); text-align: right;
   white-space: pre; vertical-align: top; }
 .text { text-align: left; }
 td.long { white-space: normal; min-width: 16rem; }
+tr > :first-child { position: sticky; left: 0; padding-left: 0; background: var(--paper); }
+td:first-child { white-space: pre-wrap; min-width: 9.5rem; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem; font-size: 13px; }
 dt { font-weight: 600; } dd { margin: 0; }
-@media (max-width: 40rem) {
-  .bars { grid-template-columns: auto auto; grid-auto-flow: dense; row-gap: 0; }
-  .track { grid-column: 1 / -1; margin-bottom: .5rem; } .value { text-align: right; }
-  dl { display: block; } dd { margin-bottom: .4rem; }
-}
+@media (max-width: 40rem) { dl { display: block; } dd { margin-bottom: .4rem; } }
 """
 _LONG_CELL = 48
 
@@ -48,7 +39,7 @@ def page(report: Report) -> str:
         notes = "".join(f"<li>{escape(note)}</li>" for note in report.notes)
         parts.append(f'<ul class="notes">{notes}</ul>')
     parts.append(f"<p>{escape(report.method)}</p>")
-    parts.extend(map(_chart, report.charts))
+    parts += [f"<h2>{escape(c.title)}</h2>{svg([c], with_titles=False)}" for c in report.charts]
     parts.extend(_table(table) for table in report.tables if table.rows)
     columns = [column for table in report.tables for column in table.used_columns()]
     terms = {**report.terms, **{c.title: c.meaning for c in columns if c.meaning}}
@@ -61,22 +52,6 @@ def page(report: Report) -> str:
         + "\n".join(parts)
         + "\n</html>\n"
     )
-
-
-def _chart(chart: Chart) -> str:
-    """Laid out by the browser, unlike the SVG form, so that labels wrap on a narrow screen."""
-    lines, scale = [], 100 / chart.extent()
-    for bar in chart.bars:
-        ours = " ours" * bar.is_ours
-        shapes = f'<div class="bar" style="width:{scale * bar.value:.1f}%"></div>'
-        if bar.spread:
-            low, high = (scale * value for value in bar.spread)
-            shapes += f'<div class="whisker" style="left:{low:.1f}%;width:{high - low:.1f}%"></div>'
-        lines.append(
-            f'<div class="label{ours}">{escape(bar.label)}</div><div class="track{ours}">{shapes}'
-            f'</div><div class="value{ours}">{escape(bar.text)}</div>\n'
-        )
-    return f'<h2>{escape(chart.title)}</h2>\n<div class="bars">\n{"".join(lines)}</div>'
 
 
 def _table(table: Table) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Self, cast
 
@@ -50,16 +50,15 @@ def config_of(shape: DecoderShape) -> DecoderConfig:
     return DecoderConfig(shape.words, *widths, shape.context_width or None, attends_to)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SeededModel(Model):
     module: AttentionDecoder
+    calibration_key = key_of(_CALIBRATION_SEEDS)
 
     @classmethod
     def of(cls, config: DecoderConfig, rows: int) -> Self:
         (decoder, vocabulary), shape = seeded_model(config), shape_of(config, rows)
-        # The bias is drawn last, so it changes with anything that changes the seeded weights.
-        key = key_of(asdict(shape), decoder.output.bias.tolist())
-        return cls(shape, vocabulary, OPTIONS, key, key_of(_CALIBRATION_SEEDS), decoder)
+        return cls(shape=shape, vocabulary=vocabulary, options=OPTIONS, module=decoder)
 
     @property
     def decoder(self) -> AttentionDecoder:

@@ -47,19 +47,13 @@ def fastest(rows: Iterable[Row]) -> Row | None:
     return min(rows, key=lambda row: row["median_ms"], default=None)
 
 
-def fastest_baseline(ours: Row, rows: Sequence[Row]) -> Row | None:
-    """Of like precision: float or int8."""
-    is_int8 = ours["precision"] == "int8"
-    return fastest(r for r in rows if not is_ours(r) and (r["precision"] == "int8") == is_int8)
-
-
 def add_ratios(rows: Sequence[Row]) -> None:
     """To the rows of one batch size. A ratio whose baseline did not run is None."""
     eager = next((row for row in rows if row["engine"] == EAGER), None)
+    other = fastest(row for row in rows if not is_ours(row))
     for row in rows:
         row["speedup"] = eager and eager["median_ms"] / row["median_ms"]
         if is_ours(row):
-            other = fastest_baseline(row, rows)
             row["fastest_baseline"] = other and name_of(other)
             row["vs_fastest"] = other and other["median_ms"] / row["median_ms"]
 
@@ -67,8 +61,7 @@ def add_ratios(rows: Sequence[Row]) -> None:
 def read_result(path: Path) -> dict[str, Any]:
     """What the decoder or throughput benchmark wrote with --json."""
     saved = read_json(path, GlaError)
-    # The decoder's results once had no such field.
-    result = {"benchmark": "decoder", **saved} if isinstance(saved, dict) else {}
+    result = saved if isinstance(saved, dict) else {}
     rows = result.get("rows")
     if result.get("benchmark") not in SPEED_BENCHMARKS or not isinstance(rows, list) or not rows:
         raise GlaError(f"{path}: not a result of gla-bench decoder or throughput, with rows")
@@ -84,7 +77,7 @@ def read_result(path: Path) -> dict[str, Any]:
 
 
 def check_comparable(old: dict[str, Any], new: dict[str, Any], path: Path) -> None:
-    """`new` need not have its rows yet. An older gla wrote fewer fields of shape and search."""
+    """`new` need not have its rows yet. `old` may lack a field that gla has gained since."""
     unwritten = {"shape": new["shape"], "search": asdict(SearchOptions())}
     for field in ("benchmark", "shape", "search"):
         was = old.get(field, new[field])

@@ -47,7 +47,6 @@ def roofline_of(
     reads = [1000 * count * WEIGHT_BYTES[precision] / bytes_per_second for count, _ in passes]
     sums = [1000 * 2 * count * rows / operations_per_second for count, rows in passes]
     return {
-        "read_ms": sum(reads[1:]),
         "floor_ms": sum(map(max, reads, sums)),
         "floor_bound": "memory" if reads[-1] > sums[-1] else "arithmetic",
         "bandwidth_gb_s": bytes_per_second / 1e9,

@@ -7,39 +7,56 @@ from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Row, Table
 from gla.benchmarks.speed import columns
 from gla.benchmarks.speed.engines.table import is_ours
-from gla.benchmarks.speed.ratios import fastest, fastest_baseline, name_of
+from gla.benchmarks.speed.ratios import fastest, name_of
 from gla.benchmarks.speed.timing import FEWEST_FOR_SPREAD
 
 _TITLES = {"decoder": "The decoder alone", "throughput": "Photo files to captions"}
-_UNITS = {"decoder": "captions", "throughput": "photos"}
 _LEAST_NOISE = 0.03  # one engine's processes differ by this much, which no repeat in one shows
-_METHOD = (
-    "Engines took turns on the same inputs and threads. A bar is the median, and its whisker runs "
-    "from the slowest repeat to the fastest. After it come the rate, the speed-up, and the count "
-    "of captions that equal the reference's."
+CHART_KEY = (
+    "Blue bars are gla's, and grey ones are the baselines: other runtimes with the same model.\n"
+    "A bar is the median, and its line runs from the slowest repeat to the fastest.\n"
+    "After it come the rate, the speed-up over PyTorch, and how many captions equal PyTorch's."
 )
-_TERMS = {
-    "reference": "The PyTorch model in fp32, whose captions count as right.",
-    "tie": "Two times that differ by less than the sum of their spreads, or by less than "
-    f"{_LEAST_NOISE:.0%}.",
-}
+_TIE = f"Two times that differ by less than the sum of their spreads, or than {_LEAST_NOISE:.0%}."
 
 
 def speed_report(result: dict[str, Any]) -> Report:
-    rows, kind = result["rows"], result["benchmark"]
-    tables = [Table("Speed", columns.SPEED, rows)]
-    for title, own_columns, field in columns.DETAILS:
-        tables.append(Table(title, own_columns, [row for row in rows if row.get(field)]))
+    rows = _labelled(result["rows"])
+    tables = [
+        Table(title, own_columns, [row for row in rows if row.get(field)])
+        for title, own_columns, field in columns.TABLES
+    ]
     parts = [
         row | {"part": part, "ms": ms, "share": ms / sum(row["encoder_parts_ms"].values())}
         for row in rows
         for part, ms in row.get("encoder_parts_ms", {}).items()
     ]
+    changes = [row | {"label": name_of(row)} for row in result.get("comparison", [])]
     tables.append(Table("Inside the fused encoder", columns.ENCODER_PARTS, parts))
-    tables.append(Table("Beside the earlier run", columns.CHANGES, result.get("comparison", [])))
-    notes = [*_failure_notes(result), *_notes(result)]
-    charts = charts_of(result)
-    return Report(_TITLES[kind], result, tables, charts, notes, _METHOD, _headline(rows), _TERMS)
+    tables.append(Table("Beside the earlier run", columns.CHANGES, changes))
+    engines = {row["engine"]: columns.ENGINES[row["engine"]][1] for row in rows}
+    outcomes = [f"At batch {batch}, {_outcome(some)}." for batch, some in _by_batch(rows).items()]
+    return Report(
+        title=_TITLES[result["benchmark"]],
+        headline=" ".join(outcomes) or "No engine ran.",
+        method=f"The engines took turns on the same inputs and threads. {CHART_KEY}",
+        result=result,
+        tables=tables,
+        charts=charts_of(result),
+        notes=[*not_run_notes(result["not_run"]), *_notes(result)],
+        terms=engines | {"tie": _TIE},
+    )
+
+
+def _labelled(rows: Sequence[Row]) -> list[Row]:
+    """With the rate, and a label that names the bundle if several have one precision."""
+    labelled = []
+    for row in rows:
+        bundles = {other.get("bundle") for other in rows if name_of(other) == name_of(row)}
+        label = name_of(row) + f" ({row.get('bundle')})" * (len(bundles) > 1)
+        rate = 1000 * row["batch"] / row["median_ms"]
+        labelled.append(row | {"label": label, "photos_per_second": rate})
+    return labelled
 
 
 def _by_batch(rows: Sequence[Row]) -> dict[int, list[Row]]:
@@ -47,61 +64,61 @@ def _by_batch(rows: Sequence[Row]) -> dict[int, list[Row]]:
     return {batch: [row for row in rows if row["batch"] == batch] for batch in sizes}
 
 
-def _headline(rows: Sequence[Row]) -> str:
-    outcomes = [f"t batch {batch}, {_outcome(some)}" for batch, some in _by_batch(rows).items()]
-    return f"A{'; a'.join(outcomes)}." if outcomes else "No engine ran."
-
-
 def _outcome(rows: Sequence[Row]) -> str:
-    """gla's fastest row against its fastest baseline or, lacking either, the two fastest rows."""
-    pair = rows
-    if (ours := fastest(filter(is_ours, rows))) and (baseline := fastest_baseline(ours, rows)):
-        pair = [ours, baseline]
-    winner, *others = sorted(pair, key=lambda row: row["median_ms"])
-    if not others:
-        return f"only {_label(winner, rows)} ran"
-    loser = others[0]
-    first, second = _label(winner, rows), _label(loser, rows)
-    ratio = loser["median_ms"] / winner["median_ms"]
-    if ratio - 1 <= max((winner["spread"] or 0) + (loser["spread"] or 0), _LEAST_NOISE):
-        outcome = f"{first} and {second} tie within the noise"
-    elif winner["spread"] is None:
-        outcome = f"{first} leads {second} by {ratio:.2f} times, on too few repeats to be sure"
+    """gla's fastest row against the fastest of all the baselines."""
+    ours, theirs = fastest(filter(is_ours, rows)), fastest(r for r in rows if not is_ours(r))
+    subject = ours or theirs
+    assert subject
+    if ours and theirs:
+        speed = _margin(ours, theirs)
     else:
-        outcome = f"{first} wins, {ratio:.2f} times as fast as {second}"
-    if (overall := fastest(rows)) and overall["median_ms"] < winner["median_ms"]:
-        outcome += f", but {_label(overall, rows)} is faster than both"
+        absent = "no other runtime was" if ours else "gla was not"
+        speed = f"captions {subject['photos_per_second']:,.1f} photos a second ({absent} timed)"
+    outcome = f"{_title(subject)} {speed}"
+    if compared := subject.get("compared"):
+        same = subject["same_captions"]
+        link, count = ("and", same) if 2 * same >= compared else ("but", f"only {same}")
+        photos = f"{count} of {compared} photo{'s' * (compared > 1)}"
+        outcome += f", {link} it gives the same caption as PyTorch for {photos}"
+    if times_floor := subject.get("times_floor"):
+        outcome += f"; it takes {times_floor:.1f} times the least time that this hardware allows"
     return outcome
+
+
+def _margin(ours: Row, theirs: Row) -> str:
+    other = f"the fastest other runtime, {_title(theirs)}"
+    faster, slower = sorted(row["median_ms"] for row in (ours, theirs))
+    if slower / faster - 1 <= max((ours["spread"] or 0) + (theirs["spread"] or 0), _LEAST_NOISE):
+        return f"ties with {other}"
+    is_ahead = ours["median_ms"] == faster
+    form = "is {:.2f} times as fast" if is_ahead else "takes {:.2f} times as long"
+    margin = f"{form.format(slower / faster)} as {other}"
+    return margin + " (on too few repeats to be sure)" * (ours["spread"] is None)
+
+
+def _title(row: Row) -> str:
+    return f"{columns.ENGINES[row['engine']][0]} in {row['precision']}"
 
 
 def charts_of(result: dict[str, Any], batches: Sequence[int] = ()) -> list[Chart]:
     """One for each batch size, or for each of `batches`."""
-    kind = result["benchmark"]
+    title = _TITLES[result["benchmark"]]
     return [
-        Chart(
-            f"{_TITLES[kind]}, batch {batch}: {_UNITS[kind]} a second",
-            [_bar(row, _label(row, rows)) for row in rows],
-        )
-        for batch, rows in _by_batch(result["rows"]).items()
+        Chart(f"{title}, batch {batch}: photos a second", list(map(_bar, rows)))
+        for batch, rows in _by_batch(_labelled(result["rows"])).items()
         if not batches or batch in batches
     ]
 
 
-def _label(row: Row, rows: Sequence[Row]) -> str:
-    is_ambiguous = [*map(name_of, rows)].count(name_of(row)) > 1
-    return f"{name_of(row)} ({row.get('bundle')})" if is_ambiguous else name_of(row)
-
-
-def _bar(row: Row, label: str) -> Bar:
-    slowest, rate, fastest = (
-        1000 * row["batch"] / row[f"{t}_ms"] for t in ("max", "median", "min")
-    )
+def _bar(row: Row) -> Bar:
+    rate = row["photos_per_second"]
+    slowest, fastest = (1000 * row["batch"] / row[time] for time in ("max_ms", "min_ms"))
     parts = [
         f"{rate:.3g}" if rate < 100 else f"{rate:,.0f}",
         Column("", "{speedup:.1f}x").cell(row),
         Column("", "{same_captions}/{compared} same").cell(row),
-        "unstable" if row.get("unstable") else "",
     ]
+    label = row["label"] + ", unstable" * bool(row.get("unstable"))
     return Bar(label, rate, " · ".join(filter(None, parts)), is_ours(row), (slowest, fastest))
 
 
@@ -114,15 +131,6 @@ def not_run_notes(not_run: Sequence[Row]) -> list[str]:
         f"not run: {name} at batch {', '.join(sizes)}: {reason}"
         for (name, reason), sizes in batches.items()
     ]
-
-
-def _failure_notes(result: dict[str, Any]) -> Iterator[str]:
-    def engines(rows: Sequence[Row]) -> set[tuple[str, str | None]]:
-        return {(name_of(row), row.get("bundle")) for row in rows if row["engine"] != "roofline"}
-
-    failed = engines(result["not_run"])
-    yield f"engines that failed: {len(failed)} of {len(failed | engines(result['rows']))}"
-    yield from not_run_notes(result["not_run"])
 
 
 def _notes(result: dict[str, Any]) -> Iterator[str]:
@@ -140,10 +148,7 @@ def _notes(result: dict[str, Any]) -> Iterator[str]:
         yield f"unstable run; repeat it on an idle machine. The spread of: {', '.join(unstable)}"
     if any(row["spread"] is None for row in rows):
         yield f"with under {FEWEST_FOR_SPREAD} repeats, an unstable run goes unnoticed"
-    if any(row.get("compared_in") == "the export" for row in rows):
-        yield (
-            "with no --checkpoint there are no baselines and no share of the int8 peak, and “same” "
-            "is the count from the bundle's export, on other photos"
-        )
+    if any("compared" not in row for row in rows):
+        yield "with no --checkpoint there are no baselines, and the captions are not checked"
     if any(row.get("times_floor", 1) < 1 or row.get("share_of_peak", 0) > 1 for row in rows):
         yield "an engine beats the roofline, so the machine's rates were measured too low"

@@ -6,7 +6,9 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from time import perf_counter, sleep
 
 import numpy as np
@@ -17,9 +19,9 @@ from gla.benchmarks.speed.engines.on_gla import BundleEngine
 from gla.benchmarks.speed.failures import noting_failure
 from gla.benchmarks.speed.ratios import agreement
 from gla.benchmarks.speed.roofline import int8_peak
-from gla.benchmarks.speed.timing import Timing, pause_for
+from gla.benchmarks.speed.timing import Timing, pause_for, time_in_turns
 from gla.benchmarks.speed.workers import Pass, Worker
-from gla.bundle.reader import open_bundle
+from gla.photos.pixels import load_pixels
 from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
@@ -40,20 +42,20 @@ class _Running:
     passes: list[Pass] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ThroughputBenchmark:
     settings: Settings
     photos: Sequence[Path]
     sample: int
     repeats: int
+    large_photos: Sequence[Path] = ()
     # With a checkpoint: the reference's caption of each photo, and its encoder's work on one.
-    expected: Sequence[str] | None = None
+    expected: Sequence[str] = ()
     encoder_operations: int | None = None
 
     def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
-        photos = itertools.cycle(self.photos)
-        count = whole_batches(self.sample, batch) // batch
-        batches = [list(itertools.islice(photos, batch)) for _ in range(count)]
+        photos = _repeated(self.photos, whole_batches(self.sample, batch))
+        batches = [photos[start : start + batch] for start in range(0, len(photos), batch)]
         running, rows = [], []
         with contextlib.ExitStack() as workers:
             for engine in engines:
@@ -69,7 +71,9 @@ class ThroughputBenchmark:
                 running = [each for each in running if len(each.passes) > turn]
             for each in running:
                 with noting_failure(not_run, each.engine.fields(batch)):
-                    rows.append(each.row | _speed(each, batches[0]) | self._agreement(each))
+                    row = each.row | _speed(each, batch) | self._agreement(each)
+                    row |= self._folder_rates(each)
+                    rows.append(row | each.worker.profile(batches[0]))
         with noting_failure(not_run, {"engine": "roofline", "precision": "int8", "batch": batch}):
             self._add_shares_of_peak(rows)
         return rows
@@ -85,15 +89,25 @@ class ThroughputBenchmark:
         return _Running(engine, worker, row)
 
     def _agreement(self, running: _Running) -> Row:
-        if self.expected is not None:
-            pairs = zip(self.expected, running.passes[-1].captions, strict=False)
-            expected, found = zip(*((a.split(), b.split()) for a, b in pairs), strict=True)
-            return agreement(expected, found) | {"compared_in": "this run"}
-        # With no checkpoint there is no reference to run, but the export gate had one.
-        assert isinstance(running.engine, BundleEngine)
-        gate = next(iter(open_bundle(running.engine.bundle).manifest.parity), {})
-        counts = {"same_captions": gate.get("same_captions"), "compared": gate.get("photos")}
-        return counts | {"same_words": None, "compared_in": "the export"}
+        pairs = zip(self.expected, running.passes[-1].captions, strict=False)
+        words = [(expected.split(), found.split()) for expected, found in pairs]
+        return agreement(*zip(*words, strict=True)) if words else {}
+
+    def _folder_rates(self, running: _Running) -> Row:
+        """A whole sample in one call, so that gla can load one photo while it encodes another."""
+        if not self.large_photos or not isinstance(running.engine, BundleEngine):
+            return {}
+        samples = [_repeated(photos, self.sample) for photos in (self.photos, self.large_photos)]
+        calls = [partial(running.worker.caption, [sample]) for sample in samples]
+        timings = time_in_turns(calls, self.repeats, pause_for(self.settings))
+        usual, large = (1000 * self.sample / timing.median_ms for timing in timings)
+        sizes = [load_pixels(photo, 1) for photo in self.large_photos]
+        return {
+            "folder_photos_per_second": usual,
+            "large_photos_per_second": large,
+            "large_share": large / usual,
+            "large_megapixels": fmean(photo.width * photo.height for photo in sizes) / 1e6,
+        }
 
     def _add_shares_of_peak(self, rows: Sequence[Row]) -> None:
         timed = [row for row in rows if row["precision"] == "int8" and row["stages_ms"]]
@@ -101,18 +115,19 @@ class ThroughputBenchmark:
             peak = int8_peak(self.settings.thread_count)
             for row in timed:
                 rate = 1000 * self.encoder_operations / row["stages_ms"]["encoder"]
-                row |= {"encoder_gop_s": rate / 1e9, "int8_peak_gop_s": peak / 1e9}
-                row["share_of_peak"] = rate / peak
+                row |= {"int8_peak_gop_s": peak / 1e9, "share_of_peak": rate / peak}
 
 
-def _speed(running: _Running, files: list[Path]) -> Row:
+def _repeated(photos: Sequence[Path], count: int) -> list[Path]:
+    return list(itertools.islice(itertools.cycle(photos), count))
+
+
+def _speed(running: _Running, batch: int) -> Row:
     latencies = np.array([done.latencies_ms for done in running.passes])  # [passes, batches]
     timing = Timing.of(latencies.mean(axis=1).tolist())
     return {
         **timing.fields(),
-        "photos_per_second": 1000 * len(files) / timing.median_ms,
+        "photos_per_second": 1000 * batch / timing.median_ms,
         **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
-        "calls": latencies.size,
-        "peak_memory_mb": running.worker.peak_memory_mb(),  # before the stages load again
-        **running.worker.profile(files),
+        "peak_memory_mb": running.worker.peak_memory_mb(),  # before other work adds to it
     }

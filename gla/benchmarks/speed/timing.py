@@ -17,7 +17,6 @@ class Timing:
     median_ms: float
     min_ms: float
     max_ms: float
-    repeats: int
     # The distance between the quartiles, as a share of the median. It forgives a rare slow run.
     spread: float | None = field(default=None, compare=False)
 
@@ -27,7 +26,7 @@ class Timing:
         if len(times_ms) >= FEWEST_FOR_SPREAD:
             low, _, high = statistics.quantiles(times_ms, method="inclusive")
             spread = (high - low) / median
-        return cls(median, min(times_ms), max(times_ms), len(times_ms), spread)
+        return cls(median, min(times_ms), max(times_ms), spread)
 
     def fields(self) -> dict[str, Any]:
         return {**asdict(self), "unstable": (self.spread or 0) > UNSTABLE_SPREAD}

@@ -13,7 +13,7 @@ import numpy as np
 from gla.benchmarks.reports.report import Row
 from gla.benchmarks.speed.engines.beam_loop import BeamLoop
 from gla.benchmarks.speed.engines.graph import Graph, Run
-from gla.benchmarks.speed.engines.models import CheckpointModel, Model, square_of
+from gla.benchmarks.speed.engines.models import ExportedModel, Model, square_of
 from gla.core.search import Hypothesis
 from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError, one_line
@@ -69,7 +69,7 @@ class ModelEngine(Engine):
     def backend(self) -> str:
         return f"{self.runtime}-{'cuda' if self.settings.needs_gpu else 'cpu'}"
 
-    def open_encoder(self, model: CheckpointModel, batch: int) -> Encode:
+    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
         raise NotImplementedError
 
     def open_decoder(self, batch: int) -> Search:
@@ -81,7 +81,7 @@ class ModelEngine(Engine):
 
     def open(self, batch: int) -> FilesToCaptions:
         model = self.model
-        assert isinstance(model, CheckpointModel)
+        assert isinstance(model, ExportedModel)
         stages = self.open_encoder(model, batch), self.open_decoder(batch)
         return Pipeline(self.backend, *stages, model.vocabulary, model.image_size, self.settings)
 
@@ -100,10 +100,10 @@ class GraphEngine(ModelEngine):
         raise NotImplementedError
 
     def prepare(self, batch: int) -> None:
-        for graph in self.model.graphs():
+        for graph in self.model.graphs:
             self._files[graph.name, batch] = self.build(graph, batch)
 
-    def open_encoder(self, model: CheckpointModel, batch: int) -> Encode:
+    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
         run = self._loaded("encoder", batch)
         return lambda pixels: run([pixels])
 

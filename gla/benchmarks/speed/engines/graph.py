@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gla.core.files import cache_folder, key_of, staged_folder
+from gla.core.files import cache_folder, key_of
+from gla.core.outputs import staged_folder
 
 if TYPE_CHECKING:
     from torch import nn
 
 log = logging.getLogger("gla")
-RECIPE = 2  # raise it when a baseline is built in another way, so that the cache is not reused
+RECIPE = 3  # raise it when a baseline is built in another way, so that the cache is not reused
 
 Arrays: TypeAlias = Sequence[np.ndarray]
 # A loaded graph. Its outputs may last only until its next call.
@@ -29,19 +30,17 @@ class Graph:
 
     name: str
     key: str
-    module: Callable[[], "nn.Module"]
+    module: "nn.Module"
     example: Callable[[int], Arrays]  # inputs at a batch size
     calibration: Callable[[], list[Arrays]]  # typical inputs, each a batch of one
     calibration_key: str
 
 
-def cached_file(
-    name: str, facts: Sequence[Any], build: Callable[[Path], object], level: int = logging.INFO
-) -> Path:
+def cached_file(name: str, facts: Sequence[Any], build: Callable[[Path], object]) -> Path:
     """The file that `build` writes, with any that it puts beside it, made once for `facts`."""
     folder = cache_folder() / "benchmarks" / f"{Path(name).stem}-{key_of(RECIPE, *facts)}"
     if not (folder / name).exists():
-        log.log(level, "preparing %s, once", folder / name)
+        log.info("preparing %s, once", folder / name)
         # Compilers and quantisers print their progress where the results go.
         with staged_folder(folder) as staging, contextlib.redirect_stdout(sys.stderr):
             build(staging / name)

@@ -1,9 +1,8 @@
-"""The PyTorch model that the baselines start from. torch loads only for what the cache lacks."""
+"""The PyTorch model that the baselines start from. A worker loads torch only if it runs it."""
 
 import hashlib
-import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -11,34 +10,31 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gla.benchmarks.machine import versions_of
-from gla.benchmarks.speed.engines.graph import Arrays, Graph, cached_file
+from gla.benchmarks.speed.engines.graph import Arrays, Graph
 from gla.bundle.reader import Bundle
-from gla.core.files import key_of, read_json, sha256_of_file, write_json
+from gla.core.files import key_of, sha256_of_file
 from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, GlaError
 
 if TYPE_CHECKING:
-    from gla.model.checkpoint import Checkpoint
-    from gla.model.decoder import AttentionDecoder
-    from gla.model.encoders.base import Encoder
+    from torch import nn
 
-log = logging.getLogger("gla")
+    from gla.model.decoder import AttentionDecoder
+    from gla.parity.reference import LoadedModel
+
 CALIBRATION_PHOTOS = 32
 _DECODER_CALIBRATION_PHOTOS = 8  # each gives a dozen steps
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Model:
     """A decoder, and the search that every engine runs on it."""
 
     shape: DecoderShape
     vocabulary: Vocabulary
     options: SearchOptions
-    decoder_key: str  # changes with the weights
-    calibration_key: str
 
     @property
     def decoder(self) -> "AttentionDecoder":
@@ -49,6 +45,11 @@ class Model:
         """A few photos' features and masks, each a batch of one."""
         raise NotImplementedError
 
+    @property
+    def calibration_key(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
     def graphs(self) -> list[Graph]:
         shape, beam = self.shape, self.options.beam_size
 
@@ -61,24 +62,23 @@ class Model:
             memory = photos(batch, shape.feature_width, shape.attention_width)
             return np.zeros((batch, beam), np.int64), *state, *memory
 
-        def step() -> Any:
-            return _torch_modules().Step(self.decoder, self.vocabulary, self.options)
-
+        step = _torch_modules().Step(self.decoder, self.vocabulary, self.options)
+        key = key_of(asdict(self.decoder.config), asdict(shape), _weights_key(self.decoder))
         return [
             Graph(
                 "prepare",
-                self.decoder_key,
-                lambda: _torch_modules().Prepare(self.decoder),
+                key,
+                _torch_modules().Prepare(self.decoder),
                 lambda batch: photos(batch, shape.feature_width),
                 lambda: self.calibration_features,
                 self.calibration_key,
             ),
             Graph(
                 "step",
-                key_of(self.decoder_key, asdict(self.options)),
+                key_of(key, asdict(self.options), asdict(self.vocabulary)),
                 step,
                 step_example,
-                lambda: step().typical_inputs(self.calibration_features),
+                lambda: step.typical_inputs(self.calibration_features),
                 self.calibration_key,
             ),
         ]
@@ -88,109 +88,110 @@ class Model:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-@dataclass
-class CheckpointModel(Model):
-    """The checkpoint behind the bundles, with their default search."""
+@dataclass(kw_only=True)
+class ExportedModel(Model):
+    """The model that the bundles were exported from, with their default search."""
 
-    folder: Path
-    encoder_key: str
+    source: str | Path  # as gla-export takes it,
+    source_options: Mapping[str, Any]  # with these options
     image_size: int
     calibration_photos: Sequence[Path]
 
     @classmethod
-    def behind(cls, bundles: Sequence[Bundle], folder: Path, photos: Sequence[Path]) -> Self:
+    def behind(
+        cls, bundles: Sequence[Bundle], source: str | Path, photos: Sequence[Path], **options: Any
+    ) -> Self:
         """int8 is calibrated on the last of `photos`, since samples are taken from the first."""
         from gla.benchmarks.sample import first_readable
+        from gla.parity.reference import identity_faults
 
-        if not (folder / "config.json").is_file():
-            raise CheckpointError(
-                f"{folder} is not a checkpoint: that is a folder with a config.json"
-            )
-        config = read_json(folder / "config.json", CheckpointError)
-        vocabulary = Vocabulary.read(folder / "vocabulary.json", CheckpointError)
         manifest = bundles[0].manifest
-        for bundle in bundles:
-            _check_fit(folder, config, vocabulary, bundle)
-        encoder_key = key_of(config["encoder"], _encoder_files(folder, config["encoder"]))
-        weights = sha256_of_file(folder / "decoder.safetensors")
-        chosen = first_readable(reversed(photos), CALIBRATION_PHOTOS, manifest.image_size)
-        return cls(
-            manifest.decoder,
-            vocabulary,
-            search_of(bundles),
-            key_of(config["decoder"], asdict(manifest.decoder), weights, vocabulary.banned),
-            key_of(encoder_key, [sha256_of_file(photo) for photo in chosen]),
-            folder,
-            encoder_key,
-            manifest.image_size,
-            chosen,
+        size = manifest.image_size
+        model = cls(
+            shape=manifest.decoder,
+            vocabulary=bundles[0].vocabulary,
+            options=search_of(bundles),
+            source=source,
+            source_options=options,
+            image_size=size,
+            calibration_photos=first_readable(reversed(photos), CALIBRATION_PHOTOS, size),
         )
+        for bundle in bundles:
+            loaded = replace(model.loaded, search_defaults=bundle.manifest.search_defaults)
+            if fault := next(identity_faults(loaded, bundle), None):
+                raise CheckpointError(f"{bundle.folder} was not exported from {source}: {fault}")
+        return model
 
     @cached_property
-    def checkpoint(self) -> "Checkpoint":
-        from gla.model.checkpoint import load_checkpoint
-
-        log.info("loading the reference from %s", self.folder)
-        return load_checkpoint(self.folder)
+    def loaded(self) -> "LoadedModel":
+        return load_reference(self.source, self.source_options)
 
     @property
     def decoder(self) -> "AttentionDecoder":
-        return self.checkpoint.decoder
+        return self.loaded.decoder
 
     @cached_property
-    def encoder(self) -> "Encoder":
-        return self.checkpoint.load_encoder().requires_grad_(False)
+    def encoder(self) -> "nn.Module":
+        return self.loaded.encoder.requires_grad_(False)
 
     @cached_property
     def calibration_features(self) -> list[Arrays]:
-        photos = self.calibration_photos[:_DECODER_CALIBRATION_PHOTOS]
-        return [self._encode(self._pixels(photo)) for photo in photos]
+        return list(map(self._encode, self.calibration_photos[:_DECODER_CALIBRATION_PHOTOS]))
 
+    @cached_property
+    def calibration_key(self) -> str:
+        return key_of(self._encoder_key, list(map(sha256_of_file, self.calibration_photos)))
+
+    @cached_property
+    def _encoder_key(self) -> str:
+        """The features stand for the encoder's code, which a user may have edited."""
+        from gla.photos.finding import sample_photos
+
+        features, _ = self._encode(sample_photos()[0])
+        digest = hashlib.sha256(features.tobytes()).hexdigest()
+        settings = asdict(self.loaded.encoder.config) | {"scene": None, "detector": None}  # paths
+        return key_of(repr(settings), _weights_key(self.encoder), digest)
+
+    @cached_property
     def graphs(self) -> list[Graph]:
         encoder = Graph(
             "encoder",
-            self.encoder_key,
-            lambda: self.encoder,
+            self._encoder_key,
+            self.encoder,
             lambda batch: [np.zeros((batch, self.image_size, self.image_size, 3), np.uint8)],
             lambda: [[self._pixels(photo)] for photo in self.calibration_photos],
             self.calibration_key,
         )
-        return [encoder, *super().graphs()]
+        return [encoder, *super().graphs]
 
     def reference_caption(self, photo: Path) -> str:
-        pixels = self._pixels(photo)
+        from gla.parity.decoder import ReferenceDecoder
 
-        def write(path: Path) -> None:
-            from gla.parity.decoder import ReferenceDecoder
-
-            reference = ReferenceDecoder(self.decoder, self.vocabulary)
-            features, mask = self._encode(pixels)
-            (beam,) = reference.search(features, mask, self.options)
-            write_json(path, [token for best in beam[:1] for token in best.tokens])
-
-        digest = hashlib.sha256(pixels.data).hexdigest()
-        facts = [self.encoder_key, self.decoder_key, asdict(self.options), digest]
-        tokens = read_json(cached_file("caption.json", facts, write, logging.DEBUG), GlaError)
-        return " ".join(self.vocabulary.words[token] for token in tokens)
+        features, mask = self._encode(photo)
+        reference = ReferenceDecoder(self.decoder, self.vocabulary)
+        (beam,) = reference.search(features, mask, self.options)
+        return " ".join(self.vocabulary.words[token] for best in beam[:1] for token in best.tokens)
 
     def encoder_operations(self) -> int:
         """In one photo's matrix products and convolutions, at two for each multiply-add."""
+        from torch.utils.flop_counter import FlopCounterMode
 
-        def write(path: Path) -> None:
-            from torch.utils.flop_counter import FlopCounterMode
+        with FlopCounterMode(display=False) as counter:
+            self._encode(self.calibration_photos[0])
+        return counter.get_total_flops()
 
-            with FlopCounterMode(display=False) as counter:
-                self._encode(self._pixels(self.calibration_photos[0]))
-            write_json(path, counter.get_total_flops())
-
-        facts = [self.encoder_key, versions_of("torch", "transformers")]
-        return int(read_json(cached_file("operations.json", facts, write), GlaError))
-
-    def _encode(self, pixels: np.ndarray) -> Arrays:
-        return list(_torch_modules().on_arrays(self.encoder)([pixels])[:2])
+    def _encode(self, photo: Path) -> Arrays:
+        return list(_torch_modules().on_arrays(self.encoder)([self._pixels(photo)])[:2])
 
     def _pixels(self, photo: Path) -> np.ndarray:
         return np.stack([square_of(photo, self.image_size)])
+
+
+def load_reference(source: str | Path, options: Mapping[str, Any]) -> "LoadedModel":
+    from gla.importing.sources import load_model
+    from gla.parity.reference import LoadedModel
+
+    return LoadedModel(*load_model(source, **options))
 
 
 def square_of(photo: Path, image_size: int) -> np.ndarray:
@@ -211,36 +212,14 @@ def search_of(bundles: Sequence[Bundle]) -> SearchOptions:
     return first
 
 
+def _weights_key(module: "nn.Module") -> str:
+    digest = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(tensor.numpy(force=True).tobytes())
+    return digest.hexdigest()
+
+
 def _torch_modules() -> ModuleType:
     from gla.benchmarks.speed.engines import torch_modules
 
     return torch_modules
-
-
-def _check_fit(folder: Path, config: Any, vocabulary: Vocabulary, bundle: Bundle) -> None:
-    """Refuses a checkpoint that cannot be the one that `bundle` came from."""
-    manifest = bundle.manifest
-    try:
-        encoder, decoder = config["encoder"], config["decoder"]
-        fits = {
-            "vocabulary": vocabulary == bundle.vocabulary,
-            "encoder": encoder.get("name", manifest.encoder) == manifest.encoder,
-            "image size": encoder.get("image_size", manifest.image_size) == manifest.image_size,
-            "feature width": decoder["feature_width"] == manifest.decoder.feature_width,
-            "hidden width": decoder["hidden_width"] == manifest.decoder.hidden_width,
-        }
-    except (KeyError, TypeError, AttributeError) as cause:
-        raise CheckpointError(f"{folder / 'config.json'}: not a gla config: {cause!r}") from cause
-    for what, is_same in fits.items():
-        if not is_same:
-            raise CheckpointError(
-                f"{bundle.folder} was not exported from {folder}: it has another {what}"
-            )
-
-
-def _encoder_files(folder: Path, encoder: dict[str, Any]) -> list[Any]:
-    """What identifies the encoder's local weights, which may change under the same name."""
-    places = [Path(str(encoder.get(network))) for network in ("detector", "scene")]
-    files = [file for place in places for file in (place, *place.glob("*")) if file.is_file()]
-    networks = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
-    return [*networks, *map(sha256_of_file, folder.glob("encoder.safetensors"))]

@@ -56,7 +56,7 @@ def _compile(graph: Graph, path: Path, batch: int, threads: int) -> None:
     }
     # Its own cache would keep two more copies of the weights in the temporary folder.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), fresh_cache():
-        module = PlainOutputs(at_its_fastest(copy.deepcopy(graph.module())))
+        module = PlainOutputs(at_its_fastest(copy.deepcopy(graph.module)))
         traced = torch.export.export(module.eval(), inputs)
         torch._inductor.aoti_compile_and_package(
             traced, package_path=str(path), inductor_configs=settings

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gla.benchmarks.speed.engines.base import Beams, Encode, ModelEngine, Search
-from gla.benchmarks.speed.engines.models import CheckpointModel
+from gla.benchmarks.speed.engines.models import ExportedModel
 from gla.errors import GlaError
 from gla.runtime.settings import Settings
 
@@ -28,7 +28,7 @@ def start_torch(settings: Settings) -> Any:
 class Eager(ModelEngine):
     runtime = "torch"
 
-    def open_encoder(self, model: CheckpointModel, batch: int) -> Encode:
+    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
         from gla.benchmarks.speed.engines.torch_modules import at_its_fastest
 
         torch = start_torch(self.settings)

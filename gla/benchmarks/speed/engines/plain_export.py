@@ -1,7 +1,5 @@
 """A plain fp32 ONNX export. It has none of the tuning of a bundle's graphs."""
 
-import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +33,19 @@ def _to_half(graph: Graph, path: Path) -> None:
 def _export(graph: Graph, path: Path) -> None:
     import onnx
     import torch
-    from onnx_ir.passes.common import NameFixPass
 
-    from gla.export.graphs import named_by_module, optimise
+    from gla.export.graphs import TRACED_BATCH, optimise, trace
+    from gla.export.own_graph import own_encoder_graph
+    from gla.importing.own_encoder import OwnEncoder
 
-    inputs = tuple(map(torch.from_numpy, graph.example(2)))  # an axis of 1 would be fixed
-    shapes, batch = torch.export.ShapesCollection(), torch.export.Dim(BATCH_AXIS)
-    for tensor in inputs:
-        shapes[tensor] = {0: batch}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        traced = torch.export.export(graph.module().eval(), inputs, dynamic_shapes=shapes)
-        program = torch.onnx.export(traced, opset_version=20, optimize=False, verbose=False)
-    assert program is not None
-    NameFixPass()(program.model)  # a buffer and a node may share a name
-    # The exporter's usual clean-up, which folds constants and removes sequence operators.
-    model = optimise(named_by_module(program.model_proto))
+    if isinstance(graph.module, OwnEncoder):  # a user's code may need gla-export's help
+        model = own_encoder_graph(graph.module)
+    else:
+        example = map(torch.from_numpy, graph.example(TRACED_BATCH))
+        inputs = {f"input_{i}": tensor for i, tensor in enumerate(example)}
+        results = graph.module(*inputs.values())
+        outputs = [f"output_{i}" for i, result in enumerate(results) if result is not None]
+        # The exporter's usual clean-up, which folds constants and removes sequence operators.
+        model = optimise(trace(graph.module, inputs, outputs))
     del model.graph.value_info[:]  # they know the batch axis by the exporter's name for it
     onnx.save(model, path)

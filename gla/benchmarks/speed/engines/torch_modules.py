@@ -13,14 +13,14 @@ from gla.model.decoder import AttentionDecoder, Memory, State
 
 
 class PlainOutputs(nn.Module):
-    """A compiled package cannot hold a named tuple."""
+    """A compiled package cannot hold a named tuple, or the outputs that an encoder lacks."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.module(*inputs))
+        return tuple(output for output in self.module(*inputs) if output is not None)
 
 
 class Prepare(nn.Module):
@@ -80,6 +80,7 @@ def at_its_fastest(encoder: nn.Module) -> nn.Module:
 def on_arrays(module: nn.Module) -> Run:
     @torch.inference_mode()
     def run(inputs: Arrays) -> Arrays:
-        return [output.numpy() for output in module(*map(torch.from_numpy, inputs))]
+        outputs = module(*map(torch.from_numpy, inputs))
+        return [output.numpy() for output in outputs if output is not None]
 
     return run
