@@ -1,7 +1,8 @@
 """The HTML of the page and of a notebook's output.
 
 Each box and bar carries its weight for word i, in percent, as the CSS variable --w<i>. The word
-that is pointed at or focused makes that its --now. No script is needed, so none is allowed.
+that is pointed at or focused makes that its --now. Likewise --n<i> becomes --named, which is 1 for a box
+that the word names. No script is needed, so none is allowed.
 """
 
 import base64
@@ -9,18 +10,21 @@ import html
 import re
 from collections import Counter
 from importlib.resources import files
+from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.core.results import Backend, Caption, DetectedObject, Origin
+from gla.core.mentions import is_name_of
+from gla.core.results import Backend, Caption, Origin
+from gla.explain.labels import label_styles
 from gla.explain.pictures import picture_of
 
 _UNTRAINED = (
     '<p class="gla-warning" role="note"><b>Untrained model.</b> Its weights are random, so its '
     "captions, boxes and attention mean nothing.</p>"
 )
-_HUES = (45, 190, 320, 95, 15, 265, 160, 225, 350, 70)
+_HUES = (45, 190, 320, 95, 15, 265, 160, 130, 350, 70)
 
 
 def page_start(backend: Backend) -> str:
@@ -35,7 +39,9 @@ def page_start(backend: Backend) -> str:
 <header>
 <h1>What each word looked at</h1>
 <p>Before each word, the model shares its attention between the whole scene and the objects that it
-found. Point at a word, or reach it with <kbd>Tab</kbd>, to see how.</p>
+found. Point at a word, or reach it with <kbd>Tab</kbd>, to see how. A word with a solid line under
+it names an object, and lights that object's box fully. Confidence, where the model gives one, is
+about the chance that the caption names the subject and invents nothing.</p>
 {_UNTRAINED if backend.untrained else ""}
 <p class="backend">{_text(backend)}</p>
 </header>
@@ -58,7 +64,7 @@ def notebook_html(caption: Caption, origin: Origin) -> str:
 def failure_card(name: str, cause: str) -> str:
     return (
         f'<article class="gla-card gla-failed"><div class="gla-text">{_heading(name)}'
-        f"<p><b>Not captioned:</b> {_text(cause)}</p></div></article>\n"
+        f"<p><b>Not captioned:</b> {_text(cause.replace(name, _short(name)))}</p></div></article>\n"
     )
 
 
@@ -66,9 +72,11 @@ def card(caption: Caption, origin: Origin, picture: bytes | None, name: str | No
     shares = np.rint(100 * caption.attention).astype(int)  # [words, 1 + objects]
     rows = _row_names(caption)
     # Each row's colour and weights, as the start of a style attribute.
-    looks = [_look(row, caption.attention[:, row]) for row in range(len(rows))]
+    named = _named_rows(caption)
+    looks = [_look(row, caption.attention[:, row], named) for row in range(len(rows))]
     words = " ".join(
-        _word(index, word, shares[index], rows) for index, word in enumerate(caption.words)
+        _word(index, word, shares[index], rows, named[index])
+        for index, word in enumerate(caption.words)
     )
     current = "".join(
         f'<q class="gla-of gla-of-{index}">{_text(word)}</q>'
@@ -79,12 +87,21 @@ def card(caption: Caption, origin: Origin, picture: bytes | None, name: str | No
         '<span class="gla-bar"></span><span class="gla-share"></span></li>'
         for row, look in zip(rows, looks, strict=True)
     )
-    figure = _figure(caption, origin.size, picture, rows, looks) if origin.size else ""
+    width, height = origin.size or (1, 1)
+    shape = min(max(width / height, 1 / 4), 8)  # a thinner strip would show nothing
+    figure = _figure(caption, origin.size, shape, picture, rows, looks) if origin.size else ""
+    confidence = (
+        "" if caption.confidence is None else f"<b>confidence {caption.confidence:.0%}</b>, "
+    )
+    keywords = "".join(f"<li>{_text(word)}</li>" for word in caption.keywords)
+    keywords = keywords and f'<h3>Keywords</h3><ul class="gla-keywords">{keywords}</ul>'
     cut_off = ", cut off at the length limit" if caption.cut_off else ""
     return (
-        f'<article class="gla-card">{figure}<div class="gla-text">{_heading(name) if name else ""}'
+        f'<article class="gla-card" style="--shape:{shape:.4f}">{figure}'
+        f'<div class="gla-text">{_heading(name) if name else ""}'
         f'<p class="gla-caption">{words}</p>'
-        f'<p class="gla-score">log-probability {caption.score:.2f}{cut_off}</p>'
+        f'<p class="gla-score">{confidence}log-probability {caption.score:.2f}{cut_off}</p>'
+        f"{keywords}"
         f'<h3>Attention <span class="gla-mean">averaged over the words</span>{current}</h3>'
         f'<ul class="gla-bars">{bars}</ul>{_runners_up(caption)}</div></article>\n'
     )
@@ -93,6 +110,7 @@ def card(caption: Caption, origin: Origin, picture: bytes | None, name: str | No
 def _figure(
     caption: Caption,
     size: tuple[int, int],
+    shape: float,
     picture: bytes | None,
     rows: list[str],
     looks: list[str],
@@ -102,24 +120,22 @@ def _figure(
         photo = f'<img src="{source}" alt="{_text(caption.text)}">'
     else:
         photo = '<span class="gla-no-photo">The photo is no longer at hand.</span>'
-    places = _places(caption.objects, size)
-    # Labels lie over all boxes, so that no box dims or hides another's.
+    edges = np.array([found.box for found in caption.objects]).reshape(-1, 4) / np.tile(size, 2)
+    edges = np.nan_to_num(edges).clip(0, 1).tolist()
     boxes = "".join(
-        f'<div class="gla-box gla-lit" style="{look}{place}"></div>'
-        for look, place in zip(looks[1:], places, strict=True)
+        f'<div class="gla-box gla-lit" style="{look}'
+        f'inset:{top:.2%} {1 - right:.2%} {1 - bottom:.2%} {left:.2%}"></div>'
+        for look, (left, top, right, bottom) in zip(looks[1:], edges, strict=False)
     )
+    # Labels lie over all boxes, so that no box dims or hides another's.
+    styles = label_styles(rows[: 1 + len(edges)], [(0, 1), *(edge[:2] for edge in edges)], shape)
+    titles = ["", *(f"detection score {found.score:.0%}" for found in caption.objects)]
     labels = "".join(
-        f'<span class="gla-label gla-lit" style="{look}{place}" '
-        f'title="confidence {found.score:.0%}">{_text(row)}</span>'
-        for found, row, look, place in zip(
-            caption.objects, rows[1:], looks[1:], places, strict=True
-        )
+        f'<span class="gla-label gla-lit" style="{look}{style}" title="{title}">{_text(row)}</span>'
+        for row, look, style, title in zip(rows, looks, styles, titles, strict=False)
+        if style
     )
-    shape = min(max(size[0] / size[1], 1 / 4), 8)  # a thinner strip would show nothing
-    return (
-        f'<div class="gla-photo gla-lit" style="{looks[0]}--shape:{shape:.4f}">'
-        f"{photo}{boxes}{labels}</div>"
-    )
+    return f'<div class="gla-photo gla-lit" style="{looks[0]}">{photo}{boxes}{labels}</div>'
 
 
 def _row_names(caption: Caption) -> list[str]:
@@ -132,29 +148,32 @@ def _row_names(caption: Caption) -> list[str]:
     return names + [f"row {row}" for row in range(len(names), caption.attention.shape[1])]
 
 
-def _look(row: int, weights: NDArray[np.float32]) -> str:
-    tint = f"{_HUES[(row - 1) % len(_HUES)]} 90% 58%" if row else "215 15% 55%"
-    by_word = "".join(f"--w{index}:{round(100 * weight)};" for index, weight in enumerate(weights))
-    return f"--tint:{tint};--mean:{round(100 * weights.mean()) if len(weights) else 0};{by_word}"
+def _named_rows(caption: Caption) -> list[set[int]]:
+    """For each word, the rows of the objects whose label it is, or is a part of."""
+    named: list[set[int]] = [set() for _ in caption.words]
+    for row, found in enumerate(caption.objects, 1):
+        length = len(found.label.split())
+        for start in range(len(named)):
+            if is_name_of(" ".join(caption.words[start : start + length]), found.label):
+                for rows in named[start : start + length]:
+                    rows.add(row)
+    return named
 
 
-def _places(objects: tuple[DetectedObject, ...], size: tuple[int, int]) -> list[str]:
-    """Each box's edges, and how many earlier labels are at about its corner, to stack on."""
-    boxes = np.array([found.box for found in objects]).reshape(-1, 4)
-    edges = np.clip(100 * boxes / np.tile(size, 2), 0, 100)
-    is_near = (np.abs(edges[:, None, :2] - edges[None, :, :2]) < (10, 4)).all(axis=2)
-    return [
-        f"--left:{left:.2f}%;--top:{top:.2f}%;--right:{right:.2f}%;--bottom:{bottom:.2f}%;"
-        f"--stack:{is_near[index, :index].sum()}"
-        for index, (left, top, right, bottom) in enumerate(edges)
-    ]
+def _look(row: int, weights: NDArray[np.float32], named: list[set[int]]) -> str:
+    """Row 0 counts as named whenever an object is, since the photo must dim around that."""
+    tint = f"{_HUES[(row - 1) % len(_HUES)] if row else 222} 90% 58%"
+    look = f"--tint:{tint};--mean:{round(100 * weights.mean()) if len(weights) else 0};"
+    look += "".join(f"--w{index}:{round(100 * weight)};" for index, weight in enumerate(weights))
+    return look + "".join(f"--n{i}:{row in {0, *rows}:d};" for i, rows in enumerate(named) if rows)
 
 
-def _word(index: int, word: str, shares: NDArray[np.int_], rows: list[str]) -> str:
+def _word(index: int, word: str, shares: NDArray[np.int_], rows: list[str], named: set[int]) -> str:
     spoken = [0, *(row for row in np.argsort(-shares, kind="stable")[:3] if row and shares[row])]
     description = ", ".join(f"{rows[row]} {shares[row]}%" for row in spoken)
+    description += "".join(f"; names {rows[row]}" for row in sorted(named))
     return (
-        f'<span class="gla-word gla-word-{index}" tabindex="0" '
+        f'<span class="gla-word gla-word-{index}{" gla-names" * bool(named)}" tabindex="0" '
         f'aria-description="{_text(description)}">{_text(word)}</span>'
     )
 
@@ -174,13 +193,21 @@ def _word_rules(count: int) -> str:
         word = f".gla-word-{index}"
         active = f".gla-card:is(:has({word}:hover),:has({word}:focus):not(:has(.gla-word:hover)))"
         rules.append(
-            f"{active} .gla-lit{{--now:var(--w{index})}}{active} .gla-of-{index}{{display:inline}}"
+            f"{active} .gla-lit{{--now:var(--w{index});--named:var(--n{index},0)}}"
+            f"{active} .gla-of-{index}{{display:inline}}"
         )
     return "\n".join(rules)
 
 
 def _heading(name: str) -> str:
-    return f"<h2>{_text(name)}</h2>"
+    return f"<h2>{_text(_short(name))}</h2>"
+
+
+def _short(name: str) -> str:
+    """A page gets passed on, so it has no folder above the current one, and no URL's query."""
+    is_url = "://" in name
+    path = PurePath(name.partition("?")[0] if is_url else name)
+    return path.name if is_url or path.is_absolute() or ".." in path.parts else name
 
 
 def _style(name: str) -> str:

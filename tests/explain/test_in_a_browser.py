@@ -2,7 +2,6 @@ import io
 import os
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gla
-from gla.core.results import Origin
+from gla.core.results import Backend, Origin
+from gla.explain import markup
 from tests.support.captioning import caption, reseal
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE
@@ -65,9 +65,9 @@ def test_the_page_is_whole_by_itself_and_names_stay_text(page, report):
     page.goto(address)
     assert ([url for url in requests if not url.startswith("data:")], complaints) == ([address], [])
     assert page.locator("img").evaluate_all("all => all.map(e => e.naturalWidth)") == [300, 80]
-    headings = [Path(text).name for text in page.locator("h2").all_text_contents()]
+    headings = page.locator("h2").all_text_contents()
     assert headings == [f"{MARKUP}.png", f"{MARKUP}.jpg", "\ufffd.png"]
-    labels = page.locator(".gla-label").all_text_contents()
+    labels = page.locator(".gla-name").filter(has_not_text="whole scene").all_text_contents()
     objects = wide.objects + tall.objects
     assert all(text.startswith(o.label) for text, o in zip(labels, objects, strict=True))
     others = page.locator(".gla-others span:first-child").all_text_contents()
@@ -135,3 +135,61 @@ def test_in_a_notebook_a_word_lights_its_own_object(page):
     assert lights("outside") == pytest.approx([200, 200], abs=4)
     assert page.locator("img").count() == 1
     assert page.locator("h3").first.evaluate("e => getComputedStyle(e).fontSize") == "18.72px"
+
+
+def crowded(size, count=10, **fields):
+    """A card of objects that share one corner, on a flat photo."""
+    width, height = size
+    boxes = [(i, i, width * (0.3 + i / 40), height * 0.9) for i in range(count)]
+    labels = ["person", "teddy bear", "a very long name of a class", "dog"]
+    objects = [gla.DetectedObject(labels[i % 4], 0.9, box) for i, box in enumerate(boxes)]
+    words = ("two", "dogs", "and", "a", "teddy", "bear")
+    attention = np.eye(1 + count, dtype=np.float32)[[0] * len(words)]
+    result = gla.Caption(" ".join(words), words, (), -1.0, False, tuple(objects), attention)
+    flat = encoded(np.full((height, width, 3), 200, np.uint8), "JPEG")
+    return markup.card(replace(result, **fields), Origin(size=size), flat, "photo.jpg")
+
+
+def page_of(*cards):
+    start = markup.page_start(Backend("an encoder", "a decoder", "cpu", "fp32"))
+    return start + "".join(cards) + markup.page_end(len(cards), len(cards), 6)
+
+
+BOXES = (
+    "all => all.map(e => e.getBoundingClientRect()).map(r => [r.left, r.top, r.right, r.bottom])"
+)
+
+
+@pytest.mark.parametrize("width", [1280, 390, 320])
+def test_no_label_hides_another_and_tab_brings_the_photo_into_view(page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    sizes = [(600, 400), (400, 600), (600, 600), (1600, 200)]
+    page.set_content(page_of(*map(crowded, sizes)))
+    cards = page.locator("article").all()
+    for card, size in zip(cards, sizes, strict=True):
+        page.keyboard.press("Tab")
+        (photo,) = np.array(card.locator(".gla-photo").evaluate_all(BOXES))
+        assert 0 <= photo[1] < photo[3] <= 701
+        labels = np.array(card.locator(".gla-label").evaluate_all(BOXES))
+        assert len(labels) == 11 or size[0] == 1600  # a strip has room for only a few
+        assert (labels[:, :2] > photo[:2] - 1).all()
+        assert (labels[:, 2:] < photo[2:] + 1).all()
+        overlaps = (labels[:, None, :2] + 1 < labels[None, :, 2:]).all(axis=2)
+        assert (overlaps & overlaps.T).sum() == len(labels)  # each with itself
+        card.locator(".gla-word").last.focus()
+
+
+def test_the_scene_has_a_frame_and_a_word_lights_what_it_names(page):
+    page.set_content(page_of(crowded((600, 400), 4)))
+
+    def colours(word):
+        page.get_by_text(word, exact=True).first.hover()
+        photo = Image.open(io.BytesIO(page.locator(".gla-photo").screenshot())).convert("RGB")
+        # The right edge, the background, the dog's box alone, and within every box.
+        return [photo.getpixel((int(photo.width * x), 200)) for x in (0.995, 0.7, 0.36, 0.1)]
+
+    frame, *others = colours("two")
+    assert frame[2] > 2 * frame[0]
+    assert np.array(others) == pytest.approx(200, abs=4)
+    assert [red for red, *_ in colours("dogs")[1:]] == pytest.approx([80, 200, 200], abs=6)
+    assert [red for red, *_ in colours("bear")[1:]] == pytest.approx([80, 80, 200], abs=6)

@@ -10,11 +10,12 @@ import pytest
 from PIL import ExifTags, Image
 
 import gla
+from gla.explain import markup
 from gla.jobs import explaining
 from gla.runtime.origins import PREVIEWS_A_CALL
 from tests.support.captioning import caption, save_photos
 from tests.support.pictures import encoded, picture
-from tests.support.stored import BUNDLE
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +81,29 @@ def test_an_existing_page_needs_force():
     caption("--explain", "page", photo, photo)
     assert "pass --force" in caption("--explain", "page", photo).stderr
     assert Path("page").read_text().count("<article") == 2
+
+
+def test_the_page_has_the_confidence_and_keywords_and_no_local_path(tmp_path):
+    (photo,) = save_photos(tmp_path / "private", 1)
+    (broken := tmp_path / "private" / "broken.jpg").write_bytes(b"")
+    result = gla.Captioner(KEYWORD_BUNDLE, "cpu").caption(photo)
+    assert result.keywords
+    caption("--bundle", KEYWORD_BUNDLE, "--explain", "page", photo, broken)
+    page = Path("page").read_text()
+    assert f"confidence {result.confidence:.0%}" in page
+    assert "".join(f"<li>{word}</li>" for word in result.keywords) in page
+    assert ("broken.jpg" in page, "private" in page) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("2024/a.jpg", "2024/a.jpg"),
+        ("../../me/a.jpg", "a.jpg"),
+        ("https://me:secret@host/a.jpg?token=se/cret", "a.jpg"),
+    ],
+)
+def test_a_heading_tells_no_more_than_a_path_below_the_current_folder(name, heading):
+    card = markup.failure_card(name, f"cannot open '{name}'")
+    assert f"<h2>{heading}</h2>" in card
+    assert f"cannot open &#x27;{heading}&#x27;" in card
