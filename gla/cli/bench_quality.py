@@ -68,7 +68,9 @@ CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", 
     "score those captions.",
 )
 @click.option(
-    "--results", type=PATH, help="Score the captions in this COCO results file, and run no model."
+    "--results",
+    type=PATH,
+    help="Run no model, and score the captions in this COCO results file or table.",
 )
 @search_options
 @device_option

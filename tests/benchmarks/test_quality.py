@@ -84,13 +84,13 @@ def test_results_meet_a_karpathy_files_test_images_by_coco_id_in_any_spelling(tm
     [
         ({"image_id": 0, "caption": "b"}, "is a second caption of image 0"),
         ({"image_id": 9, "caption": "b"}, "is of image 9, which has no reference"),
-        ({"image_id": 1}, "has no 'caption'"),
-        ({"image_id": 1, "caption": None}, "has the caption None"),
-        ({"image_id": [1], "caption": "b"}, "has the image_id"),
+        ({"image_id": 1}, "lacks a photo, or a caption"),
+        ({"image_id": 1, "caption": None}, "lacks a photo, or a caption"),
+        ({"image_id": [1], "caption": "b"}, "lacks a photo"),
         ({"image_id": 1, "caption": "b " * 9000}, "has a caption of 18,000 characters"),
         ({"image_id": 1, "caption": "b", "keywords": "dog"}, "has the keywords"),
         ({"image_id": 1, "caption": "b", "confidence": 70}, "has the confidence 70"),
-        ("b", "has no 'image_id'"),
+        ("b", "lacks a photo"),
     ],
 )
 def test_a_bad_result_is_named_by_its_place(tmp_path, entry, message):

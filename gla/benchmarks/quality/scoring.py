@@ -1,6 +1,5 @@
 """What is scored: the references, and a bundle's captions or those of a results file."""
 
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +8,9 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from gla.benchmarks.quality.metrics import RESAMPLES
-from gla.core.files import read_json
-from gla.datasets import (
-    TEST_SPLITS,
-    CaptionedImage,
-    ImageId,
-    photo_files,
-    read_captions,
-)
+from gla.datasets import TEST_SPLITS, CaptionedImage, ImageId, photo_files, read_captions
+from gla.datasets.names import Names
+from gla.datasets.predictions import read_predictions
 from gla.errors import GlaError
 from gla.runtime.captioner import BundleCaptioner
 
@@ -51,32 +45,20 @@ def read_references(path: Path, splits: Sequence[str] = (), **columns: Any) -> l
 
 
 def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
-    """A COCO results file, whose entries may also have keywords and a confidence."""
-    entries = read_json(path, GlaError)
-    if isinstance(entries, dict):
-        entries = entries.get("annotations")
-    if not isinstance(entries, list) or not entries:
-        raise GlaError(
-            f'{path}: a results file is a list of one or more {{"image_id", "caption"}}, as '
-            "gla-caption --format coco writes"
-        )
-    ids = _by_each_name(images)
+    """A COCO results file or a table. A row of JSON may also have keywords and a confidence."""
+    ids = {str(image.id): image.id for image in images}
+    files = Names(str(image.id) for image in images if image.id == image.file_name)
     captions: dict[ImageId, Candidate] = {}
-    for index, entry in enumerate(entries):
-        place = f"{path}: entry [{index}]"
-        for name, kinds in (("image_id", (int, float, str)), ("caption", (str,))):
-            if not isinstance(entry, dict) or name not in entry:
-                raise GlaError(f"{place} has no {name!r}")
-            if type(entry[name]) not in kinds:
-                raise GlaError(f"{place} has the {name} {entry[name]!r:.40}, which is not valid")
-        if (image_id := ids.get(entry["image_id"], ids.get(str(entry["image_id"])))) is None:
+    for place, photo, text, entry in read_predictions(path):
+        found = [ids[str(photo)]] if str(photo) in ids else files.meant_by(photo)
+        if len(found) != 1:
             raise GlaError(
-                f"{place} is of image {entry['image_id']!r}, which has no reference caption; check "
-                "--captions, for a Karpathy file --split, and that no two photos end in that number"
+                f"{place} is of image {photo!r}, which has no reference caption; check --captions, "
+                "for a Karpathy file --split, and that no two photos end in that number"
             )
-        if image_id in captions:
+        if (image_id := found[0]) in captions:
             raise GlaError(f"{place} is a second caption of image {image_id!r}; keep one for each")
-        _check_length(entry["caption"], place)
+        _check_length(text, place)
         keywords, confidence = entry.get("keywords") or [], entry.get("confidence")
         if not isinstance(keywords, list) or not all(isinstance(word, str) for word in keywords):
             raise GlaError(f"{place} has the keywords {keywords!r:.40}, not a list of words")
@@ -84,25 +66,8 @@ def read_results(path: Path, images: Sequence[CaptionedImage]) -> Candidates:
             type(confidence) in (int, float) and 0 <= confidence <= 1
         ):
             raise GlaError(f"{place} has the confidence {confidence!r:.40}, not one from 0 to 1")
-        captions[image_id] = Candidate(entry["caption"], keywords, confidence)
+        captions[image_id] = Candidate(text, keywords, confidence)
     return Candidates(captions)
-
-
-def _by_each_name(images: Sequence[CaptionedImage]) -> dict[object, ImageId]:
-    """An id is the same written as a number or as text.
-
-    Where the id is a file's name, as in a table, so are its stem and the number that ends the stem,
-    which `gla-caption --format coco` writes, provided that no other photo has them too.
-    """
-    owners: dict[object, list[ImageId]] = {}
-    for image in images:
-        if image.id == image.file_name:
-            stem = Path(str(image.id)).stem
-            number = stem[len(stem.rstrip(string.digits)) :]
-            for name in {stem, number and (number.lstrip("0") or "0")} - {""}:
-                owners.setdefault(name, []).append(image.id)
-    ids = {name: found[0] for name, found in owners.items() if len(found) == 1}
-    return ids | {str(i.id): i.id for i in images} | {i.id: i.id for i in images}
 
 
 def present_photos(
