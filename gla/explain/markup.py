@@ -1,8 +1,8 @@
 """The HTML of the page and of a notebook's output.
 
 Each box and bar carries its weight for word i, in percent, as the CSS variable --w<i>. The word
-that is pointed at or focused makes that its --now. Likewise --n<i> becomes --named, which is 1 for a box
-that the word names. No script is needed, so none is allowed.
+that is pointed at or focused makes that its --now. Likewise --n<i> becomes --named, which is 1 for
+a box that the word names. No script is needed, so none is allowed.
 """
 
 import base64
@@ -90,18 +90,10 @@ def card(caption: Caption, origin: Origin, picture: bytes | None, name: str | No
     width, height = origin.size or (1, 1)
     shape = min(max(width / height, 1 / 4), 8)  # a thinner strip would show nothing
     figure = _figure(caption, origin.size, shape, picture, rows, looks) if origin.size else ""
-    confidence = (
-        "" if caption.confidence is None else f"<b>confidence {caption.confidence:.0%}</b>, "
-    )
-    keywords = "".join(f"<li>{_text(word)}</li>" for word in caption.keywords)
-    keywords = keywords and f'<h3>Keywords</h3><ul class="gla-keywords">{keywords}</ul>'
-    cut_off = ", cut off at the length limit" if caption.cut_off else ""
     return (
         f'<article class="gla-card" style="--shape:{shape:.4f}">{figure}'
         f'<div class="gla-text">{_heading(name) if name else ""}'
-        f'<p class="gla-caption">{words}</p>'
-        f'<p class="gla-score">{confidence}log-probability {caption.score:.2f}{cut_off}</p>'
-        f"{keywords}"
+        f'<p class="gla-caption">{words}</p>{_scores(caption)}{_keywords(caption)}'
         f'<h3>Attention <span class="gla-mean">averaged over the words</span>{current}</h3>'
         f'<ul class="gla-bars">{bars}</ul>{_runners_up(caption)}</div></article>\n'
     )
@@ -176,6 +168,20 @@ def _word(index: int, word: str, shares: NDArray[np.int_], rows: list[str], name
         f'<span class="gla-word gla-word-{index}{" gla-names" * bool(named)}" tabindex="0" '
         f'aria-description="{_text(description)}">{_text(word)}</span>'
     )
+
+
+def _scores(caption: Caption) -> str:
+    text = f"log-probability {caption.score:.2f}"
+    if caption.cut_off:
+        text += ", cut off at the length limit"
+    if caption.confidence is not None:
+        text = f"<b>confidence {caption.confidence:.0%}</b>, {text}"
+    return f'<p class="gla-score">{text}</p>'
+
+
+def _keywords(caption: Caption) -> str:
+    items = "".join(f"<li>{_text(word)}</li>" for word in caption.keywords)
+    return f'<h3>Keywords</h3><ul class="gla-keywords">{items}</ul>' if items else ""
 
 
 def _runners_up(caption: Caption) -> str:

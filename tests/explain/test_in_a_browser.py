@@ -155,9 +155,8 @@ def page_of(*cards):
     return start + "".join(cards) + markup.page_end(len(cards), len(cards), 6)
 
 
-BOXES = (
-    "all => all.map(e => e.getBoundingClientRect()).map(r => [r.left, r.top, r.right, r.bottom])"
-)
+BOXES = """all => all.map(e => e.getBoundingClientRect())
+  .map(r => [r.left, r.top, r.right, r.bottom])"""
 
 
 @pytest.mark.parametrize("width", [1280, 390, 320])

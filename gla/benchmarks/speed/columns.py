@@ -105,10 +105,12 @@ TABLES = (
     ("Latency, start and memory", _COSTS, "cold_start_s"),
     ("The roofline", _ROOFLINE, "floor_ms"),
 )
-ENCODER_PARTS = _table(
+ENCODER_PARTS = (
     Column("part", "{part}", is_text=True),
     Column("ms a photo", "{ms:.1f}"),
     Column("share", "{share:.0%}"),
+    Column("batch", "{batch}"),
+    Column("engine", "{label}", is_text=True),
 )
 CHANGES = _table(
     Column("verdict", "{verdict}", is_text=True),
