@@ -35,7 +35,7 @@ class Captioner(BundleCaptioner):
         precision: of a shipped model: "fp32", "fp16" or "int8". None is int8 on a CPU and fp32
             on a GPU.
         encoder: "tensorrt" or "onnx-cuda" on a GPU; "fused" or "onnx-cpu" on a CPU, or "cpu" for
-            the faster of those two; or "auto", which is TensorRT on a GPU and otherwise "cpu".
+            fused where it suits; or "auto", which is TensorRT on a GPU and otherwise "cpu".
         decoder: "fused", "onnx", or "auto", which is fused unless that was not compiled.
         batch_size: photos encoded at once, 1 to 256. None is 4 on a CPU and 32 on a GPU.
         threads: CPU threads. None is as many as the process may use, by affinity and cgroup quota.

@@ -43,7 +43,7 @@ class DecoderShape:
     attends_to: str
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every folded tensor, in the order of `FoldedWeights` in kernels/core/model.h."""
+        """Those of `FoldedWeights` in kernels/core/model.h."""
         gates = 4 * self.hidden_width
         return {
             "embedding": (self.words, self.embedding_width),

@@ -5,13 +5,12 @@ import functools
 import importlib.util
 import weakref
 from ctypes import c_int32, c_void_p
-from dataclasses import astuple
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gla.core.folded import ATTENDS_TO, MATRIX_TYPES, DecoderShape, FoldedWeights
+from gla.core import folded
 from gla.core.search import TokenOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import GlaError
@@ -28,9 +27,14 @@ def library() -> ctypes.CDLL:
     if spec is None:
         raise NotCompiledError(f"the fused decoder was not compiled at install; {remedy}")
     try:
-        return ctypes.CDLL(spec.origin)
-    except OSError as error:
+        loaded = ctypes.CDLL(spec.origin)
+        size_of = loaded.gla_struct_size
+    except (OSError, AttributeError) as error:
         raise NotCompiledError(f"the fused decoder does not load ({error}); {remedy}") from error
+    for kind in Struct.__subclasses__():
+        if size_of(kind.__name__.encode()) != ctypes.sizeof(kind):
+            raise NotCompiledError(f"{spec.origin} has another {kind.__name__}; reinstall gla")
+    return loaded
 
 
 class Handle:
@@ -51,40 +55,74 @@ def call(name: str, *arguments: Any) -> None:
         raise GlaError(f"a fused kernel failed: {message.decode()}")
 
 
-@functools.cache
-def _struct_type(members: tuple[type, ...]) -> type[ctypes.Structure]:
-    layout = [(f"member{index}", member) for index, member in enumerate(members)]
-    return type("Struct", (ctypes.Structure,), {"_fields_": layout})
+def _layout(integers: str = "", pointers: str = "") -> list[tuple[str, Any]]:
+    return [(n, c_int32) for n in integers.split()] + [(n, c_void_p) for n in pointers.split()]
 
 
-def struct(*members: int | c_void_p | NDArray[Any]) -> ctypes.Structure:
-    """A C struct of int32s and pointers. An array gives its address, and is kept alive."""
-    arrays = [member for member in members if isinstance(member, np.ndarray)]
-    assert all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
-    plain = [c_void_p(m.ctypes.data) if isinstance(m, np.ndarray) else m for m in members]
-    kind = _struct_type(tuple(c_void_p if isinstance(m, c_void_p) else c_int32 for m in plain))
-    value = kind(*plain)
-    value.arrays = arrays
-    return value
+class Struct(ctypes.Structure):
+    """Takes every field by name. An array gives its address, and is kept alive."""
+
+    def __init__(self, **members: Any) -> None:
+        assert members.keys() == {field[0] for field in self._fields_}
+        self._arrays = {n: part for n, part in members.items() if isinstance(part, np.ndarray)}
+        assert all(part.flags.c_contiguous and part.flags.aligned for part in self._arrays.values())
+        super().__init__(**members | {n: part.ctypes.data for n, part in self._arrays.items()})
 
 
-def options_struct(options: TokenOptions) -> ctypes.Structure:
-    """SearchOptions, with its two lists on the host."""
-    *numbers, prefix, banned = options
-    lists = (np.array(tokens, np.int32) if tokens else c_void_p() for tokens in (prefix, banned))
-    return struct(*numbers, len(prefix), len(banned), *lists)
+class Shape(Struct):
+    _fields_ = _layout(
+        "words features feature_width embedding_width hidden_width attention_width context_width "
+        "attends_to"
+    )
+
+
+class FoldedWeights(Struct):
+    _fields_ = _layout(
+        "half",
+        "embedding word_gates word_gates_bias from_features keys_bias context_gates "
+        "context_gates_bias attention_score from_layer1 from_layer2 logits_bias",
+    )
+
+
+class Tokens(Struct):
+    _fields_ = _layout("start end", "banned")
+
+
+class Photos(Struct):
+    _fields_ = _layout("count", "features mask")
+
+
+class SearchOptions(Struct):
+    _fields_ = _layout(
+        "beam_size min_length max_length no_repeat_ngram_size prefix_length banned_count",
+        "prefix banned",
+    )
+
+
+class Beams(Struct):
+    _fields_ = _layout(pointers="scores lengths tokens attention word_scores")
+
+
+class Forcing(Struct):
+    _fields_ = _layout("length", "words log_probabilities attention")
+
+
+def options_struct(options: TokenOptions) -> SearchOptions:
+    """Its two lists are on the host."""
+    lists = {name: np.array(getattr(options, name), np.int32) for name in ("prefix", "banned")}
+    counts = {"prefix_length": len(options.prefix), "banned_count": len(options.banned)}
+    return SearchOptions(**options._asdict() | lists | counts)
 
 
 def model_structs(
-    shape: DecoderShape, weights: FoldedWeights, precision: str, vocabulary: Vocabulary
-) -> tuple[ctypes.Structure, ctypes.Structure, ctypes.Structure]:
-    """Shape, FoldedWeights and Tokens."""
+    shape: folded.DecoderShape, weights: folded.FoldedWeights, precision: str, vocabulary: Vocabulary
+) -> tuple[Shape, FoldedWeights, Tokens]:
     shape.check(weights, precision)
-    tensors = (np.require(weights[name], requirements=["C", "A"]) for name in shape.tensor_shapes())
+    tensors = {name: np.require(part, requirements=["C", "A"]) for name, part in weights.items()}
     banned = np.zeros(shape.words, np.uint8)
     banned[list(vocabulary.banned)] = 1
     return (
-        struct(*astuple(shape)[:-1], ATTENDS_TO.index(shape.attends_to)),
-        struct(MATRIX_TYPES[precision] is np.float16, *tensors),
-        struct(vocabulary.start, vocabulary.end, banned),
+        Shape(**asdict(shape) | {"attends_to": folded.ATTENDS_TO.index(shape.attends_to)}),
+        FoldedWeights(half=folded.MATRIX_TYPES[precision] is np.float16, **tensors),
+        Tokens(start=vocabulary.start, end=vocabulary.end, banned=banned),
     )

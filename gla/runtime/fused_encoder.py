@@ -2,8 +2,6 @@
 
 import logging
 import time
-import timeit
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from gla.bundle.manifest import FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS
 from gla.bundle.reader import Bundle
 from gla.errors import OptionError
 from gla.kernels.cpu import network
+from gla.kernels.cpu.decoder import instruction_sets
 from gla.kernels.native import NotCompiledError
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.onnx_session import Session
@@ -60,7 +59,7 @@ class FusedEncoder:
 
 
 def open_cpu_encoder(bundle: Bundle, settings: Settings) -> EncoderBackend:
-    """The one that `settings` name, or else the faster on this processor."""
+    """The one that `settings` name, or else the fused one wherever it suits."""
     threads = settings.thread_count
     if settings.encoder == "fused":
         if not bundle.manifest.is_fused:
@@ -72,18 +71,9 @@ def open_cpu_encoder(bundle: Bundle, settings: Settings) -> EncoderBackend:
     if settings.encoder == "onnx-cpu" or not bundle.manifest.is_fused:
         return OnnxEncoder(bundle, threads)
     try:
-        standing = network.standing()
+        # Where the kernels are plain C++, as on Arm, ONNX Runtime has dot-product instructions.
+        is_vectorised = instruction_sets()[0] != "portable"
     except NotCompiledError as error:
         log.warning("encoding on the slower ONNX Runtime, because %s", error)
-        return OnnxEncoder(bundle, threads)
-    if standing is network.Standing.UNKNOWN:
-        both: list[EncoderBackend] = [FusedEncoder(bundle, threads), OnnxEncoder(bundle, threads)]
-        size = bundle.manifest.image_size
-        pixels = np.zeros((1, size, size, 3), np.uint8)
-        return min(both, key=lambda encoder: _least_seconds(lambda: encoder.encode(pixels)))
-    is_faster = standing is network.Standing.FASTER
-    return FusedEncoder(bundle, threads) if is_faster else OnnxEncoder(bundle, threads)
-
-
-def _least_seconds(work: Callable[[], object]) -> float:
-    return min(timeit.repeat(work, number=1, repeat=3))
+        is_vectorised = False
+    return FusedEncoder(bundle, threads) if is_vectorised else OnnxEncoder(bundle, threads)

@@ -1,12 +1,12 @@
 """The decoder's ONNX graphs under a numpy beam search. It needs no compiler."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from gla.bundle.manifest import DECODER_MEMORY, DECODER_PREPARE, DECODER_STATE, DECODER_STEP
 from gla.bundle.reader import Bundle
-from gla.core.search import Hypothesis, SearchOptions, TokenOptions
+from gla.core.bans import banned_words
+from gla.core.search import Hypothesis, SearchOptions
 from gla.kernels.arrays import Beams, Features, Forced, checked_photos
 from gla.runtime.onnx_session import Session
 
@@ -44,7 +44,8 @@ class OnnxDecoder:
             log_probabilities, attention, state = self._run_step(words.ravel(), state, memory)
             candidates = log_probabilities.reshape(batch, beam, -1)
             candidates[np.isnan(candidates) | finished[..., None]] = -np.inf
-            self._ban(candidates, tokens[:, :, :step], rules)
+            is_banned = banned_words(tokens[:, :, :step], rules, self._vocabulary)
+            np.copyto(candidates, -np.inf, where=is_banned)
             candidates[finished, end] = 0
 
             scores, chosen = _best((scores[..., None] + candidates).reshape(batch, -1), beam)
@@ -69,21 +70,6 @@ class OnnxDecoder:
             forced.log_probabilities[:, step] = log_probabilities
             forced.attention[:, step] = attention
         return forced
-
-    def _ban(self, candidates: np.ndarray, tokens: np.ndarray, rules: TokenOptions) -> None:
-        """Rules out, in [B, K, V], the words that may not follow tokens [B, K, t]."""
-        step, n = tokens.shape[2], rules.no_repeat_ngram_size
-        if step < len(rules.prefix):
-            candidates[..., : rules.prefix[step]] = -np.inf
-            candidates[..., rules.prefix[step] + 1 :] = -np.inf
-            return
-        candidates[..., (*self._vocabulary.banned, *rules.banned)] = -np.inf
-        if step < rules.min_length:
-            candidates[..., self._vocabulary.end] = -np.inf
-        if 0 < n <= step:
-            ngrams = sliding_window_view(tokens, n, axis=2)  # [B, K, t - n + 1, n]
-            photo, slot, start = (ngrams[..., :-1] == ngrams[:, :, -1:, 1:]).all(axis=3).nonzero()
-            candidates[photo, slot, ngrams[photo, slot, start, -1]] = -np.inf
 
     def _start(
         self, features: Features, mask: NDArray[np.bool_], beam: int

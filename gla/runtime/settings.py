@@ -7,7 +7,7 @@ from gla.core.cpus import allowed_cpus
 from gla.core.search import check_count
 from gla.errors import OptionError
 
-CPU_ENCODERS = ("cpu", "fused", "onnx-cpu")  # the first is the faster of the others
+CPU_ENCODERS = ("cpu", "fused", "onnx-cpu")  # the first chooses between the others
 ENCODERS = ("auto", "tensorrt", "onnx-cuda", *CPU_ENCODERS)
 DECODERS = ("auto", "fused", "onnx")
 CPU_BATCH, GPU_BATCH, MAX_BATCH = 4, 32, 256

@@ -16,31 +16,14 @@ Encoder::Encoder(const Bundle& bundle, const Settings& settings)
 }
 
 void Encoder::open_on_cpu() {
-  using cpu::Standing;
-  const bool may_fuse = settings_.encoder == GLA_ENCODER_CPU && bundle_.manifest.is_fused();
-  const Standing standing = may_fuse ? cpu::standing_against_onnxruntime() : Standing::kSlower;
-  if (standing != Standing::kFaster) {
-    session_.emplace(bundle_.path(kEncoderFile), bundle_.manifest, settings_);
-    name_ = "onnxruntime-cpu";
+  // Where the kernels are plain C++, as on Arm, ONNX Runtime has dot-product instructions.
+  const bool is_vectorised = cpu::supported_isas().front() != &cpu::kPortable;
+  if (settings_.encoder == GLA_ENCODER_CPU && bundle_.manifest.is_fused() && is_vectorised) {
+    name_ = fused_.emplace(bundle_, settings_).name();
+    return;
   }
-  if (standing == Standing::kSlower) return;
-  const auto to_beat = session_ ? least_time() : Clock::duration::max();
-  fused_.emplace(bundle_, settings_);
-  if (session_ && least_time() >= to_beat) return fused_.reset();
-  session_.reset();
-  name_ = fused_->name();
-}
-
-Clock::duration Encoder::least_time() const {
-  const size_t side = bundle_.manifest.image_size;
-  const std::vector<uint8_t> pixels(side * side * 3);
-  auto least = Clock::duration::max();
-  for (int round = 0; round < 3; ++round) {
-    const auto start = Clock::now();
-    encode(pixels.data(), 1);
-    least = std::min(least, Clock::now() - start);
-  }
-  return least;
+  session_.emplace(bundle_.path(kEncoderFile), bundle_.manifest, settings_);
+  name_ = "onnxruntime-cpu";
 }
 
 void Encoder::open_on_gpu() {

@@ -19,7 +19,6 @@ class Encoder {
 
  private:
   void open_on_cpu();
-  Clock::duration least_time() const;
   void open_on_gpu();
   void open_tensorrt(const std::string& gpu_name);
   void open(gla_encoder provider, const std::string& engine_cache = "");

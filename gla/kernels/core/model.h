@@ -1,4 +1,5 @@
-// The folded decoder and a search over it, as every device sees them.
+// The folded decoder and a search over it, as every device sees them. native.py repeats the
+// structs.
 #pragma once
 
 #include <cstdint>
@@ -57,7 +58,7 @@ struct SearchOptions {
   int32_t min_length;
   int32_t max_length;                // T
   int32_t no_repeat_ngram_size = 0;  // 0 is off
-  int32_t prefix_length = 0;         // new numbers go above this one
+  int32_t prefix_length = 0;
   int32_t banned_count = 0;
   const int32_t* prefix = nullptr;  // each is the only word allowed at its step, whatever is banned
   const int32_t* banned = nullptr;  // ascending; these add to Tokens::banned

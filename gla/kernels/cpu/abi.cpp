@@ -1,9 +1,22 @@
 // The CPU decoder's calls for ctypes. Those that can fail return null or a message.
 #include "../core/abi.h"
 
+#include <map>
+#include <string>
+
 #include "search.h"
 
 using gla::cpu::PackedModel;
+
+// The size of a struct of core/model.h, so that native.py can check its copy. 0 if there is none.
+GLA_NATIVE int gla_struct_size(const char* name) {
+  std::map<std::string, int> sizes = {
+      {"Shape", sizeof(gla::Shape)},    {"FoldedWeights", sizeof(gla::FoldedWeights)},
+      {"Tokens", sizeof(gla::Tokens)},  {"Photos", sizeof(gla::Photos)},
+      {"Beams", sizeof(gla::Beams)},    {"SearchOptions", sizeof(gla::SearchOptions)},
+      {"Forcing", sizeof(gla::Forcing)}};
+  return sizes[name];
+}
 
 // The name of the index-th fastest instruction set of this CPU, or null past the last.
 GLA_NATIVE const char* gla_cpu_isa(size_t index) {

@@ -53,10 +53,10 @@ class FusedCpuDecoder:
         native.call(
             "gla_cpu_search",
             self._model.pointer,
-            native.struct(len(features), *checked_photos(self._shape, features, mask)),
+            self._photos(features, mask),
             native.options_struct(options.tokenised(self._vocabulary)),
             self._threads,
-            native.struct(*beams),
+            native.Beams(**beams._asdict()),
         )
         return beams.hypotheses(options)
 
@@ -64,11 +64,16 @@ class FusedCpuDecoder:
         self, features: Features, mask: NDArray[np.bool_], words: NDArray[np.integer]
     ) -> Forced:
         forced = Forced.allocate(len(features), words, self._shape)
+        inputs = np.ascontiguousarray(words, np.int32)
         native.call(
             "gla_cpu_force",
             self._model.pointer,
-            native.struct(len(features), *checked_photos(self._shape, features, mask)),
-            native.struct(words.shape[1], np.ascontiguousarray(words, np.int32), *forced),
+            self._photos(features, mask),
+            native.Forcing(length=words.shape[1], words=inputs, **forced._asdict()),
             self._threads,
         )
         return forced
+
+    def _photos(self, features: Features, mask: NDArray[np.bool_]) -> native.Photos:
+        features, mask = checked_photos(self._shape, features, mask)
+        return native.Photos(count=len(mask), features=features, mask=mask)

@@ -1,9 +1,5 @@
 #include "network.h"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include <algorithm>
 #include <chrono>
 #include <numeric>
@@ -148,19 +144,6 @@ void Network::run(int photos, const float* const* inputs, float* const* outputs,
     first += count;
   }
   delete spare_.exchange(memory.release());
-}
-
-Standing standing_against_onnxruntime() {
-  // It has dot-product kernels for Arm, and AMX ones for some of its operators.
-  if (supported_isas().front() == &kPortable) return Standing::kSlower;
-#ifdef __x86_64__
-  constexpr unsigned kAmxInt8 = 1u << 25;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & kAmxInt8)) {
-    return Standing::kUnknown;
-  }
-#endif
-  return Standing::kFaster;
 }
 
 double measure_int8_peak(const Isa& isa, int threads) {

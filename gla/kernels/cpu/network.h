@@ -41,10 +41,6 @@ class Network {
   mutable std::atomic<Memory*> spare_{nullptr};
 };
 
-// How this processor's best kernels compare with ONNX Runtime's.
-enum class Standing { kSlower, kUnknown, kFaster };
-Standing standing_against_onnxruntime();
-
 // Multiply-accumulates a second of the int8 tile, on data that stays in the L1 cache.
 double measure_int8_peak(const Isa& isa, int threads);
 

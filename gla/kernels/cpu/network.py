@@ -1,7 +1,6 @@
 """Python's handle on the fused part of an encoder."""
 
 import ctypes
-import enum
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,16 +32,6 @@ def input_name(number: int) -> str:
 def output_name(number: int) -> str:
     """As an input of the graph after it."""
     return f"fused_output_{number}"
-
-
-class Standing(enum.Enum):
-    """How this processor's best kernels compare with ONNX Runtime's."""
-
-    SLOWER, UNKNOWN, FASTER = range(3)
-
-
-def standing() -> Standing:
-    return Standing(native.library().gla_network_standing())
 
 
 def int8_peak(threads: int) -> float:

@@ -24,10 +24,6 @@ GLA_NATIVE const char* gla_network_run(const Network* network, int photos,
   return gla::guarded([&] { network->run(photos, inputs, outputs, threads, seconds); });
 }
 
-GLA_NATIVE int gla_network_standing() {
-  return static_cast<int>(gla::cpu::standing_against_onnxruntime());
-}
-
 GLA_NATIVE const char* gla_network_peak(int threads, double* rate) {
   return gla::guarded(
       [&] { *rate = measure_int8_peak(*gla::cpu::supported_isas().front(), threads); });

@@ -1,9 +1,9 @@
-// Threads that live for one call. With no pool left between calls, fork() cannot strand one.
+// The threads that share one call's work. They spin while their team lives. Then they sleep until
+// the same calling thread makes another team, and they end when it does.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
-#include <thread>
 #include <vector>
 
 namespace gla::cpu {
@@ -26,6 +26,10 @@ class Team {
   }
 
  private:
+  class Helper;
+  static Helper& idle_helper();
+
+  void help(int member);
   void run_round(int tasks);
   bool take_task(int member);
   void dismiss();
@@ -39,7 +43,7 @@ class Team {
   int64_t first_ticket_ = 0;
   const void* work_ = nullptr;
   void (*call_)(const void*, int, int) = nullptr;
-  std::vector<std::thread> helpers_;
+  std::vector<Helper*> helpers_;
 };
 
 }  // namespace gla::cpu

@@ -83,22 +83,23 @@ class FusedCudaDecoder:
         shapes, offsets = self._results_layout(needed)
         with self._gpu.current():
             buffers = self._reserve(needed)
-            inputs, results = self._stage(buffers, features, mask), buffers.results
+            photos, results = self._stage(buffers, features, mask), buffers.results
             if rules.banned:
                 self._upload(buffers.banned, np.array(rules.banned), np.int32)
 
             def plan() -> list[Launch]:
+                addresses = (results.address + offset for offset in offsets[:-1])
                 return call_planner(
                     "gla_cuda_plan_search",
                     buffers.workspace.pointer,
-                    native.struct(count, *map(c_void_p, inputs)),
+                    photos,
                     native.options_struct(rules),
                     c_void_p(buffers.banned.address),
-                    native.struct(*(c_void_p(results.address + offset) for offset in offsets[:-1])),
+                    native.Beams(**dict(zip(Beams._fields, addresses, strict=True))),
                     Launch,
                 )
 
-            self._graphs.replay((count, rules, inputs), plan)
+            self._graphs.replay((count, rules, photos.features, photos.mask), plan)
             self._gpu.stream.download(results.host[: offsets[-1]], results.address)
             self._gpu.stream.wait()
             types = (np.float32, np.int32, np.int32, np.float32, np.float32)
@@ -116,16 +117,16 @@ class FusedCudaDecoder:
                 inputs = self._scratch.allocate(
                     4 * words.size, np.ascontiguousarray(words, np.int32)
                 )
-                outputs = [self._scratch.allocate(part.nbytes) for part in forced]
+                outputs = {n: self._scratch.allocate(a.nbytes) for n, a in forced._asdict().items()}
                 plan = call_planner(
                     "gla_cuda_plan_force",
                     buffers.workspace.pointer,
-                    native.struct(len(mask), *map(c_void_p, self._stage(buffers, features, mask))),
-                    native.struct(words.shape[1], *map(c_void_p, (inputs, *outputs))),
+                    self._stage(buffers, features, mask),
+                    native.Forcing(length=words.shape[1], words=inputs, **outputs),
                     Launch,
                 )
                 self._launcher.run(plan)
-                for part, address in zip(forced, outputs, strict=True):
+                for part, address in zip(forced, outputs.values(), strict=True):
                     stream.download(part, address)
             finally:
                 self._scratch.release()
@@ -168,13 +169,14 @@ class FusedCudaDecoder:
 
     def _stage(
         self, buffers: _Buffers, features: Features, mask: NDArray[np.bool_]
-    ) -> tuple[int, int]:
+    ) -> native.Photos:
         """The device addresses of the features and the mask, uploading what is on the host."""
         if isinstance(features, DeviceArray):
             address = features.address
         else:
             address = self._upload(buffers.features, np.asarray(features), np.float32)
-        return address, self._upload(buffers.mask, mask, np.bool_)
+        flags = self._upload(buffers.mask, mask, np.bool_)
+        return native.Photos(count=len(mask), features=address, mask=flags)
 
     def _upload(self, mirror: Mirror, array: NDArray[Any], dtype: type) -> int:
         pinned = mirror.view(array.shape, dtype)

@@ -17,8 +17,15 @@ from numpy.typing import NDArray
 from gla.errors import GlaError, GpuMemoryError, GpuUnavailableError, NoGpuError, one_line
 
 _NON_BLOCKING = 1  # the stream never waits for the default one, which torch uses
+_CAPTURE_MODE_RELAXED = 2
 _CUDA_VERSION = 13000
+INSTALL_REMEDY = "run 'make gpu' in gla's source folder"
 Owned = TypeVar("Owned")
+
+
+@functools.cache
+def _driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 @functools.cache
@@ -26,7 +33,7 @@ def _started_driver() -> tuple[Any, int]:
     """pycuda's driver module, and the process that started it."""
     # Asked directly first: with no driver, pycuda's own errors do not say so.
     try:
-        library = ctypes.CDLL("libcuda.so.1")
+        library = _driver_library()
     except OSError as error:
         raise NoGpuError(
             "no NVIDIA driver was found (libcuda.so.1); install one, or start the container "
@@ -49,8 +56,7 @@ def _started_driver() -> tuple[Any, int]:
         from pycuda import driver
     except ImportError as error:
         raise GpuUnavailableError(
-            f"{error.name or 'pycuda'} cannot be imported ({error}); install gla with its [gpu] "
-            "extra (docs/gpu.md shows how to build pycuda)"
+            f"{error.name or 'pycuda'} cannot be imported ({error}); {INSTALL_REMEDY}"
         ) from error
     with _translating_errors(driver):
         driver.init()
@@ -209,9 +215,13 @@ class Pool:
 @contextlib.contextmanager
 def _pushed(context: Any) -> Iterator[None]:
     context.push()
+    # In the default mode, an allocation or a wait here would break another thread's graph capture.
+    mode = ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))
+    _driver_library().cuThreadExchangeStreamCaptureMode(mode)
     try:
         yield
     finally:
+        _driver_library().cuThreadExchangeStreamCaptureMode(mode)
         context.pop()
 
 

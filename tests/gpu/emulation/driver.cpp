@@ -21,7 +21,7 @@ struct CUctx_st {};
 struct CUstream_st {
   Work queued;
   CUgraph capture = nullptr;
-  bool is_capture_broken = false;
+  bool is_capture_broken = false, is_capture_global = false;
 };
 struct CUgraphNode_st {
   CUgraphNode after = nullptr;
@@ -58,6 +58,7 @@ using Blocks = std::map<char*, size_t>;
 
 CUctx_st primary;
 thread_local int pushed = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 std::recursive_mutex driver_lock;
 Blocks device_blocks, pinned_blocks;
 std::vector<CUstream> streams;
@@ -66,6 +67,21 @@ CUresult sticky_error = CUDA_SUCCESS;
 #define ENTER()                             \
   const std::lock_guard guard(driver_lock); \
   if (!pushed) return CUDA_ERROR_INVALID_CONTEXT
+
+// What cuda.h calls a potentially unsafe call is refused during a global capture, and breaks it.
+bool breaks_a_capture() {
+  bool breaks = false;
+  for (CUstream stream : streams) {
+    if (capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && stream->capture &&
+        stream->is_capture_global)
+      breaks = stream->is_capture_broken = true;
+  }
+  return breaks;
+}
+
+#define ENTER_UNSAFE() \
+  ENTER();             \
+  if (breaks_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 size_t rounded(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -199,7 +215,7 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
-  ENTER();
+  ENTER_UNSAFE();
   Counters& counters = emulated_counters;
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (counters.live_bytes + static_cast<long>(size) > counters.byte_limit)
@@ -216,7 +232,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return give(address, reinterpret_cast<CUdeviceptr>(block));
 }
 CUresult cuMemFree(CUdeviceptr address) {
-  ENTER();
+  ENTER_UNSAFE();
   const auto block = device_blocks.find(reinterpret_cast<char*>(address));
   if (block == device_blocks.end()) return CUDA_ERROR_INVALID_VALUE;
   const size_t size = block->second, usable = rounded(size, kPage);
@@ -226,7 +242,7 @@ CUresult cuMemFree(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 CUresult cuMemHostAlloc(void** address, size_t size, unsigned) {
-  ENTER();
+  ENTER_UNSAFE();
   *address = std::memset(std::malloc(size), 0xff, size);
   pinned_blocks[static_cast<char*>(*address)] = size;
   ++emulated_counters.allocations;
@@ -234,7 +250,7 @@ CUresult cuMemHostAlloc(void** address, size_t size, unsigned) {
   return CUDA_SUCCESS;
 }
 CUresult cuMemFreeHost(void* address) {
-  ENTER();
+  ENTER_UNSAFE();
   if (!pinned_blocks.erase(static_cast<char*>(address))) return CUDA_ERROR_INVALID_VALUE;
   std::free(address);
   --emulated_counters.live_objects;
@@ -279,7 +295,7 @@ CUresult cuStreamDestroy(CUstream stream) {
   return destroy(stream);
 }
 CUresult cuStreamSynchronize(CUstream stream) {
-  ENTER();
+  ENTER_UNSAFE();
   return drain(stream);
 }
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
@@ -326,8 +342,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
 }
 
 // gla captures nothing, but other libraries in its process may.
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return give(mode, std::exchange(capture_mode, *mode));
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   ENTER();
+  stream->is_capture_global = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
   return stream->capture ? CUDA_ERROR_ILLEGAL_STATE : create(&stream->capture, new CUgraph_st);
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
