@@ -8,7 +8,7 @@ RUN tools/build-pycuda python /wheels
 COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE ./
 COPY gla gla
 RUN python -m venv /venv \
- && /venv/bin/pip install --no-cache-dir /wheels/pycuda-*.whl '.[gpu]' \
+ && /venv/bin/pip install --no-cache-dir /wheels/pycuda-*.whl '.[tensorrt]' \
  && cd / && /venv/bin/python -c 'from gla.kernels.native import library; library()'
 
 FROM python:3.12-slim

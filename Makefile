@@ -8,10 +8,19 @@ PYCUDA_WHEELS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gla-build/pycuda-$(shell 
 GPU_WHEELS ?= build/gpu-wheels
 GPU_REPORT ?= $(or $(OUT),build)/gpu-check.json
 
-.PHONY: demo dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-sanitizer gpu-check
+.PHONY: demo gpu dev lint test test-slow test-emulated pycuda-wheels gpu-wheels gpu-sanitizer gpu-check
 
 demo: .venv/demo
 	$(BIN)/gla-caption gla/zoo/models/cat.png
+
+# The two builds of ONNX Runtime overwrite each other's files. TensorRT comes last, and may fail,
+# because its libraries are on NVIDIA's own index. Marking .venv/demo keeps the CPU build out.
+gpu: pycuda-wheels | $(BIN)/python
+	! $(BIN)/pip show --quiet onnxruntime 2>/dev/null || $(BIN)/pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
+	$(BIN)/pip install --quiet $(PYCUDA_WHEELS)/pycuda-*.whl --editable '.[gpu]'
+	touch .venv/demo
+	$(BIN)/pip install --quiet --editable '.[tensorrt]' || echo 'TensorRT was not installed, but the other back ends were.'
+	$(BIN)/gla-bench doctor
 
 dev: .venv/dev
 

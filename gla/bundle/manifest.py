@@ -73,6 +73,10 @@ class Manifest:
         return GPU_ENCODER if GPU_ENCODER in self.files else ENCODER
 
     @property
+    def is_cpu_only(self) -> bool:
+        return self.precision == "int8" and GPU_ENCODER not in self.files
+
+    @property
     def is_fused(self) -> bool:
         return FUSED_LAYERS in self.files
 

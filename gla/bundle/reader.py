@@ -154,6 +154,11 @@ def _verify(path: Path, checksum: str, recorded_in: str) -> None:
 
 def _compare(path: Path, found: str, checksum: str, recorded_in: str) -> None:
     if found != checksum:
+        if path.suffix == ".json" and b"\r\n" in path.read_bytes():  # gla writes only line feeds
+            raise BundleError(
+                f"{path}: its line endings were changed, as Git's autocrlf does; put '* -text' in "
+                "a .gitattributes file in the bundle's folder, and copy the bundle there again"
+            )
         raise BundleError(
             f"{path}: damaged or altered: its SHA-256 checksum is not the one in {recorded_in}; "
             f"{_REMEDY}"

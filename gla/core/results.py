@@ -18,18 +18,17 @@ class DetectedObject:
 
 @dataclass(frozen=True)
 class Origin:
-    """What a caption needs to draw itself, without the photo's own pixels."""
+    """What a caption needs to draw itself, with no pixels and no path that was not given."""
 
     untrained: bool = False
     size: tuple[int, int] | None = None  # the upright photo's width and height
-    file: str | None = None  # read again when it is drawn,
+    file: str | None = None  # as it was given; it is read again to be drawn,
     modified: int = 0  # if this is still its time in nanoseconds
-    preview: bytes | None = None  # a small JPEG of a photo that has no file
 
 
 @dataclass(frozen=True)
 class Caption:
-    """One photo's caption. A notebook draws it with its photo and its attention.
+    """One photo's caption. A notebook draws its attention, over its photo if that is a file.
 
     Attributes:
         text, words, tokens: the caption, its words, and their indices in the vocabulary.

@@ -115,7 +115,10 @@ def options_struct(options: TokenOptions) -> SearchOptions:
 
 
 def model_structs(
-    shape: folded.DecoderShape, weights: folded.FoldedWeights, precision: str, vocabulary: Vocabulary
+    shape: folded.DecoderShape,
+    weights: folded.FoldedWeights,
+    precision: str,
+    vocabulary: Vocabulary,
 ) -> tuple[Shape, FoldedWeights, Tokens]:
     shape.check(weights, precision)
     tensors = {name: np.require(part, requirements=["C", "A"]) for name, part in weights.items()}

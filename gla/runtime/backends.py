@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from gla.bundle.reader import Bundle
 from gla.core.results import Backend
-from gla.errors import BundleError, GlaError, GpuUnavailableError, NoGpuError, OptionError
+from gla.errors import (
+    BundleError,
+    GlaError,
+    GpuUnavailableError,
+    NoGpuError,
+    OptionError,
+    WrongEngineError,
+)
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import Gpu
@@ -16,6 +23,7 @@ from gla.kernels.native import NotCompiledError
 from gla.runtime.fused_encoder import open_cpu_encoder
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
+from gla.runtime.probing import check_encoder
 from gla.runtime.protocols import DecoderBackend, EncoderBackend
 from gla.runtime.settings import CPU_BATCH, CPU_ENCODERS, GPU_BATCH, Settings
 from gla.runtime.tensorrt.encoder import TensorRtEncoder
@@ -96,6 +104,11 @@ def _open_on_gpu(bundle: Bundle, settings: Settings, passed_over: Errors) -> Sta
     manifest, gpu = bundle.manifest, Gpu(settings.gpu_index)
     batch_size = int(settings.batch_size or GPU_BATCH)
     try:
+        if manifest.is_cpu_only and settings.encoder not in CPU_ENCODERS:
+            raise GpuUnavailableError(
+                f"{bundle.folder} is an int8 bundle for CPUs only; make one for a GPU with "
+                "'gla-fetch --device cuda', or with gla-export and no --cpu-only"
+            )
         bundle.wait_until_verified()  # an engine is cached under its graph's checksum
         weights = bundle.read_weights()
         decoder = FusedCudaDecoder(
@@ -112,19 +125,36 @@ def _open_on_gpu(bundle: Bundle, settings: Settings, passed_over: Errors) -> Sta
 def _open_gpu_encoder(
     bundle: Bundle, settings: Settings, gpu: Gpu, batch_size: int, passed_over: Errors
 ) -> EncoderBackend:
-    threads = settings.thread_count
+    def on_tensorrt(in_fp32: bool) -> EncoderBackend:
+        return TensorRtEncoder(bundle, gpu, batch_size, in_fp32=in_fp32)
+
+    def on_onnxruntime(in_fp32: bool) -> EncoderBackend:
+        encoder = OnnxEncoder(bundle, settings.thread_count, gpu.index, in_fp32=in_fp32)
+        check_encoder(encoder, bundle, batch_size)
+        return encoder
+
     if settings.encoder in CPU_ENCODERS:
         return open_cpu_encoder(bundle, settings)
     if settings.encoder == "onnx-cuda":
-        return OnnxEncoder(bundle, threads, gpu.index)
+        return _or_in_fp32(on_onnxruntime, bundle)
     try:
-        return TensorRtEncoder(bundle, gpu, batch_size)
+        return _or_in_fp32(on_tensorrt, bundle)
     except passed_over as error:
         if settings.needs_gpu or isinstance(error, _BAD_INPUT):
             raise
         try:
-            encoder = OnnxEncoder(bundle, threads, gpu.index)
+            encoder = _or_in_fp32(on_onnxruntime, bundle)
         except GpuUnavailableError:
             raise error from None
         log.warning("encoding on ONNX Runtime's CUDA provider, because %s", error)
         return encoder
+
+
+def _or_in_fp32(open_encoder: Callable[[bool], EncoderBackend], bundle: Bundle) -> EncoderBackend:
+    try:
+        return open_encoder(False)
+    except WrongEngineError as error:
+        if bundle.manifest.precision == "fp32":
+            raise
+        log.warning("encoding in fp32 in place of fp16, because %s", error)
+    return open_encoder(True)

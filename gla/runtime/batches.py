@@ -1,96 +1,154 @@
-"""Photos to batches of pixels, decoded on other threads while the batch before is captioned."""
+"""The host's pipeline, which keeps a device busy.
+
+The caller's thread reads photos and takes the results. A pool decodes up to two batches ahead, and
+one more thread runs the model. With `threads` at 1, the caller's thread does it all.
+"""
 
 import contextlib
-import functools
 import io
 import itertools
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gla.photos.memory import Budget
 from gla.photos.pixels import Photo, Pixels, UnreadablePhoto, load_pixels
 
-_MOST_THREADS = 8
 # Bytes of files that wait in memory for a thread. A larger file is decoded where it is.
 _LARGEST_WAITING_FILE, _ALL_WAITING_FILES = 16 << 20, 128_000_000
 
 Loaded = Pixels | str  # or why there are none
+Result = TypeVar("Result")
 
 
 class Batch:
-    def __init__(self, loaded: list[tuple[str, Loaded]]) -> None:
-        self.names = [name for name, _ in loaded]
-        self.photos = [photo for _, photo in loaded]
-        self.readable = [photo for photo in self.photos if isinstance(photo, Pixels)]
-        self.pixels = np.stack([photo.square for photo in self.readable]) if self.readable else None
+    """Photos that are being decoded, each into its own row of one array. Reading them waits."""
 
-
-class _Coming:
-    def __init__(self, started: list[tuple[str, Future[Loaded] | Loaded]]) -> None:
-        self._started = started
+    def __init__(self, capacity: int, image_size: int) -> None:
+        self.rows = np.empty((capacity, image_size, image_size, 3), np.uint8)
+        self.names: list[str] = []  # a path as it was given, or "photo N"
+        self.modified: list[int | None] = []  # each regular file's time, in nanoseconds
+        self.loading: list[Future[Loaded]] = []
+        self._pixels: NDArray[np.uint8] | None = None
 
     def is_ready(self) -> bool:
-        return all(photo.done() for _, photo in self._started if isinstance(photo, Future))
+        return all(photo.done() for photo in self.loading)
 
-    @functools.cached_property
-    def batch(self) -> Batch:
-        return Batch([(n, p.result() if isinstance(p, Future) else p) for n, p in self._started])
+    @property
+    def photos(self) -> list[Loaded]:
+        return [photo.result() for photo in self.loading]
+
+    @property
+    def readable(self) -> list[Pixels]:
+        return [photo for photo in self.photos if isinstance(photo, Pixels)]
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        """The readable photos. It is one array each time, by which a GPU knows an early upload."""
+        if self._pixels is None:
+            is_readable = [isinstance(photo, Pixels) for photo in self.photos]
+            rows = self.rows[: len(is_readable)]
+            self._pixels = rows if all(is_readable) else rows[is_readable]
+        return self._pixels
+
+
+Batches = Generator[tuple[Batch, Batch | None], None, None]
 
 
 def load_batches(
     photos: Iterable[Photo], image_size: int, batch_size: int, threads: int = 1
-) -> Iterator[tuple[Batch, Batch | None]]:
-    """Each batch, with the one after it if that is ready, which a GPU can upload while it works."""
-    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), "gla-photos")
-    waiting = Budget(_ALL_WAITING_FILES)
+) -> Batches:
+    """Each batch with the one after it, as soon as both have begun to be decoded."""
+    pool, waiting = ThreadPoolExecutor(threads, "gla-photos"), Budget(_ALL_WAITING_FILES)
+    numbered = enumerate(photos)
 
-    def start(photo: Photo) -> Future[Loaded] | Loaded:
-        if threads > 1 and (encoded := _own_copy(photo)):
-            waiting.take(length := len(encoded))
-            try:
-                loading = pool.submit(_load, encoded, image_size)
-            except RuntimeError:  # no thread can start once Python is exiting
-                waiting.give_back(length)
-            else:
-                loading.add_done_callback(lambda _: waiting.give_back(length))
-                return loading
-        return _load(photo, image_size)
+    def start(photo: Photo, file: os.stat_result | None, row: NDArray[np.uint8]) -> Future[Loaded]:
+        if threads == 1 or not (encoded := _own_copy(photo, file)):
+            return _start(None, _load, photo, row)
+        waiting.take(length := len(encoded))
+        loading = _start(pool, _load, encoded, row)
+        loading.add_done_callback(lambda _: waiting.give_back(length))
+        return loading
 
-    started = ((_name_of(photo, i), start(photo)) for i, photo in enumerate(photos))
-    groups = map(_Coming, iter(lambda: list(itertools.islice(started, batch_size)), []))
+    def start_batch() -> Batch | None:
+        batch = Batch(batch_size, image_size)
+        for slot, (index, photo) in enumerate(itertools.islice(numbered, batch_size)):
+            path = os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else None
+            file = _regular_file(path) if path else None
+            batch.names.append(f"photo {index}" if path is None else path)
+            batch.modified.append(file.st_mtime_ns if file else None)
+            batch.loading.append(start(photo, file, batch.rows[slot]))
+        return batch if batch.names else None
+
     try:
-        current = next(groups, None)
+        current = start_batch()
         while current:
-            following = next(groups, None)
-            yield current.batch, following.batch if following and following.is_ready() else None
+            following = start_batch()
+            yield current, following
             current = following
-    finally:
+    except BaseException:
         pool.shutdown(wait=False, cancel_futures=True)
+        raise
+    pool.shutdown(wait=False)
 
 
-def _own_copy(photo: Photo) -> bytes | None:
+def run_on_batches(
+    work: Callable[[Batch, Batch | None], Result], batches: Batches, threads: int
+) -> Generator[tuple[Batch, Result], None, None]:
+    """Each batch's result, in order. The next batch's work goes on while the caller uses it."""
+    device = ThreadPoolExecutor(1, "gla-device")
+    started: deque[tuple[Batch, Future[Result]]] = deque()
+    try:
+        for batch, following in batches:
+            can_overlap = threads > 1 and (started or following)
+            started.append((batch, _start(device if can_overlap else None, work, batch, following)))
+            while started and (len(started) > 1 or not following or started[0][1].done()):
+                first, result = started.popleft()
+                yield first, result.result()
+    finally:
+        device.shutdown(wait=False, cancel_futures=True)
+        batches.close()
+
+
+def _start(pool: Executor | None, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """With no pool, the work is done at once."""
+    if pool:
+        with contextlib.suppress(RuntimeError):  # no thread can start once Python is exiting
+            return pool.submit(work, *arguments)
+    done: Future[Result] = Future()
+    done.set_result(work(*arguments))
+    return done
+
+
+def _regular_file(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):  # loading it names the cause
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _own_copy(photo: Photo, file: os.stat_result | None) -> bytes | None:
     """A caller may reuse a buffer, or delete a file, once it is asked for its next photo."""
-    if isinstance(photo, str | os.PathLike):
-        with contextlib.suppress(OSError, ValueError, MemoryError):  # loading in place names it
-            status = os.stat(photo)
-            if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_WAITING_FILE:
-                return Path(photo).read_bytes()
+    if isinstance(photo, str | os.PathLike) and file and file.st_size <= _LARGEST_WAITING_FILE:
+        with contextlib.suppress(OSError, MemoryError):  # loading in place names the cause
+            return Path(os.fsdecode(photo)).read_bytes()
     if isinstance(photo, io.BytesIO) and not photo.closed:
         photo = photo.getvalue()
     return photo if isinstance(photo, bytes) and len(photo) <= _LARGEST_WAITING_FILE else None
 
 
-def _load(photo: Photo, size: int) -> Loaded:
+def _load(photo: Photo, row: NDArray[np.uint8]) -> Loaded:
     try:
-        return load_pixels(photo, size)
+        pixels = load_pixels(photo, len(row))
     except UnreadablePhoto as cause:
         return str(cause)
-
-
-def _name_of(photo: Photo, index: int) -> str:
-    return os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else f"photo {index}"
+    row[...] = pixels.square
+    return pixels._replace(square=row)

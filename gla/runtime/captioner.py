@@ -1,5 +1,6 @@
 """Photos to captions, a batch at a time."""
 
+import contextlib
 import ctypes
 import logging
 import math
@@ -18,9 +19,8 @@ from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, PhotoError
 from gla.photos.pixels import Photo, Pixels, is_file_object
 from gla.runtime.backends import Stages, open_stages
-from gla.runtime.batches import Batch, load_batches
+from gla.runtime.batches import Batch, load_batches, run_on_batches
 from gla.runtime.features import checked_features, without_padding
-from gla.runtime.origins import Origins, with_origin
 from gla.runtime.protocols import Encoded
 from gla.runtime.settings import Settings
 
@@ -30,12 +30,15 @@ log = logging.getLogger("gla")
 class BundleCaptioner:
     """`gla.Captioner`, less the default model."""
 
-    def __init__(self, bundle: str | os.PathLike[str], settings: Settings) -> None:
-        self._bundle = start_opening(bundle)
+    def __init__(
+        self, bundle: str | os.PathLike[str] | tuple[Bundle, Stages], settings: Settings
+    ) -> None:
+        if not isinstance(bundle, tuple):
+            bundle = (opened := start_opening(bundle)), open_stages(opened, settings)
+        self._bundle, stages = bundle
         self.fingerprint = self._bundle.manifest.fingerprint
         if untrained := self._bundle.manifest.untrained:
             log.warning("this bundle is untrained: its speed is real, but its captions are noise")
-        stages = open_stages(self._bundle, settings)
         self._stages: Stages | None = stages
         self.backend = replace(stages.backend, untrained=untrained)
         self._batch_size = stages.batch_size
@@ -74,7 +77,7 @@ class BundleCaptioner:
     ) -> Iterator[Caption | FailedCaption]:
         """Like `caption`, but takes photos and yields results a batch at a time.
 
-        It takes two batches before it yields the first, so a program that waits for each answer
+        It takes up to three batches before it yields one, so a program that waits for each answer
         before it sends the next photo should call `caption`.
         """
         search = self.search_options(**options)
@@ -133,37 +136,45 @@ class BundleCaptioner:
     def _stream(
         self, photos: Iterable[Photo], options: SearchOptions
     ) -> Iterator[Caption | FailedCaption]:
-        origins = Origins(self.backend.untrained)
-        photos = origins.noting(photos)
-        batches = load_batches(
-            photos, self._bundle.manifest.image_size, self._batch_size, self._threads
-        )
-        for batch, upcoming in batches:
-            outcomes = iter(self._caption_batch(batch, upcoming, options))
-            for name, pixels in zip(batch.names, batch.photos, strict=True):
-                outcome = next(outcomes) if isinstance(pixels, Pixels) else pixels
-                origin = origins.of_next(pixels)
-                if isinstance(outcome, Caption):
-                    yield with_origin(outcome, origin)
-                else:
-                    yield FailedCaption(PhotoError(f"{name}: {outcome}"))
+        size, threads = self._bundle.manifest.image_size, self._threads
+        batches = load_batches(photos, size, self._batch_size, threads)
+        results = run_on_batches(lambda *pair: self._search(*pair, options), batches, threads)
+        with contextlib.closing(results):
+            for batch, searched in results:
+                outcomes = iter(searched)
+                for name, time, photo in zip(
+                    batch.names, batch.modified, batch.photos, strict=True
+                ):
+                    if isinstance(photo, str):
+                        yield FailedCaption(PhotoError(f"{name}: {photo}"))
+                    elif isinstance(outcome := next(outcomes), str):
+                        yield FailedCaption(PhotoError(f"{name}: {outcome}"))
+                    else:
+                        yield self._describe(
+                            photo, None if time is None else (name, time), *outcome
+                        )
 
-    def _caption_batch(
-        self, batch: Batch, upcoming: Batch | None, options: SearchOptions
-    ) -> list[Caption | str]:
-        """Each readable photo's caption, or the cause of its failure."""
-        if batch.pixels is None:
+    def _search(
+        self, batch: Batch, following: Batch | None, options: SearchOptions
+    ) -> list[tuple[Encoded, list[Hypothesis]] | str]:
+        """Each readable photo's outputs and beam, or the cause of its failure."""
+        if not len(pixels := batch.pixels):
             return []
+        is_ready = following and following.is_ready() and following.readable
+        upcoming = following.pixels if following and is_ready else None
         stages = self._open_stages()
         with stages.turn():
-            encoded = stages.encoder.encode(batch.pixels, upcoming.pixels if upcoming else None)
+            encoded = stages.encoder.encode(pixels, upcoming)
             beams = stages.decoder.search(encoded.features, encoded.mask, options)
             # A NaN score masks its object, so the decoder alone would not notice it.
             return [
-                self._describe(photo, encoded.of(index), beam)
-                if beam and _has_finite_scores(encoded.of(index))
-                else self._not_finite(encoded.of(index))
-                for index, (photo, beam) in enumerate(zip(batch.readable, beams, strict=True))
+                (one, beam) if beam and is_finite else self._not_finite(one)
+                for one, beam, is_finite in zip(
+                    map(encoded.of, range(len(pixels))),
+                    beams,
+                    _has_finite_scores(encoded),
+                    strict=True,
+                )
             ]
 
     def _decode(
@@ -177,29 +188,33 @@ class BundleCaptioner:
             for index, beam in enumerate(beams):
                 is_finite = np.isfinite(rows[index]).all()
                 if beam and is_finite:
-                    caption = self._caption_of(beam, (), np.copy)
-                    yield with_origin(caption, Origin(self.backend.untrained))
+                    yield self._caption_of(beam, Origin(self.backend.untrained), (), np.copy)
                 else:
                     cause = "overflow the decoder" if is_finite else "hold NaN or infinity"
                     yield FailedCaption(PhotoError(f"photo {start + index}: its features {cause}"))
 
-    def _describe(self, photo: Pixels, encoded: Encoded, beam: list[Hypothesis]) -> Caption:
-        found = np.flatnonzero(encoded.mask[1 : 1 + len(encoded.boxes)])
-        boxes = encoded.boxes[found] * np.tile([photo.width, photo.height], 2)
+    def _describe(
+        self, photo: Pixels, file: tuple[str, int] | None, encoded: Encoded, beam: list[Hypothesis]
+    ) -> Caption:
+        first_boxless, size = 1 + len(encoded.boxes), (photo.width, photo.height)
+        (found,) = encoded.mask[1:first_boxless].nonzero()
+        parts = (encoded.labels, encoded.scores, encoded.boxes * (size + size))
         objects = tuple(
-            DetectedObject(self._name_of(int(label)), float(score), tuple(box))
-            for label, score, box in zip(
-                encoded.labels[found], encoded.scores[found], boxes.tolist(), strict=True
-            )
+            DetectedObject(self._name_of(label), score, tuple(box))
+            for label, score, box in zip(*(part[found].tolist() for part in parts), strict=True)
         )
+        columns = np.concatenate([[0], found + 1])
 
         def scene_and_objects(attention: NDArray[np.float32]) -> NDArray[np.float32]:
             """Rows without a box count as the scene."""
-            shown = attention[:, [0, *(found + 1)]]
-            shown[:, 0] += attention[:, 1 + len(encoded.boxes) :].sum(axis=1)
+            shown = attention[:, columns]
+            shown[:, 0] += attention[:, first_boxless:].sum(axis=1)
             return shown
 
-        return self._caption_of(beam, objects, scene_and_objects, encoded.keywords, encoded.support)
+        origin = Origin(self.backend.untrained, size, *file or ())
+        labels = [] if encoded.keywords is None else encoded.keywords.tolist()
+        keywords = tuple(self._name_of(label) for label in labels if label >= 0)
+        return self._caption_of(beam, origin, objects, scene_and_objects, keywords, encoded.support)
 
     def _name_of(self, label: int) -> str:
         names = self._bundle.manifest.labels
@@ -208,30 +223,32 @@ class BundleCaptioner:
     def _caption_of(
         self,
         beam: list[Hypothesis],
+        origin: Origin,
         objects: tuple[DetectedObject, ...],
         columns_of: Callable[[NDArray[np.float32]], NDArray[np.float32]],
-        keywords: NDArray[np.int64] | None = None,
+        keywords: tuple[str, ...] = (),
         support: NDArray[np.float32] | None = None,
     ) -> Caption:
-        names = () if keywords is None else tuple(self._name_of(k) for k in keywords if k >= 0)
-        weights = self._bundle.manifest.confidence
+        vocabulary, weights = self._bundle.vocabulary.words, self._bundle.manifest.confidence
 
-        def caption(of: Hypothesis) -> Caption:
-            words = tuple(self._bundle.vocabulary.words[token] for token in of.tokens)
+        def caption(of: Hypothesis, alternatives: tuple[Caption, ...] = ()) -> Caption:
+            words = tuple(vocabulary[token] for token in of.tokens)
             return Caption(
-                " ".join(words),
-                words,
-                of.tokens,
-                of.score,
-                of.cut_off,
-                objects,
-                columns_of(of.attention),
+                text=" ".join(words),
+                words=words,
+                tokens=of.tokens,
+                score=of.score,
+                cut_off=of.cut_off,
+                objects=objects,
+                attention=columns_of(of.attention),
+                alternatives=alternatives,
                 word_scores=of.word_scores,
-                keywords=names,
+                keywords=keywords,
                 confidence=None if support is None else _confidence(weights, support, of),
+                _origin=origin,
             )
 
-        return replace(caption(beam[0]), alternatives=tuple(map(caption, beam[1:])))
+        return caption(beam[0], tuple(map(caption, beam[1:])))
 
     def _not_finite(self, encoded: Encoded) -> str:
         is_finite = _has_finite_scores(encoded) and np.isfinite(encoded.features).all()
@@ -241,9 +258,9 @@ class BundleCaptioner:
         return f"{cause}; it overflows fp16, so export in fp32" if is_half else cause
 
 
-def _has_finite_scores(encoded: Encoded) -> bool:
-    parts = (encoded.scores, encoded.support)
-    return all(np.isfinite(part).all() for part in parts if part is not None)
+def _has_finite_scores(encoded: Encoded) -> NDArray[np.bool_]:
+    parts = [part for part in (encoded.scores, encoded.support) if part is not None]
+    return np.asarray(np.isfinite(np.concatenate(parts, axis=-1)).all(axis=-1))
 
 
 def _confidence(

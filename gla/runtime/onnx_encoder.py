@@ -10,12 +10,20 @@ from gla.runtime.protocols import Encoded
 
 
 class OnnxEncoder:
-    def __init__(self, bundle: Bundle, threads: int, gpu_index: int | None = None) -> None:
-        self.name = "onnxruntime-cpu" if gpu_index is None else "onnxruntime-cuda"
-        size, self._outputs = bundle.manifest.image_size, bundle.manifest.encoder_outputs
-        graph = ENCODER if gpu_index is None else bundle.manifest.gpu_encoder
-        self._session = Session(bundle.folder / graph, threads, gpu_index)
-        self._session.check_shapes(pixels=(size, size, 3), **bundle.manifest.output_shapes)
+    def __init__(
+        self, bundle: Bundle, threads: int, gpu_index: int | None = None, *, in_fp32: bool = False
+    ) -> None:
+        manifest, is_on_cpu = bundle.manifest, gpu_index is None
+        self.name = f"onnxruntime-{'cpu' if is_on_cpu else 'cuda'}{'-fp32' * in_fp32}"
+        name, contents = ENCODER if is_on_cpu else manifest.gpu_encoder, None
+        if in_fp32 or (is_on_cpu and manifest.precision == "fp16"):
+            from gla.runtime import half  # it imports onnx, which other bundles can do without
+
+            contents = bundle.read(name)
+            contents = half.widened(contents) if in_fp32 or half.shares_weights(contents) else None
+        self._session = Session(bundle.folder / name, threads, gpu_index, contents)
+        size, self._outputs = manifest.image_size, manifest.encoder_outputs
+        self._session.check_shapes(pixels=(size, size, 3), **manifest.output_shapes)
 
     def encode(
         self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None

@@ -14,6 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gla.errors import BundleError, GlaError, GpuMemoryError, GpuUnavailableError, one_line
+from gla.kernels.cuda.gpu import INSTALL_REMEDY
 
 _CUDA = "CUDAExecutionProvider"
 _live_sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -51,20 +52,20 @@ def _is_installed(distribution: str) -> bool:
     return any(importlib.metadata.distributions(name=distribution))
 
 
-def cuda_provider(gpu_index: int) -> list[Any]:
+def cuda_provider(gpu_index: int, **options: str) -> list[Any]:
     onnxruntime = import_onnxruntime()
     if _CUDA not in onnxruntime.get_available_providers():
-        raise GpuUnavailableError(
-            "this ONNX Runtime has no CUDA provider; uninstall onnxruntime, then install gla with "
-            "its [gpu] extra"
-        )
+        raise GpuUnavailableError(f"this ONNX Runtime has no CUDA provider; {INSTALL_REMEDY}")
     with contextlib.redirect_stdout(sys.stderr):  # it prints what it cannot find
         onnxruntime.preload_dlls()  # CUDA and cuDNN from their pip packages
-    return [(_CUDA, {"device_id": gpu_index, "use_tf32": 0})]
+    return [(_CUDA, {"device_id": gpu_index, "use_tf32": 0, **options})]
 
 
 class Session:
-    def __init__(self, graph: Path, threads: int, gpu_index: int | None = None) -> None:
+    def __init__(
+        self, graph: Path, threads: int, gpu_index: int | None = None, contents: bytes | None = None
+    ) -> None:
+        """`contents` are run in place of the file's."""
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -75,11 +76,16 @@ class Session:
             # It would otherwise round an int8 graph's biases to int32, in fp16, which can overflow.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._graph, self._is_on_gpu = graph, gpu_index is not None
-        providers = ["CPUExecutionProvider"] if gpu_index is None else cuda_provider(gpu_index)
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if gpu_index is not None:
+            # By default it times every convolution algorithm, again for each new batch size.
+            providers = cuda_provider(gpu_index, cudnn_conv_algo_search="HEURISTIC")
         try:
+            if re.search("[\udc80-\udcff]", str(graph)):  # it takes only paths that are UTF-8
+                contents = contents or graph.read_bytes()
             # Its own fallback would move the model to the CPU with no more than a printed line.
             self._session = onnxruntime.InferenceSession(
-                graph, options, providers, enable_fallback=0
+                contents or graph, options, providers, enable_fallback=0
             )
         except Exception as error:  # its exceptions share no other base
             kind = BundleError if gpu_index is None else GpuUnavailableError
@@ -87,8 +93,8 @@ class Session:
         _live_sessions.add(self._session)
         if gpu_index is not None and _CUDA not in self._session.get_providers():
             raise GpuUnavailableError(
-                "ONNX Runtime's CUDA provider did not start; it needs CUDA 13 and cuDNN 9, which "
-                "gla's [gpu] extra installs"
+                "ONNX Runtime's CUDA provider did not start; it needs CUDA 13 and cuDNN 9, so "
+                + INSTALL_REMEDY
             )
 
     def check_shapes(self, **expected: tuple[int, ...]) -> None:

@@ -107,6 +107,13 @@ def test_a_damaged_file_is_refused_by_name(bundle_copy, name, damage):
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("name", [MANIFEST, "vocabulary.json"])
+def test_changed_line_endings_are_named(bundle_copy, name):
+    (bundle_copy / name).write_bytes((BUNDLE / name).read_bytes().replace(b"\n", b"\r\n"))
+    with pytest.raises(gla.BundleError, match=f"{name}: its line endings were changed"):
+        open_bundle(bundle_copy)
+
+
 def test_damage_to_the_graphs_structure_is_reported_as_damage(bundle_copy):
     """ONNX Runtime reads the graph while it is being hashed."""
     path, random = bundle_copy / "encoder.onnx", np.random.default_rng(0)

@@ -12,7 +12,6 @@ from PIL import ExifTags, Image
 import gla
 from gla.explain import markup
 from gla.jobs import explaining
-from gla.runtime.origins import PREVIEWS_A_CALL
 from tests.support.captioning import caption, save_photos
 from tests.support.pictures import encoded, picture
 from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
@@ -33,14 +32,14 @@ def shown(result):
     return found and Image.open(io.BytesIO(base64.b64decode(found[1])))
 
 
-def test_a_file_is_drawn_upright_small_and_bare_until_it_changes(captioner, monkeypatch):
+def test_a_file_is_drawn_upright_small_and_bare_until_it_changes(captioner):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Artist] = 6, "private"
     photo = Path("photo.jpg").absolute()
     photo.write_bytes(encoded(picture(0, (1440, 360)), "JPEG", exif=exif, comment="private"))
     result = captioner.caption("photo.jpg")
-    monkeypatch.chdir("/")
     assert len(pickle.dumps(result)) < 8000
+    assert os.fsencode(photo.parent) not in pickle.dumps(result)
     assert (shown(result).size, len(shown(result).getexif())) == ((180, 720), 0)
     assert "comment" not in shown(result).info
     os.utime(photo, (1, 1))
@@ -49,14 +48,11 @@ def test_a_file_is_drawn_upright_small_and_bare_until_it_changes(captioner, monk
     assert "no longer at hand" in result._repr_html_()
 
 
-def test_a_photo_in_memory_leaves_only_a_preview_and_a_long_call_only_a_few(captioner):
-    photo = picture(0, (900, 600))
-    first = captioner.caption(photo)
-    assert len(pickle.dumps(first)) < photo.nbytes / 100
-    preview = shown(pickle.loads(pickle.dumps(first)))
-    assert np.abs(np.asarray(preview, int) - picture(0, preview.size)).mean() < 5
-    many = captioner.caption([picture(0)] * (PREVIEWS_A_CALL + 2))
-    assert [bool(shown(result)) for result in many] == [True] * PREVIEWS_A_CALL + [False] * 2
+def test_a_photo_in_memory_leaves_no_pixels_and_its_boxes_are_still_drawn(captioner):
+    for photo in (picture(0), encoded(picture(0), "JPEG")):
+        result = captioner.caption(photo)
+        assert (shown(result), b"JFIF" in pickle.dumps(result)) == (None, False)
+        assert result._repr_html_().count('class="gla-box ') == len(result.objects) > 0
 
 
 def test_captions_of_features_and_of_no_words_draw_and_failures_do_not_try(captioner):

@@ -3,6 +3,7 @@
 import ctypes
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -208,6 +209,20 @@ def test_closing_spares_another_librarys_capture(gpu):
         status, graph = driver.cuStreamEndCapture(gpu.stream.handle)
         assert status.name == "CUDA_SUCCESS"
         driver.cuGraphDestroy(graph)
+
+
+def test_a_first_search_spares_another_threads_global_capture(gpu):
+    from cuda.bindings import driver
+
+    other, mode = Gpu(0), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+    fused = FusedCudaDecoder(*kernel_arguments(*make_decoder()), gpu)
+    with other.current(), ThreadPoolExecutor(1) as pool:
+        driver.cuStreamBeginCapture(other.stream.handle, mode)
+        search = pool.submit(fused.search, *make_features(0, 1), SearchOptions(1, 1, 2))
+        error, (status, graph) = search.exception(), driver.cuStreamEndCapture(other.stream.handle)
+        assert (error, status.name) == (None, "CUDA_SUCCESS")
+        driver.cuGraphDestroy(graph)
+    other.close()
 
 
 def test_what_fills_an_allocation_may_change_at_once(gpu):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gla
-from tests.support.stored import BUNDLE, DATA, TINY, run_python
+from tests.support.stored import BUNDLE, DATA, KEYWORD_BUNDLE, TINY, run_python
 
 pytest.importorskip("PIL")
 pytest.importorskip("onnx")
@@ -78,8 +78,8 @@ def cuda_provider(counters, monkeypatch, tmp_path):
 
     class FallsBackSilently(onnxruntime.InferenceSession):
         def __init__(self, graph, options=None, providers=(), **_):
-            if options:
-                state.asked.extend(providers)
+            state.asked.extend(providers)
+            if providers and providers != ["CPUExecutionProvider"]:
                 options.optimized_model_filepath = str(state.optimised)
             super().__init__(graph, options, ["CPUExecutionProvider"])
 
@@ -189,7 +189,7 @@ def test_a_stale_engine_is_rebuilt_saying_why_and_never_loaded(
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
     stand_in.events.clear()
     gla.Captioner(BUNDLE, "cuda").close()
-    assert kinds(stand_in) == ["build", "deserialize"]
+    assert kinds(stand_in) == ["build", "deserialize", "execute", "execute"]
     assert reason in caplog.text
 
 
@@ -221,16 +221,14 @@ def test_an_engine_that_does_not_fit_names_the_batch_size_to_try(stand_in, count
     assert counters.live_bytes == 0
 
 
-def test_a_refusal_by_tensorrt_is_raised_with_its_log(stand_in, monkeypatch):
+def test_a_refusal_by_tensorrt_is_raised_with_its_log(stand_in, counters, monkeypatch):
     def refusing(context, _):
         return stand_in._fail(context._engine.logger, "Cask convolution execution", False)
 
     monkeypatch.setattr(stand_in.IExecutionContext, "execute_async_v3", refusing)
-    with (
-        gla.Captioner(BUNDLE, "cuda") as captioner,
-        pytest.raises(gla.GlaError, match="run the encoder: Cask convolution"),
-    ):
-        texts(captioner)
+    with pytest.raises(gla.GlaError, match="run the encoder: Cask convolution") as refusal:
+        gla.Captioner(BUNDLE, "cuda")
+    assert (bool(refusal.traceback), counters.live_bytes) == (True, 0)
 
 
 @pytest.mark.parametrize("part", ["builder", "runtime"])
@@ -306,16 +304,19 @@ def test_auto_frees_a_failed_engine_and_tries_the_cuda_provider(
 
 def test_auto_does_not_pass_over_a_bad_bundle(stand_in, monkeypatch, caplog):
     monkeypatch.setattr(stand_in.ICudaEngine, "get_tensor_shape", lambda *_: (-1, 3))
-    with pytest.raises(gla.GlaError, match="its features are not the manifest's"):
+    with pytest.raises(gla.GlaError, match="features is not the manifest's"):
         gla.Captioner(BUNDLE)
     assert "using the CPU" not in caplog.text
 
 
-def corrupt_features(stand_in, monkeypatch, change):
+def corrupt_features(stand_in, monkeypatch, change, only_fp16=False):
     start = stand_in.ICudaEngine.__init__
 
-    def corrupted(engine, *arguments):
-        start(engine, *arguments)
+    def corrupted(engine, logger, graph, profile):
+        start(engine, logger, graph, profile)
+        types = {weight.data_type for weight in onnx.load_from_string(graph).graph.initializer}
+        if only_fp16 and onnx.TensorProto.FLOAT16 not in types:
+            return
         run = engine.session.run
         engine.session.run = lambda *inputs: (lambda first, *rest: [change(first), *rest])(
             *run(*inputs)
@@ -324,7 +325,90 @@ def corrupt_features(stand_in, monkeypatch, change):
     monkeypatch.setattr(stand_in.ICudaEngine, "__init__", corrupted)
 
 
+def cached_engines(tmp_path):
+    return list((tmp_path / "cache" / "tensorrt-engines").glob("*/*.bin"))
+
+
+@pytest.mark.parametrize("bundle", [KEYWORD_BUNDLE, BUNDLE], ids=["with a probe", "with none"])
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda rows: rows * 1.01, "at batch 1: its scene row is off"),
+        (lambda rows: rows * np.array([1] + [1.01] * 10)[:, None], "at batch 1: only 0 of"),
+        (lambda rows: rows * (np.arange(len(rows)) < 4)[:, None, None], "at batch 5: its scene"),
+    ],
+)
+def test_a_wrong_engine_is_refused_and_neither_cached_nor_built_again(
+    stand_in, counters, monkeypatch, tmp_path, caplog, bundle, change, fault
+):
+    corrupt_features(stand_in, monkeypatch, change)
+    with pytest.raises(gla.GlaError, match=f"does not give the reference's outputs {fault}"):
+        gla.Captioner(bundle, "cuda", batch_size=5)
+    assert gla.Captioner(bundle, batch_size=5).backend.device == "cpu"
+    assert fault in caplog.messages[-1]
+    assert (kinds(stand_in).count("build"), cached_engines(tmp_path)) == (1, [])
+    assert (counters.live_bytes, counters.live_objects) == (0, 0)
+
+
+@pytest.mark.parametrize("bundle", [TINY / "bundle-fp16", DATA / "format-2" / "bundle-int8"])
+def test_a_wrong_fp16_engine_gives_way_to_fp32_and_each_start_says_so(
+    stand_in, monkeypatch, tmp_path, caplog, expected, bundle
+):
+    corrupt_features(stand_in, monkeypatch, lambda rows: rows * 1.6, only_fp16=True)
+    for _ in range(2):
+        caplog.clear()
+        with gla.Captioner(bundle, "cuda", batch_size=2) as captioner:
+            assert captioner.backend.encoder.endswith("-fp32")
+            assert texts(captioner, PHOTOS[:1]) == [expected[0].text]
+        assert "encoding in fp32 in place of fp16, because" in caplog.text
+    assert (kinds(stand_in).count("build"), len(cached_engines(tmp_path))) == (2, 1)
+
+
+def test_the_cuda_provider_must_pass_the_probe_too(cuda_provider, monkeypatch):
+    encode = OnnxEncoder.encode
+
+    def wrong(*arguments):
+        found = encode(*arguments)
+        return found._replace(features=found.features * 1.01)
+
+    monkeypatch.setattr(OnnxEncoder, "encode", wrong)
+    with pytest.raises(gla.GlaError, match="onnxruntime-cuda does not give the reference's"):
+        gla.Captioner(KEYWORD_BUNDLE, encoder="onnx-cuda")
+
+
+@pytest.mark.parametrize("encoder", ["tensorrt", "onnx-cuda", "cpu"])
+def test_keywords_and_confidence_come_through_every_route(request, is_emulated, tensorrt, encoder):
+    if is_emulated:
+        request.getfixturevalue("cuda_provider")
+    expected = gla.Captioner(KEYWORD_BUNDLE, "cpu").caption(PHOTOS, **SHORT)
+    with gla.Captioner(KEYWORD_BUNDLE, "cuda", encoder=encoder, batch_size=2) as captioner:
+        found = captioner.caption(PHOTOS, **SHORT)
+    assert [c.keywords for c in found] == [c.keywords for c in expected] != [()] * len(PHOTOS)
+    assert [c.confidence for c in found] == pytest.approx([c.confidence for c in expected], 1e-3)
+
+
+def test_an_int8_bundle_for_cpus_names_the_command_that_makes_a_gpus(caplog):
+    bundle = DATA / "format-3" / "fused-int8"
+    with pytest.raises(gla.GlaError, match=r"^.* for CPUs only; .*gla-fetch --device cuda.*$"):
+        gla.Captioner(bundle, "cuda")
+    assert gla.Captioner(bundle).backend.device == "cpu"
+    assert "gla-fetch --device cuda" in caplog.text
+
+
+def test_with_no_bundle_named_a_failing_gpu_gives_way_to_the_cpus_own_bundle(
+    fault, monkeypatch, caplog
+):
+    stored = {"fp16": TINY / "bundle-fp16", "int8": DATA / "format-3" / "fused-int8"}
+    monkeypatch.delenv("GLA_BUNDLE", raising=False)
+    monkeypatch.setattr("gla.zoo.choosing.shipped_bundle", lambda _, kind, **__: stored[kind])
+    backend = gla.Captioner().backend
+    assert (backend.device, backend.precision) == ("cpu", "int8")
+    (warning,) = (line for line in caplog.messages if line.startswith("using the CPU although"))
+    assert fault in warning
+
+
 def test_fp16_overflow_in_the_engine_names_the_stage(stand_in, monkeypatch):
+    gla.Captioner(TINY / "bundle-fp16", "cuda").close()  # it passes the probe, and is cached
     corrupt_features(stand_in, monkeypatch, lambda features: np.full_like(features, np.inf))
     with (
         gla.Captioner(TINY / "bundle-fp16", "cuda") as captioner,
@@ -373,14 +457,12 @@ def test_export_builds_and_checks_the_engine_that_the_first_run_then_finds(
 
 def test_a_wrong_engine_fails_the_gate(stand_in, export, tmp_path, monkeypatch):
     corrupt_features(stand_in, monkeypatch, lambda features: features * 1.01)
-    assert "at the features stage" in export().stderr
+    assert "does not give the reference's outputs" in export().stderr
     assert not (tmp_path / "out").exists()
 
 
 def test_cuda_without_tensorrt_says_what_to_install(no_tensorrt):
-    with pytest.raises(
-        gla.GlaError, match=r"TensorRT cannot be imported.*\[gpu\] extra.*--encoder"
-    ):
+    with pytest.raises(gla.GlaError, match=r"TensorRT cannot be imported.*make gpu.*--encoder"):
         gla.Captioner(BUNDLE, "cuda")
     with pytest.raises(gla.GlaError, match="there is no cuda:99"):
         gla.Captioner(BUNDLE, "cuda:99")
@@ -405,7 +487,8 @@ def test_the_cuda_provider_is_used_only_if_it_really_starts(no_tensorrt, cuda_pr
             "fused-cuda",
         )
         assert texts(captioner) == [c.text for c in expected]
-    assert cuda_provider.asked == [("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]
+    options = {"device_id": 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    assert cuda_provider.asked == [("CUDAExecutionProvider", options), "CPUExecutionProvider"]
     cuda_provider.starts = False
     with pytest.raises(gla.GlaError, match="CUDA provider did not start"):
         gla.Captioner(BUNDLE, encoder="onnx-cuda")
@@ -432,7 +515,7 @@ def test_the_doctor_fails_a_wrong_engine(stand_in, monkeypatch):
 
 def test_the_doctor_says_what_to_install(no_tensorrt):
     status, detail = check_route(Settings("cuda", "tensorrt"))
-    assert (status, "[gpu] extra" in detail) == ("cannot run", True)
+    assert (status, "make gpu" in detail) == ("cannot run", True)
 
 
 def test_an_engine_may_find_no_objects(tensorrt, bundle_copy):

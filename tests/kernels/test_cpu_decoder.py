@@ -1,3 +1,6 @@
+import ctypes
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +9,7 @@ import torch
 from hypothesis import given, settings
 
 from gla.core.search import SearchOptions
+from gla.kernels import native
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from tests.kernels import int8_model
 from tests.support.agreement import assert_agrees
@@ -175,6 +179,30 @@ def test_one_decoder_serves_many_threads():
             pool.map(lambda _: scores(fused.search(*photos, SearchOptions())), range(32))
         )
     assert results == [scores(fused.search(*photos, SearchOptions()))] * 32
+
+
+def test_helper_threads_outlive_a_call_but_not_their_caller():
+    fused = FusedCpuDecoder(*kernel_arguments(*make_decoder(words=2000)), 3)
+
+    def threads_after_a_search():
+        fused.search(*make_features(0, 1), SearchOptions())
+        return set(os.listdir("/proc/self/task"))
+
+    before = threads_after_a_search()
+    with ThreadPoolExecutor(1) as pool:
+        first, second = (pool.submit(threads_after_a_search).result() - before for _ in range(2))
+    assert (len(first), second) == (3, first)
+    deadline = time.monotonic() + 600  # Python's join returns before a thread's very end
+    while first & set(os.listdir("/proc/self/task")):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_struct_that_differs_from_the_librarys_is_refused(monkeypatch):
+    grown = type("Photos", (ctypes.Structure,), {"_fields_": [("count", ctypes.c_int32)]})
+    monkeypatch.setattr(native.Struct, "__subclasses__", lambda: [grown])
+    with pytest.raises(native.NotCompiledError, match="has another Photos; reinstall"):
+        native.library.__wrapped__()
 
 
 def test_native_code_never_sees_a_tensor_or_a_word_out_of_range():

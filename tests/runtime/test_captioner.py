@@ -1,9 +1,12 @@
 import io
 import itertools
+import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -15,7 +18,9 @@ from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.protocols import Encoded
 from tests.support.captioning import reseal
 from tests.support.pictures import encoded, picture, pictures
-from tests.support.stored import BUNDLE, TINY, run_python
+from tests.support.stored import BUNDLE, DATA, TINY, run_python
+
+FUSED_BUNDLE = DATA / "format-3" / "fused-int8"
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +78,7 @@ def test_rows_without_a_box_count_as_the_scene(captioner, monkeypatch, boxes):
     encode, seen = OnnxEncoder.encode, []
 
     def with_fewer_boxes(*arguments):
-        features, mask, *objects = encode(*arguments)
+        features, mask, *objects = encode(*arguments)[:5]
         mask[:] = np.arange(11) != 2
         seen.append((features[0], mask[0]))
         return Encoded(features, mask, *(part[:, :boxes] for part in objects))
@@ -189,6 +194,44 @@ def test_a_label_with_no_name_is_its_number(captioner, bundle_copy):
     names = open_bundle(BUNDLE).manifest.labels
     expected = [found.label for found in captioner.caption(picture(0)).objects]
     assert [names[int(found.label)] for found in nameless] == expected != []
+
+
+def test_a_bundles_path_need_not_be_utf8(tmp_path):
+    folder = shutil.copytree(FUSED_BUNDLE, tmp_path / os.fsdecode(b"caf\xe9"))
+    for encoder in ("fused", "onnx-cpu"):
+        found, expected = (gla.Captioner(b, "cpu", encoder=encoder) for b in (folder, FUSED_BUNDLE))
+        assert found.caption(picture(0)) == expected.caption(picture(0))
+
+
+@pytest.mark.parametrize(
+    ("setting", "best_set", "name"),
+    [
+        ("auto", "avx512-vnni", "fused"),
+        ("cpu", "portable", "onnxruntime"),
+        ("fused", "portable", "fused"),
+        ("onnx-cpu", "avx2", "onnxruntime"),
+    ],
+)
+def test_the_instruction_set_chooses_the_encoder_unless_one_is_named(
+    monkeypatch, setting, best_set, name
+):
+    monkeypatch.setattr("gla.runtime.fused_encoder.instruction_sets", lambda: [best_set])
+    assert gla.Captioner(FUSED_BUNDLE, "cpu", encoder=setting).backend.encoder.startswith(name)
+
+
+def test_fp16_weights_that_layers_share_are_converted_once(monkeypatch):
+    """The stored model shares only small ones."""
+    half, graphs = TINY / "bundle-fp16", []
+    expected, start = gla.Captioner(half, "cpu").caption(picture(0)), onnx_session.Session.__init__
+    monkeypatch.setattr(
+        onnx_session.Session, "__init__", lambda *given: graphs.append(given[-1]) or start(*given)
+    )
+    gla.Captioner(half, "cpu")
+    monkeypatch.setattr("gla.runtime.half._LARGE_WEIGHT", 1)
+    found = gla.Captioner(half, "cpu").caption(picture(0))
+    assert (found.text, found.score) == (expected.text, pytest.approx(expected.score, abs=5e-2))
+    types = {weight.data_type for weight in onnx.load_from_string(graphs[1]).graph.initializer}
+    assert (graphs[0], onnx.TensorProto.FLOAT16 in types) == (None, False)
 
 
 def test_a_closed_captioner_says_so():

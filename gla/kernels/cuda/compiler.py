@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gla.core.artifacts import Artifact
 from gla.core.files import key_of
 from gla.errors import GlaError, GpuUnavailableError, one_line
+from gla.kernels.cuda.gpu import INSTALL_REMEDY
 
 SOURCES = Path(__file__).with_name("device")
 MAIN = "kernels.cu"
@@ -73,6 +74,6 @@ def _import_nvrtc() -> Any:
         nvrtc.nvrtcVersion()  # loads the library
     except (ImportError, RuntimeError, OSError) as error:
         raise GpuUnavailableError(
-            f"NVRTC cannot be loaded ({one_line(error)}); install gla with its [gpu] extra"
+            f"NVRTC cannot be loaded ({one_line(error)}); {INSTALL_REMEDY}"
         ) from error
     return nvrtc

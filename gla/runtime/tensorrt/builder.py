@@ -2,12 +2,13 @@
 
 import logging
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gla.bundle.reader import Bundle
 from gla.core.artifacts import Artifact
-from gla.errors import GlaError, one_line
+from gla.errors import GlaError, WrongEngineError, one_line
 from gla.runtime.tensorrt.library import TensorRt
 
 log = logging.getLogger("gla")
@@ -21,7 +22,16 @@ class Target(NamedTuple):
     architecture: str
 
 
-def cached_engine(tensorrt: TensorRt, bundle: Bundle, largest_batch: int, target: Target) -> bytes:
+def cached_engine(
+    tensorrt: TensorRt,
+    bundle: Bundle,
+    largest_batch: int,
+    target: Target,
+    check: Callable[[bytes], None],
+    *,
+    in_fp32: bool,
+) -> bytes:
+    """A new engine is cached only if `check` raises nothing."""
     name = bundle.manifest.gpu_encoder
     machine = {
         "TensorRT": tensorrt.version,
@@ -29,15 +39,29 @@ def cached_engine(tensorrt: TensorRt, bundle: Bundle, largest_batch: int, target
         "GPU architecture": target.architecture,
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    facts = {**machine, "largest batch": largest_batch, "TF32": USES_TF32}
-    timings = Artifact("TensorRT timing cache", "shared", machine)
+    facts = {**machine, "largest batch": largest_batch, "TF32": USES_TF32, "probed": True}
+    key = bundle.manifest.files[name][:16] + "-fp32" * in_fp32
+    # So that each start does not spend minutes on building the same wrong engine.
+    refusal = Artifact("TensorRT refusal", key, facts)
+
+    def build() -> bytes:
+        graph, timings = bundle.read(name), Artifact("TensorRT timing cache", "shared", machine)
+        if in_fp32:
+            from gla.runtime.half import widened
+
+            graph = widened(graph)
+        engine = build_engine(tensorrt, bundle.folder / name, largest_batch, timings, graph)
+        try:
+            check(engine)
+        except WrongEngineError as error:
+            refusal.write(f"{error} (delete the cache's tensorrt-refusals to try again)".encode())
+            raise
+        return engine
+
     with tensorrt.building:
-        cached = Artifact("TensorRT engine", bundle.manifest.files[name][:16], facts)
-        return cached.read_or_build(
-            lambda: build_engine(
-                tensorrt, bundle.folder / name, largest_batch, timings, bundle.read(name)
-            )
-        )
+        if reason := refusal.read():
+            raise WrongEngineError(reason.decode())
+        return Artifact("TensorRT engine", key, facts).read_or_build(build)
 
 
 def build_engine(
@@ -49,7 +73,7 @@ def build_engine(
 ) -> bytes:
     """The graph's own types decide the precision. Its batch axis may be 1 to `largest_batch`.
 
-    `verified` is the file's contents, where the engine will be cached under their checksum.
+    `verified` takes the file's place, where the engine will be cached under its checksum.
     """
     trt, checked = tensorrt.api, tensorrt.checked
     builder = tensorrt.start(trt.Builder, "builder")

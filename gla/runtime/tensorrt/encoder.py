@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gla.bundle.reader import Bundle
 from gla.errors import BundleError, GpuMemoryError
-from gla.kernels.cuda.gpu import DeviceArray, Gpu
+from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror
+from gla.runtime.probing import check_encoder
 from gla.runtime.protocols import Encoded
 from gla.runtime.tensorrt.builder import Target, cached_engine
 from gla.runtime.tensorrt.library import TensorRt, load_tensorrt
@@ -38,42 +39,49 @@ class LoadedEngine:
 class TensorRtEncoder:
     """Safe to share between threads, but features last only until the next `encode`."""
 
-    def __init__(self, bundle: Bundle, gpu: Gpu, batch_size: int) -> None:
+    def __init__(self, bundle: Bundle, gpu: Gpu, batch_size: int, *, in_fp32: bool = False) -> None:
         self._tensorrt = tensorrt = load_tensorrt()
-        self.name = tensorrt.version.replace(" ", "-")
-        self._gpu, manifest = gpu, bundle.manifest
+        self.name = tensorrt.version.replace(" ", "-") + "-fp32" * in_fp32
+        self._gpu = gpu
         self._uploaded: NDArray[np.uint8] | None = None  # what the first of _inputs holds
-        with gpu.all_or_nothing():
-            graph, target = bundle.folder / manifest.gpu_encoder, Target(gpu.name, gpu.architecture)
-            serialised = cached_engine(tensorrt, bundle, batch_size, target)
-            pool = gpu.new_pool()
-            self._upload_stream = gpu.new_stream()
-            self._engine = gpu.own(LoadedEngine())
-            self._engine.load(tensorrt, serialised, batch_size)
+        self._inputs: list[Mirror] = []
 
-            self._photo_shape = (manifest.image_size, manifest.image_size, 3)
-            self._layouts = {name: self._layout_of(name) for name in manifest.encoder_outputs}
-            for name, shape in manifest.output_shapes.items():
-                if self._layouts[name] != (shape, np.float32):
-                    raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
-            try:
-                self._inputs = [
-                    pool.mirror(batch_size * math.prod(self._photo_shape)) for _ in range(2)
-                ]
-                # An encoder with no objects has empty outputs, and each still needs an address.
-                self._outputs = {
-                    name: pool.mirror(
-                        batch_size * (math.prod(shape) or 1) * np.dtype(dtype).itemsize
-                    )
-                    for name, (shape, dtype) in self._layouts.items()
-                }
-            except gpu.driver.MemoryError as error:
-                raise GpuMemoryError.at_batch(batch_size, "encoder") from error
-            for name, mirror in self._outputs.items():
-                tensorrt.checked(
-                    self._engine.context.set_tensor_address(name, mirror.address), f"bind {name}"
-                )
-            gpu.stream.wait()  # the buffers are cleared there, but filled on the other stream
+        def check(new_engine: bytes) -> None:
+            self._load(new_engine, bundle, batch_size)
+            check_encoder(self, bundle, batch_size)
+
+        with gpu.all_or_nothing():
+            target = Target(gpu.name, gpu.architecture)
+            serialised = cached_engine(tensorrt, bundle, batch_size, target, check, in_fp32=in_fp32)
+            if not self._inputs:
+                self._load(serialised, bundle, batch_size)
+
+    def _load(self, serialised: bytes, bundle: Bundle, batch_size: int) -> None:
+        tensorrt, gpu, manifest = self._tensorrt, self._gpu, bundle.manifest
+        graph = bundle.folder / manifest.gpu_encoder
+        pool = gpu.new_pool()
+        self._upload_stream = gpu.new_stream()
+        self._engine = gpu.own(LoadedEngine())
+        self._engine.load(tensorrt, serialised, batch_size)
+
+        self._layouts = {name: self._layout_of(name) for name in manifest.encoder_outputs}
+        for name, shape in manifest.output_shapes.items():
+            if self._layouts[name] != (shape, np.float32):
+                raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
+        try:
+            self._inputs = [pool.mirror(batch_size * manifest.image_size**2 * 3) for _ in range(2)]
+            # An encoder with no objects has empty outputs, and each still needs an address.
+            self._outputs = {
+                name: pool.mirror(batch_size * (math.prod(shape) or 1) * np.dtype(dtype).itemsize)
+                for name, (shape, dtype) in self._layouts.items()
+            }
+        except gpu.driver.MemoryError as error:
+            raise GpuMemoryError.at_batch(batch_size, "encoder") from error
+        for name, mirror in self._outputs.items():
+            tensorrt.checked(
+                self._engine.context.set_tensor_address(name, mirror.address), f"bind {name}"
+            )
+        gpu.stream.wait()  # the buffers are cleared there, but filled on the other stream
 
     def encode(
         self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
@@ -87,11 +95,11 @@ class TensorRtEncoder:
             source = self._inputs[0]
             self._inputs.reverse()
 
-            context = self._engine.context
+            engine = self._engine  # a weak proxy; a traceback must not keep the context alive
             self._tensorrt.forget_log()
-            checked(context.set_input_shape("pixels", pixels.shape), f"take pixels {pixels.shape}")
-            checked(context.set_tensor_address("pixels", source.address), "bind the pixels")
-            checked(context.execute_async_v3(stream.handle), "run the encoder", count)
+            checked(engine.context.set_input_shape("pixels", pixels.shape), f"take pixels {pixels.shape}")
+            checked(engine.context.set_tensor_address("pixels", source.address), "bind the pixels")
+            checked(engine.context.execute_async_v3(stream.handle), "run the encoder", count)
             small = {
                 name: self._outputs[name].view((count, *shape), dtype)
                 for name, (shape, dtype) in self._layouts.items()

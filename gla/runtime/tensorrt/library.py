@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gla.errors import GlaError, GpuMemoryError, GpuUnavailableError, one_line
+from gla.kernels.cuda.gpu import INSTALL_REMEDY
 
 Result = TypeVar("Result")
 
@@ -79,6 +80,6 @@ def load_tensorrt() -> TensorRt:
             )
         return TensorRt(module)
     raise GpuUnavailableError(
-        f"TensorRT cannot be imported ({failures[0]}); install gla with its [gpu] extra, or choose "
-        "--encoder-backend onnx-cuda or cpu"
+        f"TensorRT cannot be imported ({failures[0]}); {INSTALL_REMEDY} with access to "
+        "NVIDIA's package index, or choose --encoder-backend onnx-cuda or cpu"
     )
