@@ -9,18 +9,15 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from gla.core.outputs import staged_folder as staged_folder
-from gla.core.outputs import write_atomically as write_atomically
+from gla.core.outputs import write_atomically
 from gla.errors import GlaError
 
 MAX_TEXT_BYTES = 600_000_000  # unpacked; COCO's largest annotation file has 470 MB
 MAX_LINE = 2**20  # characters, the line feed included
-_SIGNATURE_BYTES = 2**16
-_FOLDER_SIGNATURE = rb'\{\s*"format_version": [0-9]+,.*"preprocessing": "'
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how surrogateescape keeps what is not UTF-8
 
 
@@ -168,56 +165,3 @@ def sha256_of_file(path: Path) -> str:
 def key_of(*parts: Any) -> str:
     """A short name for a cache entry that depends on the JSON values `parts`."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def refuse_inputs(output: Path, inputs: Iterable[object]) -> None:
-    """Refuse a file or folder to write that is, or holds, one of `inputs`, under any name.
-
-    Inputs that are not paths, such as None or a module, are passed over.
-    """
-    for given in inputs:
-        if isinstance(given, str | os.PathLike) and os.path.exists(given) and output.exists():
-            real = Path(given).resolve()
-            if any(map(output.samefile, (real, *real.parents))):
-                raise GlaError(f"writing {output} would overwrite an input, {given}; name another")
-
-
-def check_own_file(path: Path, *, kind: str, signature: bytes) -> None:
-    """Refuse to overwrite a file unless it is empty or starts as gla's files of this kind do.
-
-    `signature` is a regular expression, in which a dot also matches a line feed.
-    """
-    if path.is_file() and path.stat().st_size and not _starts_with(path, signature):
-        raise GlaError(
-            f"{path} is not a {kind} that gla wrote, so it is never overwritten; name another "
-            "file, or delete that one"
-        )
-
-
-def check_target(target: Path, *, force: bool, kind: str, contents: Collection[str]) -> None:
-    """Refuse to overwrite a folder unless forced, and even then if gla did not write all of it."""
-    if not target.exists():
-        return
-    if not target.is_dir():
-        raise GlaError(f"{target} is a file, and a {kind} is a folder")
-    if not (found := sorted(os.listdir(target))):
-        return
-    if others := sorted(set(found) - _own_files(target, contents)):
-        raise GlaError(
-            f"{target} holds {others[0]}, so it is not a {kind} that --force may replace; name a "
-            "new or empty folder"
-        )
-    if not force:
-        raise GlaError(f"{target} already exists; pass --force to replace it")
-
-
-def _own_files(folder: Path, names: Collection[str]) -> set[str]:
-    """Those of `names` that are files of a bundle or a checkpoint. A user's config.json is not."""
-    files = [folder / name for name in names if (folder / name).is_file()]
-    is_own = any(f.suffix == ".json" and _starts_with(f, _FOLDER_SIGNATURE) for f in files)
-    return {file.name for file in files if is_own}
-
-
-def _starts_with(path: Path, signature: bytes) -> bool:
-    with path.open("rb") as file:
-        return re.match(signature, file.read(_SIGNATURE_BYTES), re.S) is not None

@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from gla.core import stored_weights
-from gla.core.files import read_json, sha256_of_file, staged_folder, write_json
+from gla.core.files import read_json, sha256_of_file, write_json
+from gla.core.outputs import staged_folder
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.errors import CheckpointError, one_line

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from gla.bundle.reader import Bundle, read_manifest, start_opening
 from gla.core.folded import MATRIX_TYPES
-from gla.core.shipped import MODEL_NAMES, checkpoint_folder, model_name, shipped_checkpoint
-from gla.core.vocabulary import Vocabulary
-from gla.errors import BundleError, CheckpointError, GlaError, OptionError
+from gla.core.shipped import model_name
+from gla.errors import BundleError, GlaError, OptionError
 from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.backends import Stages, check_gpu_is_there, open_gpu_stages, open_stages
 from gla.runtime.settings import CPU_ENCODERS, Settings
@@ -22,12 +21,11 @@ log = logging.getLogger("gla")
 class FormerDefault(NamedTuple):
     model: str
     precision: str
-    feature_width: int
     fingerprint: str  # of its bundle, if torch 2.14 exported that
 
 
 # A .job file that names no model is from the first release, which ran this one.
-FORMER_DEFAULT = FormerDefault("coco-small", "fp32", 1121, "099bcb7986a32815")
+FORMER_DEFAULT = FormerDefault("coco-small", "fp32", "099bcb7986a32815")
 
 
 def open_chosen(
@@ -103,15 +101,6 @@ def bundle_of_earlier_job(fingerprint: str) -> Path | None:
     if cached is None and fingerprint == FORMER_DEFAULT.fingerprint:
         return shipped_bundle(FORMER_DEFAULT.model, FORMER_DEFAULT.precision)
     return cached
-
-
-def checkpoint_for(name_or_path: str, bundle: Bundle) -> Path:
-    """Beside a bundle of any shipped model, "default" is that one: it may once have been."""
-    if name_or_path == "default":
-        for folder in map(shipped_checkpoint, MODEL_NAMES):
-            if Vocabulary.read(folder / "vocabulary.json", CheckpointError) == bundle.vocabulary:
-                return folder
-    return checkpoint_folder(name_or_path)
 
 
 def _default_precision(settings: Settings) -> str:

@@ -226,7 +226,9 @@ def test_raw_pixels_give_pythons_square(program):
 
 
 def test_a_square_of_the_right_size_passes_through(program):
-    (result,) = program([raw(noise(320, 320), RGB)], 320, suffix=".raw")
+    (result,) = program(
+        [raw(noise(320, 320), RGB, padding=2, bottom_first=True)], 320, suffix=".raw"
+    )
     assert np.array_equal(result.square, noise(320, 320))
 
 

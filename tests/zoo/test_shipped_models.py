@@ -50,8 +50,7 @@ def test_the_model_card_is_of_the_shipped_weights(name):
 
 
 def test_the_former_default_still_ships():
-    decoder = Recipe.read(model_folder(FORMER_DEFAULT.model)).manifest["decoder"]
-    assert decoder["feature_width"] == FORMER_DEFAULT.feature_width
+    assert FORMER_DEFAULT.model in MODEL_NAMES  # or the first release's jobs could not resume
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 #include "photos/photo.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "photos/common.h"
@@ -72,6 +73,13 @@ Photo photo_from_pixels(const RawPixels& pixels, int size) {
   }
 
   const int width = static_cast<int>(pixels.width), height = static_cast<int>(pixels.height);
+  if (pixels.format == PixelFormat::kRgb && width == size && height == size) {
+    std::vector<uint8_t> square(shortest * height);
+    for (int y = 0; y < height; ++y) {
+      std::copy_n(pixels.data + y * pixels.stride, shortest, &square[y * shortest]);
+    }
+    return {PhotoStatus::kOk, "", std::move(square), width, height};
+  }
   std::vector<uint8_t> rgb(size_t{3} * width);
   for (Background background;;) {
     SquareResizer resizer(width, height, Orientation(), size);
