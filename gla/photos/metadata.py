@@ -15,7 +15,7 @@ from gla.photos.decoding import open_image
 from gla.photos.formats import UnreadablePhoto, checked_format
 
 _EXIF = {
-    ExifTags.Base.ImageDescription: "dc:description",
+    ExifTags.Base.ImageDescription: "tiff:ImageDescription",
     ExifTags.Base.Artist: "dc:creator",
     ExifTags.Base.Copyright: "dc:rights",
     ExifTags.Base.Rating: "xmp:Rating",

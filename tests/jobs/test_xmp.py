@@ -15,7 +15,14 @@ import gla
 from gla.jobs.sidecars.xmp import Xmp
 from gla.runtime.captioner import BundleCaptioner
 from tests.support.captioning import caption, files_in
-from tests.support.photo_managers import Shown, in_all_three, in_immich, listed
+from tests.support.photo_managers import (
+    Shown,
+    in_all_three,
+    in_darktable,
+    in_digikam,
+    in_immich,
+    listed,
+)
 from tests.support.pictures import encoded, picture
 from tests.support.stored import KEYWORD_BUNDLE
 
@@ -201,6 +208,15 @@ def test_force_rewrites_only_what_is_still_glas(exiftool):
         assert in_all_three(exiftool, "old.png")[:2] == ("a dog on skis", keywords | {"skis"})
 
 
+def test_the_last_releases_sidecar_stops_hiding_what_it_hid_and_hides_no_more(exiftool):
+    exiftool.write(save_photo("a.jpg"), *typing("EXIF"))
+    exiftool.write("a.jpg.xmp", "-XMP-dc:Description=a dog on skis", "-XMP-dc:Subject=skis")
+    run("a.jpg", "--force")
+    tags = TYPED.tags | {"skis"} | model_says("a.jpg")[1]
+    assert in_darktable(exiftool, "a.jpg") == TYPED._replace(caption="a dog on skis", tags=tags)
+    assert in_immich(exiftool, "a.jpg")[:2] == (TYPED.caption, tags)
+
+
 def test_keywords_are_the_models_own_and_never_its_objects(exiftool):
     _, keywords = model_says(save_photo("a.png"))
     word = min(keywords)
@@ -297,6 +313,11 @@ class Person:
         self.exiftool.write(self.paths[file], f"-{tag}={value}")
         self.typed[file][field] = value
 
+    def exif_caption(self):
+        """Immich prefers it to a sidecar's, and did so before gla ran."""
+        typed = self.typed["photo"]
+        return [typed["caption"]] if self.kind == "EXIF" and "caption" in typed else []
+
     def expects(self, text, keywords):
         typed = self.typed["photo"] | self.typed["short"] | self.typed["long"]
         return Shown(**{"caption": text, "rating": None} | typed, tags=self.keywords | keywords)
@@ -318,7 +339,11 @@ def test_whatever_is_typed_between_runs_is_shown_after_each(exiftool, seed, monk
             if force or person not in own_words:
                 own_words[person] = words
             expected = person.expects(*model_says(person.photo, own_words[person]))
-            assert in_all_three(exiftool, person.photo) == expected
+            assert in_digikam(exiftool, person.photo) == expected
+            assert in_darktable(exiftool, person.photo) == expected
+            immich = in_immich(exiftool, person.photo)
+            assert immich[1:3] == expected[1:3]
+            assert immich.caption in [expected.caption, *person.exif_caption()]
         after = files_in(".")
         assert all(after[name] == sources[name] for name in sources if name.count(".") == 1)
 
@@ -333,20 +358,21 @@ def test_whatever_is_typed_between_runs_is_shown_after_each(exiftool, seed, monk
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("darktable-cli"), reason="needs darktable-cli")
-@pytest.mark.parametrize("where", ["XMP", "IPTC", "exported by darktable", "darktable's sidecar"])
+@pytest.mark.parametrize("where", ["XMP", "IPTC", "darktable's export", "darktable's sidecar"])
 def test_darktable_exports_what_was_typed_and_the_caption(exiftool, where):
-    text, keywords = model_says(photo := save_photo("a.jpg"))
-    typed = typing("IPTC" if where == "IPTC" else "XMP")[1:]
-    if "darktable" in where:
-        exiftool.write(photo, *typed)
-        export(photo, photo := "b.jpg")
-        text, keywords = model_says(photo)
+    photo = save_photo("a.jpg")
+    exiftool.write(photo, *typing("IPTC" if where == "IPTC" else "XMP")[1:])
+    if where == "XMP":  # a sidecar that repeats nothing does hide the photo's fields
+        exiftool.write("a.jpg.xmp", "-XMP-dc:Description=only this")
+        assert "Title" not in exiftool.read(export(photo, "hidden.jpg"))
+        os.remove("a.jpg.xmp")
+    if where.startswith("darktable"):
+        photo = export(photo, "b.jpg")
     if where == "darktable's sidecar":
         exiftool.run("-o", Path(f"{photo}.xmp"), "-XMP", Path(photo))
-        exiftool.write(photo, "-all=")
+        exiftool.write(photo, "-XMP:all=", "-EXIF:all=")
         assert exiftool.read(f"{photo}.xmp")["HistoryOperation"]
-    elif "darktable" not in where:
-        exiftool.write(photo, *typed)
+    text, keywords = model_says(photo)
     run(photo)
     tags = exiftool.read(export(photo, "out.jpg"), "-XMP:all")
     fields = [tags.get(name) for name in ("Description", "Rating", "Title", "Rights", "Creator")]

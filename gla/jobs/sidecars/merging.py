@@ -20,15 +20,15 @@ from gla.core.files import key_of
 from gla.jobs.rows import Outcome
 from gla.jobs.sidecars.sources import (
     CAPTION,
-    CAPTION_FOR_IMMICH,
+    CAPTIONS,
     COMMENTS,
-    caption_in,
+    EXIF_CAPTION,
     embedded_xmp,
+    typed_text,
 )
 from gla.jobs.sidecars.xmp import MAX_BYTES, Xmp
 from gla.version import VERSION
 
-_CAPTIONS = (CAPTION, CAPTION_FOR_IMMICH)
 # A new sidecar gets all of its sources' fields. These it also gets later, as they change.
 _FOLLOWED = re.compile(
     r"dc:(?!description|subject).*|(photoshop|Iptc4xmpCore):.*|xmp:(Rating|Label)"
@@ -65,10 +65,10 @@ class XmpSidecar:
         for name, source in source_of.items():
             if _FOLLOWED.fullmatch(name) and source.values(name):
                 self._follow(name, source)
-            elif is_new and not (name in _CAPTIONS or name.startswith("gla:")):
+            elif is_new and not (name in CAPTIONS or name.startswith("gla:")):
                 xmp.copy(name, source)
         self._typed_caption = self._find_typed_caption()
-        self._set_caption(self._typed_caption or caption_in(xmp, CAPTION))
+        self._set_caption(self._typed_caption or typed_text(xmp, CAPTION))
         self._set_keywords(xmp.values("gla:ModelKeywords"))
 
     @property
@@ -76,7 +76,7 @@ class XmpSidecar:
         return self._xmp.is_changed
 
     def wants_caption(self, *, force: bool) -> bool:
-        return force or not (self._xmp.values("gla:CaptionedBy") and caption_in(self._xmp, CAPTION))
+        return force or not (self._xmp.values("gla:CaptionedBy") and typed_text(self._xmp, CAPTION))
 
     def add(self, outcome: Outcome) -> None:
         assert outcome.details
@@ -93,8 +93,8 @@ class XmpSidecar:
     def _follow(self, name: str, source: Xmp) -> None:
         """Copy a field that is new or has changed in its source, unless a person's is there."""
         hashed = key_of(source.values(name))
-        is_empty = not (caption_in(self._xmp, name) if name == CAPTION else self._xmp.values(name))
-        if hashed != self._hashes.get(name) and (is_empty or self._is_as_written(name)):
+        is_free = not typed_text(self._xmp, name) or self._is_as_written(name)
+        if is_free and hashed != self._hashes.get(name):
             self._xmp.copy(name, source)
             self._hashes[name] = hashed
 
@@ -102,25 +102,29 @@ class XmpSidecar:
         return key_of(self._xmp.values(name)) == self._hashes.get(name)
 
     def _may_set_caption(self, name: str) -> bool:
-        is_empty_or_own = caption_in(self._xmp, name) in ("", self._xmp.text("gla:ModelCaption"))
+        is_empty_or_own = typed_text(self._xmp, name) in ("", self._xmp.text("gla:ModelCaption"))
         return is_empty_or_own or self._is_as_written(name)
 
     def _find_typed_caption(self) -> str:
         xmp = self._xmp
-        if typed := caption_in(xmp, *(n for n in _CAPTIONS if not self._may_set_caption(n))):
+        if typed := typed_text(xmp, *(n for n in CAPTIONS if not self._may_set_caption(n))):
             return typed
         for source in self._sources:
-            if caption_in(source, CAPTION):
+            if typed_text(source, CAPTION):
                 self._follow(CAPTION, source)  # with its translations
-            if typed := caption_in(source, *_CAPTIONS):
+            if typed := typed_text(source, *CAPTIONS):
                 return typed
-        comments = filter(None, (caption_in(each, *COMMENTS) for each in (xmp, *self._sources)))
-        copied = caption_in(xmp, CAPTION)  # it stays though its source has gone
+        comments = filter(None, (typed_text(each, *COMMENTS) for each in (xmp, *self._sources)))
+        copied = typed_text(xmp, CAPTION)  # it stays though its source has gone
         return next(comments, "" if copied == xmp.text("gla:ModelCaption") else copied)
 
     def _set_caption(self, text: str) -> None:
-        for name in filter(self._may_set_caption, _CAPTIONS):
-            if text and text != self._xmp.text(name):
+        # Where people typed two captions, each program goes on showing the one that it did.
+        shows_another = not self._xmp.text(EXIF_CAPTION) and any(
+            typed_text(source, EXIF_CAPTION) not in ("", text) for source in self._sources
+        )
+        for name in [CAPTION] if shows_another else CAPTIONS:
+            if text and text != self._xmp.text(name) and self._may_set_caption(name):
                 self._xmp.set(name, [text])
                 self._hashes[name] = key_of([self._xmp.text(name)])
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from gla.jobs.sidecars.xmp import MAX_BYTES, Xmp
 from gla.photos.metadata import read_metadata
 
-CAPTION, CAPTION_FOR_IMMICH = "dc:description", "tiff:ImageDescription"
+# Immich shows the second, which is XMP's name for EXIF's caption, and other programs the first.
+CAPTIONS = CAPTION, EXIF_CAPTION = "dc:description", "tiff:ImageDescription"
 COMMENTS = ("exif:UserComment", "acdsee:notes")  # digiKam and darktable show these as captions
 _CAMERA_BOILERPLATE = re.compile(
     r"((OLYMPUS|(KONICA )?MINOLTA|SANYO|KODAK|SAMSUNG|GE|TOSHIBA) )?DIGITAL ?(STILL ?)?CAMERA"
     r"|SONY DSC|SAMSUNG( CAMERA PICTURES| CSC)?|<(Digimax|KENOX|Samsung|VLUU) .*>|Exif_JPEG_\w+"
-    r"|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor|",
+    r"|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor",
     re.I,
 )
 _APP_DATA = re.compile(r"[!-~]+$|.*[=;{}_]", re.S)  # one word, or settings; phones leave both
@@ -23,12 +24,14 @@ _ONLY_FOR_THE_FILE = re.compile(
 )
 
 
-def is_caption(name: str, text: str) -> bool:
-    return not (_CAMERA_BOILERPLATE.fullmatch(text) or (name in COMMENTS and _APP_DATA.match(text)))
-
-
-def caption_in(xmp: Xmp, *names: str) -> str:
-    return next((xmp.text(name) for name in names if is_caption(name, xmp.text(name))), "")
+def typed_text(xmp: Xmp, *names: str) -> str:
+    """The first of these fields' texts that is not empty, nor what a camera or an app fills in."""
+    for name in names:
+        text, is_comment = xmp.text(name), name in COMMENTS
+        is_boilerplate = (is_comment or name in CAPTIONS) and _CAMERA_BOILERPLATE.fullmatch(text)
+        if text and not (is_boilerplate or (is_comment and _APP_DATA.match(text))):
+            return text
+    return ""
 
 
 def embedded_xmp(photo: Path) -> Xmp:
@@ -49,6 +52,6 @@ def embedded_xmp(photo: Path) -> Xmp:
             xmp.set(name, dict.fromkeys([*xmp.values(name), *values]))
         elif name == "exif:DateTimeOriginal" and not xmp.values("xmp:CreateDate"):
             continue  # any date in a sidecar makes Immich drop the photo's dates and time zone
-        elif not (caption_in(xmp, name) if name == CAPTION else xmp.values(name)):
+        elif not typed_text(xmp, name):
             xmp.set(name, values)
     return xmp
