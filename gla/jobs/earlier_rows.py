@@ -14,9 +14,6 @@ from gla.jobs.job_file import JobFile, Receipt, stamp_of
 from gla.jobs.rows import Record
 from gla.jobs.sink import encoded
 
-SCHEMA = """
-    CREATE TABLE receipts (name TEXT, checksum TEXT, receipt TEXT, PRIMARY KEY (name, checksum));
-"""
 _START_LENGTH = 512  # all of a row, unless it has --details
 _LONGEST_CSV_ROW = 2**16  # so that one stray quote does not swallow the rest of a file
 
@@ -39,64 +36,67 @@ def receipt_for(path: str, text: str, form: Format) -> Receipt:
     return Receipt(path, stamp_of(path), checksum, text[:_START_LENGTH], len(encoded(text)))
 
 
-def captioned_rows(
-    file: Path, lines: Iterator[Line], form: Format, job_file: JobFile, database: sqlite3.Connection
-) -> Iterator[EarlierRow]:
-    """All but the failures and a torn last row. Anything else that is no caption is refused."""
+class EarlierRows:
+    """Compares a file's rows with the receipts of its job."""
 
-    def receipt_of(record: Record) -> Receipt | None:
-        name = json.dumps(record["path"])
-        for condition, values in (("AND checksum = ?", [key_of(record)]), ("LIMIT 1", [])):
-            query = f"SELECT receipt FROM receipts WHERE name = ? {condition}"
-            for (receipt,) in database.execute(query, [name, *values]):
-                return Receipt(*json.loads(receipt))
-        return None
+    SCHEMA = "CREATE TABLE receipts (name, checksum, receipt, PRIMARY KEY (name, checksum));"
 
-    database.executemany(
-        "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)",
-        (
-            (json.dumps(form.stored_path(r.path)), r.checksum, json.dumps(r))
-            for r in job_file.receipts()
-        ),
-    )
-    has_receipts, is_own, has_rows = "version" in job_file.state(), False, False
-    for line in lines:
-        try:
-            record = form.parse(line.text)
-        except (ValueError, RecursionError):
-            record = {}
-        is_whole_json = bool(record) and line.text.startswith("{")
-        is_cut_off = not (line.is_ended or is_whole_json)
-        if is_cut_off and _is_torn(line.text, form, job_file, has_receipts):
-            continue
-        receipt = receipt_of(record) if record else None
-        is_intact = bool(receipt and receipt.checksum == key_of(record))
-        if is_cut_off and not is_intact:
-            raise _refusal(file, f"line {line.number} is cut off; end or delete it")
-        is_failure = "error" in record and not record.get("caption")
-        if not record or (is_failure and not (is_intact if receipt else len(record) == 2)):
-            raise _refusal(
-                file, f"line {line.number} is not a {form.name} result; correct or delete it"
-            )
-        has_rows = True
-        is_own |= is_intact or bool(receipt and (record.get("caption") or "\0") in receipt.start)
-        if not is_failure:
-            is_stale = receipt and is_intact and stamp_of(receipt.path) not in (receipt.stamp, None)
-            yield EarlierRow(line.text, record["path"], receipt and receipt.path, bool(is_stale))
-    if has_receipts and has_rows and not is_own:
-        raise _refusal(file, "it has none of the captions that this job wrote; name another file")
+    def __init__(self, file: Path, form: Format, job_file: JobFile, database: sqlite3.Connection):
+        self._file, self._format, self._job_file, self._database = file, form, job_file, database
+        self._has_receipts = "version" in job_file.state()
+        for receipt in job_file.receipts():
+            name = json.dumps(form.stored_path(receipt.path))
+            values = (name, receipt.checksum, json.dumps(receipt))
+            database.execute("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)", values)
 
+    def captioned(self, lines: Iterator[Line]) -> Iterator[EarlierRow]:
+        """All but the failures and a torn last row. Any other line with no caption is refused."""
+        has_rows = has_own_row = False
+        for number, text, is_ended in lines:
+            try:
+                record = self._format.parse(text)
+            except (ValueError, RecursionError):
+                record = {}
+            is_whole = is_ended or (bool(record) and text.startswith("{"))
+            if not is_whole and self._is_torn(text):
+                continue
+            receipt = self._receipt_of(record) if record else None
+            is_intact = receipt is not None and receipt.checksum == key_of(record)
+            if not (is_whole or is_intact):
+                raise _refusal(self._file, f"line {number} is cut off; end or delete it")
+            caption = record.get("caption")
+            is_failure = "error" in record and not caption
+            is_as_written = is_intact if receipt else record.keys() == {"path", "error"}
+            if not (receipt or caption or is_failure) or (is_failure and not is_as_written):
+                cause = f"line {number} is not a {self._format.name} result; correct or delete it"
+                raise _refusal(self._file, cause)
+            has_rows = True
+            has_own_row |= is_intact or bool(receipt and caption and str(caption) in receipt.start)
+            if not is_failure:
+                has_changed = receipt and stamp_of(receipt.path) not in (receipt.stamp, None)
+                path = receipt.path if receipt else None
+                yield EarlierRow(text, record["path"], path, bool(is_intact and has_changed))
+        if self._has_receipts and has_rows and not has_own_row:
+            raise _refusal(self._file, "it has none of this job's captions; name another file")
 
-def _is_torn(text: str, form: Format, job_file: JobFile, has_receipts: bool) -> bool:
-    if form.header.startswith(text):
-        return True
-    if not has_receipts:  # then only in JSON does a torn row differ from a retyped one
-        return any(start.startswith(text[: len(start)]) for start in ('{"path": "', '{"image_id":'))
-    data = encoded(text)  # a row may be torn inside a character
-    return any(
-        len(data) < receipt.size and encoded(receipt.start).startswith(data[:_START_LENGTH])
-        for receipt in job_file.receipts()
-    )
+    def _receipt_of(self, record: Record) -> Receipt | None:
+        """The one of this very row, or else any of its photo's."""
+        name, query = json.dumps(record["path"]), "SELECT receipt FROM receipts WHERE name = ?"
+        exact = self._database.execute(f"{query} AND checksum = ?", (name, key_of(record)))
+        found = exact.fetchone() or self._database.execute(query, (name,)).fetchone()
+        return Receipt(*json.loads(found[0])) if found else None
+
+    def _is_torn(self, text: str) -> bool:
+        if self._format.header.startswith(text):
+            return True
+        if not self._has_receipts:  # then only in JSON does a torn row differ from a retyped one
+            starts = ('{"path": "', '{"image_id": ')
+            return text[-1] != "}" and any(s.startswith(text[: len(s)]) for s in starts)
+        data = encoded(text)  # a row may be torn inside a character
+        return any(
+            len(data) < receipt.size and encoded(receipt.start).startswith(data[:_START_LENGTH])
+            for receipt in self._job_file.receipts()
+        )
 
 
 def text_lines(file: Path, form: Format) -> Iterator[Line]:
@@ -115,7 +115,8 @@ def text_lines(file: Path, form: Format) -> Iterator[Line]:
             # A power cut may leave NULs in place of the last rows.
             text = text.removesuffix("\n") if is_ended else text.rstrip("\0")
             text = text.removesuffix("\r").removesuffix(form.separator.strip())
-            if text.strip() not in frame:
+            is_quoted_header = number == 1 and text.replace('"', "") + form.row_end == form.header
+            if text.strip() not in frame and not is_quoted_header:
                 yield Line(number, text, is_ended)
 
 

@@ -139,7 +139,7 @@ class Csv(Format):
             path, caption, *rest = cells = next(csv.reader([row], strict=True))
         except csv.Error as error:
             raise ValueError(error) from error
-        if {"path", "caption"} <= set(cells):
+        if {"path", "caption"} <= {cell.strip().lower() for cell in cells}:
             raise ValueError("its columns have been changed")
         columns = enumerate(rest, 2)
         others = {"error" if index == 3 else str(index): cell for index, cell in columns if cell}

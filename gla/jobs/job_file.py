@@ -58,14 +58,14 @@ def stamp_of(path: str | Path) -> str | None:
 class JobFile:
     def __init__(self, output: Path) -> None:
         target = output.resolve()
-        self._path, self._output = target.with_name(f".{target.name}.job"), output
+        self._path, self._output = target.parent / f".{target.name}.job", output
+        self._can_record = os.access(self._path.parent, os.W_OK)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Hold this while recording, to keep a second run away."""
         from filelock import FileLock, Timeout  # it imports asyncio, which is slow
 
-        self._can_record = os.access(self._path.parent, os.W_OK)
         lock = self._path.with_suffix(".lock")
         with contextlib.ExitStack() as stack:
             if self._can_record:
@@ -80,7 +80,7 @@ class JobFile:
                 log.warning("--resume will not work, since %s is read-only", self._path.parent)
             yield
 
-    def start(self, job: Job, **state: Any) -> None:
+    def start(self, job: Job, state: dict[str, Any]) -> None:
         fields = job._asdict() | {"search": asdict(job.search), "version": _FORMAT_VERSION}
         self.append(fields | state, mode="w+b")
 

@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gla.core.outputs import check_output_file, is_stream, replacing
 from gla.core.scratch import scratch_database
 from gla.errors import GlaError, OptionError
-from gla.jobs import earlier_rows, parquet
+from gla.jobs import parquet
+from gla.jobs.earlier_rows import EarlierRow, EarlierRows, parquet_lines, receipt_for, text_lines
 from gla.jobs.formats import Format, Parquet
 from gla.jobs.job_file import Job, JobFile, stamp_of
 from gla.jobs.ledger import Ledger
@@ -80,20 +82,10 @@ class FileOutput(Output):
             self._job, self._state = job, {"folder": os.getcwd(), "replaces": stamp_of(self._path)}
             if file := self._file_to_resume():
                 self._job_file.check_same(job)
-                state = self._job_file.state()
-                if file == self._journal:
-                    self._state["replaces"] = state.get("replaces")
-                    lines = earlier_rows.text_lines(file, self._format)
-                else:
-                    lines = earlier_rows.parquet_lines(file)
-                database = stack.enter_context(
-                    scratch_database(Ledger.SCHEMA + earlier_rows.SCHEMA)
-                )
-                done = earlier_rows.captioned_rows(
-                    file, lines, self._format, self._job_file, database
-                )
-                done = self._from_this_folder(done, state.get("folder", "."))
-                self._ledger = Ledger(database, done, self._format)
+                database = stack.enter_context(scratch_database(Ledger.SCHEMA + EarlierRows.SCHEMA))
+                self._ledger = Ledger(database, self._done_rows(file, database), self._format)
+                if file == self._journal:  # the run that began it knows which file it replaces
+                    self._state["replaces"] = self._job_file.state().get("replaces")
             yield
 
     def earlier_job(self) -> Job | None:
@@ -113,9 +105,7 @@ class FileOutput(Output):
             self._continue(self._ledger, rows)
         else:
             with text_sink(self._journal, self._path) as write:
-                self._job_file.start(
-                    self._job, **self._state
-                )  # only now that the old rows are gone
+                self._job_file.start(self._job, self._state)  # only now that the old rows are gone
                 self.can_resume = True
                 write(self._format.header)
                 self._write_rows(write, rows)
@@ -124,7 +114,7 @@ class FileOutput(Output):
 
     def _text_of(self, row: Row) -> str | None:
         if text := super()._text_of(row):
-            self._job_file.append(earlier_rows.receipt_for(row[0], text, self._format))
+            self._job_file.append(receipt_for(row[0], text, self._format))
         if self._ledger:
             self._ledger.add(text)
         return text
@@ -155,7 +145,7 @@ class FileOutput(Output):
             file.writelines(pieces())
 
     def _pack(self) -> None:
-        lines = earlier_rows.text_lines(self._journal, self._format)
+        lines = text_lines(self._journal, self._format)
         with writing(self._path), replacing(self._path) as file:
             parquet.pack((self._format.parse(line.text) for line in lines), file, self._job.details)
             if stamp_of(self._path) not in (None, self._state["replaces"]):
@@ -166,18 +156,15 @@ class FileOutput(Output):
         file = self._journal if self._journal.exists() else self._path
         return file if self._resume and file.exists() and file.stat().st_size else None
 
-    def _from_this_folder(
-        self, rows: Iterable[earlier_rows.EarlierRow], folder: str
-    ) -> Iterator[earlier_rows.EarlierRow]:
+    def _done_rows(self, file: Path, database: sqlite3.Connection) -> Iterator[EarlierRow]:
+        lines = text_lines(file, self._format) if file == self._journal else parquet_lines(file)
+        folder = self._job_file.state().get("folder", ".")
         # A folder that is gone was moved, and its relative paths with it.
-        is_another = os.path.isdir(folder) and not os.path.samefile(folder, ".")
-        for row in rows:
-            if is_another and not (
-                os.path.isabs(path := row.path or row.stored_path) or is_url(path)
-            ):
-                raise GlaError(
-                    f"cannot resume {self._path} from this folder: it last ran in {folder}"
-                )
+        ran_elsewhere = os.path.isdir(folder) and not os.path.samefile(folder, ".")
+        for row in EarlierRows(file, self._format, self._job_file, database).captioned(lines):
+            path = row.path or row.stored_path
+            if ran_elsewhere and not (os.path.isabs(path) or is_url(path)):
+                raise GlaError(f"cannot resume {file} from this folder: it last ran in {folder}")
             yield row
 
     def _refuse_to_overwrite(self) -> None:

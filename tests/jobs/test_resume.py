@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -153,6 +154,8 @@ def test_edited_rows_stay_as_they_were_typed_even_if_their_photos_change(
         ("out.jsonl", r"}\n\Z", ", note}", "line 3 is cut off"),
         ("out.csv", r"(?<=0002.png,).*\n", "Mine", "line 4 is cut off"),
         ("out.csv", r"(?<=,error)", ",checked", "line 1 is not a csv result"),
+        ("out.csv", r"\A", "Our photos,,,\n", "line 1 is not a csv result"),
+        ("out.csv", r"\Apath,caption", "Path,Caption", "line 1 is not a csv result"),
         ("out.csv", r",", ";", "line 1 is not a csv result"),
     ],
 )
@@ -162,6 +165,15 @@ def test_an_edit_that_cannot_stay_is_refused(names, name, pattern, typed, messag
     Path(name).write_text(after := re.sub(pattern, typed, Path(name).read_text()))
     assert message in caption("photos", "-o", name, "--resume").stderr
     assert Path(name).read_text() == after
+
+
+def test_a_csv_file_that_a_spreadsheet_saved_with_quotes_resumes(names):
+    caption(*names[:2], "-o", "out.csv")
+    rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
+    with open("out.csv", "w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+    assert "1 done, 0 failed; 2 done" in caption(*names[:3], "-o", "out.csv", "--resume").stderr
+    assert list(csv.reader(Path("out.csv").read_text().splitlines()))[:-1] == rows
 
 
 def test_a_parquet_file_keeps_an_edited_cell_and_is_refused_with_a_new_column(names):

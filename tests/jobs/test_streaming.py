@@ -46,6 +46,7 @@ def test_the_closing_count_has_done_failed_and_skipped(names):
         ("-", 1, "found no photo in stdin"),
         ("--files-from absent.txt", 1, "absent.txt: No such file"),
         ("photos -o photos", 1, "photos is a folder"),
+        ("photos -o /", 1, "/ is a folder"),
         ("", 2, "name a photo or a folder"),
         ("- --files-from list.txt", 2, "two lists"),
         ("photos --resume", 2, "--resume needs -o"),
