@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.stored import ROOT
@@ -25,6 +26,13 @@ def run(*command, status=0, **environment):
     return done
 
 
+def in_own_process(check, **environment):
+    """A driver or an ONNX Runtime stays for the life of its process."""
+    code = f"from {check.__module__} import {check.__name__} as check; check()"
+    done = run(sys.executable, "-c", code, **environment)
+    assert done.stdout + done.stderr == ""
+
+
 def make(target):
     done = run("make", "-f", "capi/capi.mk", target)
     assert "warning:" not in done.stderr.replace("warning: jobserver", ""), done.stderr
@@ -35,6 +43,19 @@ def cmake_setting(build, name):
     lines = (build / "CMakeCache.txt").read_text().splitlines()
     (value,) = (line.partition("=")[2] for line in lines if line.startswith(f"{name}:"))
     return value
+
+
+def compile_stand_in(build, folder):
+    """The environment of a process whose ONNX Runtime is stand_in_onnxruntime.c."""
+    library, source = folder / "libonnxruntime.so", HERE / "stand_in_onnxruntime.c"
+    headers = ["-isystem", cmake_setting(build, "onnxruntime_include")]
+    run("cc", "-shared", "-fPIC", "-Wall", "-Werror", *headers, source, "-ldl", "-o", library)
+    return {
+        "GLA_ONNXRUNTIME": library,
+        "STAND_IN_REAL": cmake_setting(build, "onnxruntime_library"),
+        "STAND_IN_RECORD": folder / "record",
+        "STAND_IN_PROVIDERS": "TensorRT CUDA",
+    }
 
 
 def compile_client(build, source):

@@ -55,3 +55,10 @@ def stand_in_driver(release, tmp_path_factory):
     linking = ["-ldl", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
     run(*COMPILER, *headers, HERE / "driver.cpp", *linking)
     return {"LD_LIBRARY_PATH": folder, "GLA_EMULATED_KERNELS": build_kernels(SOURCES)}
+
+
+@pytest.fixture
+def stand_in_onnxruntime(release, tmp_path):
+    from tests.capi.builds import compile_stand_in
+
+    return compile_stand_in(release, tmp_path)

@@ -89,12 +89,25 @@ static OrtStatus* create_session(const OrtEnv* environment, const char* graph,
   return real->CreateSession(environment, graph, options, session);
 }
 
+/* With STAND_IN_GATE, each run is recorded, and then waits until that file exists. */
+static OrtStatus* run(OrtSession* session, const OrtRunOptions* options,
+                      const char* const* input_names, const OrtValue* const* inputs,
+                      size_t input_count, const char* const* output_names, size_t output_count,
+                      OrtValue** outputs) {
+  const char* gate = getenv("STAND_IN_GATE");
+  if (gate) record("run", "");
+  while (gate && access(gate, F_OK)) usleep(1000);
+  return real->Run(session, options, input_names, inputs, input_count, output_names, output_count,
+                   outputs);
+}
+
 static const OrtApi* get_api(uint32_t version) {
   api = *(real = real_base->GetApi(version));
   install_CUDA();
   install_TensorRT();
   api.CreateEnvWithCustomLogger = create_environment;
   api.CreateSession = create_session;
+  api.Run = run;
   return &api;
 }
 

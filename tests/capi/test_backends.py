@@ -1,19 +1,15 @@
-"""The CUDA decoder, the choice of providers, and what is said of a part that is missing.
-
-A driver or an ONNX Runtime stays for the life of its process, so each check has a process.
-"""
+"""The CUDA decoder, the choice of providers, and what is said of a part that is missing."""
 
 import ctypes
 import os
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.capi.binding import Captioner, Refusal, assert_same
-from tests.capi.builds import HERE, cmake_setting, run
+from tests.capi.builds import in_own_process, run
 from tests.capi.bundles import STORED, edit_manifest
 from tests.gpu.emulation.build import HOOK, counters
 from tests.support.pictures import pictures
@@ -29,21 +25,6 @@ GPU_ROUTES = [
     {"encoder": "GLA_ENCODER_CUDA"},
     {"encoder": "GLA_ENCODER_TENSORRT"},
 ]
-
-
-def in_own_process(check, **environment):
-    code = f"from tests.capi.test_backends import {check.__name__} as check; check()"
-    done = run(sys.executable, "-c", code, **environment)
-    assert done.stdout + done.stderr == ""
-
-
-@pytest.fixture(scope="module")
-def stand_in_library(release, tmp_path_factory):
-    path = tmp_path_factory.mktemp("onnxruntime") / "libonnxruntime.so"
-    headers = ["-isystem", cmake_setting(release, "onnxruntime_include")]
-    source = HERE / "stand_in_onnxruntime.c"
-    run("cc", "-shared", "-fPIC", "-Wall", "-Werror", *headers, source, "-ldl", "-o", path)
-    return path
 
 
 def check_the_cpus_results():
@@ -222,23 +203,15 @@ def check_the_logged_cause():
 @pytest.mark.parametrize(
     "check", [check_providers, check_int8_is_left_as_written, check_the_logged_cause]
 )
-def test_providers_are_chosen_and_set_up(
-    release, stand_in_driver, stand_in_library, tmp_path, check
-):
-    in_own_process(
-        check,
-        GLA_ONNXRUNTIME=stand_in_library,
-        STAND_IN_REAL=cmake_setting(release, "onnxruntime_library"),
-        STAND_IN_RECORD=tmp_path / "record",
-        **stand_in_driver,
-    )
+def test_providers_are_chosen_and_set_up(stand_in_driver, stand_in_onnxruntime, check):
+    in_own_process(check, **stand_in_onnxruntime, **stand_in_driver)
 
 
 def test_telemetry_is_off_before_onnx_runtime_starts_and_an_old_one_is_refused(
-    release, stand_in_library, tmp_path, monkeypatch
+    release, stand_in_onnxruntime, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
-    environment = {"GLA_ONNXRUNTIME": stand_in_library, "STAND_IN_RECORD": tmp_path / "record"}
+    environment = {key: stand_in_onnxruntime[key] for key in ("GLA_ONNXRUNTIME", "STAND_IN_RECORD")}
     done = run(release / "gla_caption", BUNDLE, "photo.jpg", status=1, **environment)
     assert "is ONNX Runtime 1.21.1; set GLA_ONNXRUNTIME" in done.stderr
     assert (tmp_path / "record").read_text() == "ORT_DISABLE_TELEMETRY=1\n"

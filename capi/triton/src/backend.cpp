@@ -14,6 +14,12 @@ Model* model_of(TRITONBACKEND_Model* model) {
   return static_cast<Model*>(state);
 }
 
+Model* model_of(TRITONBACKEND_ModelInstance* instance) {
+  TRITONBACKEND_Model* model;
+  check(TRITONBACKEND_ModelInstanceModel(instance, &model));
+  return model_of(model);
+}
+
 Captioner* captioner_of(TRITONBACKEND_ModelInstance* instance) {
   void* state;
   check(TRITONBACKEND_ModelInstanceState(instance, &state));
@@ -57,9 +63,7 @@ TRITONSERVER_Error* TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model* model) {
 
 TRITONSERVER_Error* TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance* instance) {
   return guarded([&] {
-    TRITONBACKEND_Model* model;
-    check(TRITONBACKEND_ModelInstanceModel(instance, &model));
-    const Captioner captioner = model_of(model)->captioner_for(instance);
+    const Captioner captioner = model_of(instance)->captioner_for(instance);
     check(TRITONBACKEND_ModelInstanceSetState(instance, new Captioner(captioner)));
   });
 }
@@ -71,7 +75,10 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceFinalize(TRITONBACKEND_ModelInsta
 TRITONSERVER_Error* TRITONBACKEND_ModelInstanceExecute(TRITONBACKEND_ModelInstance* instance,
                                                        TRITONBACKEND_Request** requests,
                                                        const uint32_t count) {
-  return guarded([&] { run_batch(instance, captioner_of(instance)->get(), requests, count); });
+  return guarded([&] {
+    run_batch(instance, model_of(instance)->config(), captioner_of(instance)->get(), requests,
+              count);
+  });
 }
 
 }  // extern "C"

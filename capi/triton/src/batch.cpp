@@ -14,6 +14,13 @@ uint64_t now_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+// Triton stops checking once a request waits for an instance.
+void throw_if_cancelled(TRITONBACKEND_Request* request) {
+  bool is_cancelled;
+  check(TRITONBACKEND_RequestIsCancelled(request, &is_cancelled));
+  if (is_cancelled) throw Error(TRITONSERVER_ERROR_CANCELLED, "the request was cancelled");
+}
+
 struct Request {
   TRITONBACKEND_Request* handle;  // null once it is answered
   std::optional<Photos> photos;
@@ -21,8 +28,9 @@ struct Request {
 
 class Batch {
  public:
-  Batch(TRITONBACKEND_ModelInstance* instance, TRITONBACKEND_Request** handles, uint32_t count)
-      : instance_(instance), requests_(count) {
+  Batch(TRITONBACKEND_ModelInstance* instance, const Config& config,
+        TRITONBACKEND_Request** handles, uint32_t count)
+      : instance_(instance), config_(config), requests_(count) {
     for (uint32_t i = 0; i < count; ++i) requests_[i].handle = handles[i];
   }
 
@@ -39,6 +47,7 @@ class Batch {
             uint64_t computed_ns) noexcept;
 
   TRITONBACKEND_ModelInstance* const instance_;
+  const Config& config_;
   std::vector<Request> requests_;
   size_t photo_count_ = 0;
   const uint64_t started_ns_ = now_ns();
@@ -73,7 +82,8 @@ std::map<Search, Batch::Group> Batch::read_requests() {
   std::map<Search, Group> groups;
   for (Request& request : requests_) {
     try {
-      const Search search(request.handle);
+      throw_if_cancelled(request.handle);
+      const Search search(request.handle, config_.ignored_parameters);
       photo_count_ += request.photos.emplace(request.handle).files().size();
       groups[search].push_back(&request);
     } catch (...) {
@@ -144,9 +154,9 @@ void Batch::send(Request& request, TRITONBACKEND_Response* response, TRITONSERVE
 
 }  // namespace
 
-void run_batch(TRITONBACKEND_ModelInstance* instance, gla_captioner* captioner,
-               TRITONBACKEND_Request** requests, uint32_t count) {
-  Batch(instance, requests, count).run(captioner);
+void run_batch(TRITONBACKEND_ModelInstance* instance, const Config& config,
+               gla_captioner* captioner, TRITONBACKEND_Request** requests, uint32_t count) {
+  Batch(instance, config, requests, count).run(captioner);
 }
 
 }  // namespace gla::triton

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "json.h"
+#include "lists.h"
 
 namespace gla::triton {
 namespace {
@@ -39,8 +40,9 @@ void write_config(TRITONBACKEND_Model* model, const Json& config) {
   check(TRITONBACKEND_ModelSetConfig(model, kConfigVersion, message));
 }
 
-gla_options read_options(const json_t* config) {
-  gla_options options;
+Config read_parameters(const json_t* config) {
+  Config asked;
+  gla_options& options = asked.options;
   gla_options_init(&options, sizeof options);
   const std::map<std::string, int32_t*> counts = {{"batch_size", &options.batch_size},
                                                   {"threads", &options.threads}};
@@ -49,8 +51,13 @@ gla_options read_options(const json_t* config) {
   json_object_foreach(json_object_get(config, "parameters"), key, parameter) {
     const std::string name = key, value = text_at(parameter, "string_value");
     if (name.rfind("TRITON_", 0) == 0) continue;  // the server's own
+    if (name == "ignored_parameters") {
+      asked.ignored_parameters = split_list(value);
+      continue;
+    }
     if (!counts.count(name)) {
-      refuse("config.pbtxt has the parameter '" + name + "'; gla takes batch_size and threads");
+      refuse("config.pbtxt has the parameter '" + name +
+             "'; gla takes batch_size, threads and ignored_parameters");
     }
     const char* end = value.data() + value.size();
     const auto [stop, error] = std::from_chars(value.data(), end, *counts.at(name));
@@ -58,7 +65,15 @@ gla_options read_options(const json_t* config) {
       refuse("config.pbtxt: " + name + " is '" + value + "', but must be a whole number");
     }
   }
-  return options;
+  return asked;
+}
+
+void refuse_response_cache(const json_t* config) {
+  if (json_is_true(json_object_get(json_object_get(config, "response_cache"), "enable"))) {
+    refuse(
+        "config.pbtxt enables response_cache, whose key leaves out a request's parameters, so a "
+        "request would get the caption of another's search options; remove it");
+  }
 }
 
 void add_tensors(json_t* config, const char* side, const Types& types, json_t* dims) {
@@ -107,21 +122,22 @@ void check_tensors(const json_t* config, const std::string& side, const Types& t
 
 }  // namespace
 
-gla_options configure(TRITONBACKEND_Model* model) {
+Config configure(TRITONBACKEND_Model* model) {
   const Json config = read_config(model);
-  const gla_options options = read_options(config.get());
+  const Config asked = read_parameters(config.get());
+  refuse_response_cache(config.get());
   check_tensors(config.get(), "input", kInputs);
   check_tensors(config.get(), "output", kOutputs);
   bool may_complete;
   check(TRITONBACKEND_ModelAutoCompleteConfig(model, &may_complete));
   if (may_complete) {
-    complete(config.get(), options.batch_size);
+    complete(config.get(), asked.options.batch_size);
     write_config(model, config);
   } else if (!json_array_size(json_object_get(config.get(), "input")) ||
              !json_array_size(json_object_get(config.get(), "output"))) {
     refuse("config.pbtxt must list the input and outputs when Triton's auto-complete is disabled");
   }
-  return options;
+  return asked;
 }
 
 }  // namespace gla::triton

@@ -1,7 +1,5 @@
 #include "model.h"
 
-#include "config.h"
-
 namespace gla::triton {
 namespace {
 
@@ -19,7 +17,7 @@ void pass_on_log(void* label, gla_log_level level, const char* message) {
 
 }  // namespace
 
-Model::Model(TRITONBACKEND_Model* model) : options_(configure(model)) {
+Model::Model(TRITONBACKEND_Model* model) : config_(configure(model)) {
   const char *name, *folder;
   uint64_t version;
   TRITONBACKEND_ArtifactType kind;
@@ -28,14 +26,14 @@ Model::Model(TRITONBACKEND_Model* model) : options_(configure(model)) {
   check(TRITONBACKEND_ModelRepository(model, &kind, &folder));
   bundle_ = std::string(folder) + "/" + std::to_string(version);
   label_ = std::string(name) + " version " + std::to_string(version) + ": ";
-  options_.queue_size = kLargestQueue;
-  options_.log = pass_on_log;
-  options_.log_user = &label_;
-  options_.log_level = GLA_LOG_DEBUG;
 }
 
 Captioner Model::captioner_for(TRITONBACKEND_ModelInstance* instance) {
-  gla_options options = options_;
+  gla_options options = config_.options;
+  options.queue_size = kLargestQueue;
+  options.log = pass_on_log;
+  options.log_user = &label_;
+  options.log_level = GLA_LOG_DEBUG;
   TRITONSERVER_InstanceGroupKind kind;
   check(TRITONBACKEND_ModelInstanceKind(instance, &kind));
   if (kind == TRITONSERVER_INSTANCEGROUPKIND_GPU) {

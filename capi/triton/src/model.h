@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "errors.h"
+#include "config.h"
 
 namespace gla::triton {
 
@@ -19,10 +19,12 @@ class Model {
   // would add only a copy of the weights.
   Captioner captioner_for(TRITONBACKEND_ModelInstance* instance);
 
+  const Config& config() const { return config_; }
+
  private:
   std::string bundle_;
   std::string label_;  // for the log
-  gla_options options_;
+  const Config config_;
   std::mutex opening_;
   std::map<std::pair<gla_device, int32_t>, std::weak_ptr<gla_captioner>> captioners_;
 };

@@ -1,8 +1,12 @@
 #include "search.h"
 
+#include <strings.h>
+
+#include <algorithm>
 #include <cmath>
-#include <sstream>
 #include <tuple>
+
+#include "lists.h"
 
 namespace gla::triton {
 namespace {
@@ -14,26 +18,25 @@ const std::map<std::string, int32_t gla_call_options::*> kCounts = {
     {"n_best", &gla_call_options::n_best},
     {"no_repeat_ngram_size", &gla_call_options::no_repeat_ngram_size}};
 
-// The protocol has no lists among its parameters.
-std::vector<std::string> split_list(const std::string& text) {
-  std::istringstream list(text);
-  std::vector<std::string> items;
-  for (std::string item; std::getline(list >> std::ws, item, ',');) {
-    if (!item.empty()) items.push_back(item);
-  }
-  return items;
+// Forwarded headers keep the case that each client gave them. Triton reserves triton_*.
+bool is_ignored(const std::string& name, const std::vector<std::string>& ignored) {
+  const auto matches = [&](const std::string& other) {
+    return strcasecmp(name.c_str(), other.c_str()) == 0;
+  };
+  return name.rfind("triton_", 0) == 0 || std::any_of(ignored.begin(), ignored.end(), matches);
 }
 
 [[noreturn]] void refuse_unknown(const std::string& name) {
   std::string known;
   for (const auto& count : kCounts) known += count.first + ", ";
-  refuse("unknown parameter '" + name + "'; the search options are " + known +
-         "length_penalty, prefix and banned_words");
+  refuse(
+      "unknown parameter '" + name + "'; the search options are " + known +
+      "length_penalty, prefix and banned_words; list any other in the model's ignored_parameters");
 }
 
 }  // namespace
 
-Search::Search(TRITONBACKEND_Request* request) {
+Search::Search(TRITONBACKEND_Request* request, const std::vector<std::string>& ignored_parameters) {
   uint32_t count;
   check(TRITONBACKEND_RequestParameterCount(request, &count));
   for (uint32_t i = 0; i < count; ++i) {
@@ -41,11 +44,11 @@ Search::Search(TRITONBACKEND_Request* request) {
     TRITONSERVER_ParameterType type;
     const void* value;
     check(TRITONBACKEND_RequestParameter(request, i, &name, &type, &value));
-    read(name, type, value);
+    if (!read(name, type, value) && !is_ignored(name, ignored_parameters)) refuse_unknown(name);
   }
 }
 
-void Search::read(const std::string& name, TRITONSERVER_ParameterType type, const void* value) {
+bool Search::read(const std::string& name, TRITONSERVER_ParameterType type, const void* value) {
   const bool is_integer = type == TRITONSERVER_PARAMETER_INT;
   const double number = is_integer ? static_cast<double>(*static_cast<const int64_t*>(value))
                         : type == TRITONSERVER_PARAMETER_DOUBLE ? *static_cast<const double*>(value)
@@ -67,9 +70,10 @@ void Search::read(const std::string& name, TRITONSERVER_ParameterType type, cons
   } else if (name == "banned_words") {
     require(type == TRITONSERVER_PARAMETER_STRING, "a string of words with commas between them");
     banned_words_ = split_list(static_cast<const char*>(value));
-  } else if (name.rfind("triton_", 0) != 0) {  // those are the server's own
-    refuse_unknown(name);
+  } else {
+    return false;
   }
+  return true;
 }
 
 bool Search::operator<(const Search& other) const {

@@ -15,14 +15,15 @@ using Results = std::shared_ptr<gla_results>;
 class Search {
  public:
   // Checks names and types. libgla checks ranges, since they depend on the bundle's defaults.
-  explicit Search(TRITONBACKEND_Request* request);
+  Search(TRITONBACKEND_Request* request, const std::vector<std::string>& ignored_parameters);
 
   bool operator<(const Search& other) const;
 
   Results run(gla_captioner* captioner, const std::vector<gla_photo>& photos) const;
 
  private:
-  void read(const std::string& name, TRITONSERVER_ParameterType type, const void* value);
+  // False if `name` is no search option.
+  bool read(const std::string& name, TRITONSERVER_ParameterType type, const void* value);
 
   // Whatever is absent is left to the bundle.
   std::map<std::string, int32_t> counts_;

@@ -103,12 +103,16 @@ class Client:
     def __init__(self, triton, module):
         self.triton, self._module = triton, module
 
-    def ask(self, files, parameters=None, model="gla", outputs=None, shape=(-1, 1)):
+    def input_of(self, files, shape=(-1, 1)):
         array = np.array(files, object).reshape(shape)
         photo = self._module.InferInput("photo", array.shape, "BYTES")
         photo.set_data_from_numpy(array)
+        return [photo]
+
+    def ask(self, files, parameters=None, model="gla", outputs=None, shape=(-1, 1), headers=None):
         wanted = outputs and [self._module.InferRequestedOutput(name) for name in outputs]
-        return self.triton.infer(model, [photo], outputs=wanted, parameters=parameters)
+        options = {"outputs": wanted, "parameters": parameters, "headers": headers}
+        return self.triton.infer(model, self.input_of(files, shape), **options)
 
 
 def texts(answer, output="caption"):

@@ -3,7 +3,7 @@
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from tests.capi.triton.server import add_model, texts
+from tests.capi.triton.server import PROTOCOLS, add_model, texts
 from tests.support.pictures import encoded, pictures
 
 FILES = [encoded(photo) for photo in pictures(3)]
@@ -52,11 +52,27 @@ def test_outputs_take_the_shape_of_an_input_with_no_batch_axis(server, load):
         (PHOTO.replace("photo", "image"), "no input named 'image'"),
         (CAPTION.replace("caption", "score"), "score must be TYPE_FP32"),
         ("instance_group { kind: KIND_MODEL }", "KIND_CPU or KIND_GPU"),
+        ("response_cache { enable: true }", "response_cache, whose key leaves out"),
     ],
 )
 def test_a_wrong_configuration_is_refused_at_load(load, tmp_path, config, message):
     with pytest.raises(InferenceServerException, match=message):
         load(tmp_path.name, config)
+
+
+def test_forwarded_headers_pass_once_the_model_names_them(server, start_triton, tmp_path):
+    names = '"X-Trace , x-tenant, beam_size"'
+    listed = f'parameters {{ key: "ignored_parameters" value {{ string_value: {names} }} }}'
+    add_model(tmp_path, "gla", listed + "response_cache { enable: false }")
+    patterns = [f"--{protocol}-header-forward-pattern=^x-t.*" for protocol in PROTOCOLS]
+    with start_triton(tmp_path, *patterns) as forwarding:
+        for protocol in PROTOCOLS:
+            options = {"protocol": protocol, "headers": {"x-trace": "1", "x-tenant": "a"}}
+            assert texts(forwarding.ask(FILES, **options)) == texts(server.ask(FILES))
+            with pytest.raises(InferenceServerException, match=r"'x-team'.* ignored_parameters"):
+                forwarding.ask(FILES, protocol=protocol, headers={"x-team": "b"})
+        with pytest.raises(InferenceServerException, match="beam_size is 17"):  # never ignored
+            forwarding.ask(FILES, {"beam_size": 17})
 
 
 def test_a_damaged_bundle_is_refused_at_load(load, bundle_copy):

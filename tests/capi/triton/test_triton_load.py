@@ -91,6 +91,36 @@ def test_a_new_version_takes_over_under_load(server, load, repository):
         assert not client.triton.is_model_ready("changing", "1")
 
 
+def test_a_request_that_is_cancelled_while_it_waits_for_an_instance_is_not_run(
+    start_triton, stand_in_onnxruntime, tmp_path, monkeypatch
+):
+    gate, record, models = tmp_path / "gate", tmp_path / "record", tmp_path / "models"
+    for name, value in (stand_in_onnxruntime | {"STAND_IN_GATE": gate}).items():
+        monkeypatch.setenv(name, str(value))
+    # With no batch axis there is no dynamic batcher, which would drop the request itself.
+    photo = 'input { name: "photo" data_type: TYPE_STRING dims: [1, 1] }'
+    models.mkdir()
+    add_model(models, "gla", photo + "instance_group { kind: KIND_CPU count: 1 }")
+    files = [encoded(photo) for photo in pictures(1)]
+    with (
+        start_triton(models, "--log-verbose=1") as server,
+        server.client("grpc") as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        try:
+            running = pool.submit(server.ask, files)
+            wait_until(lambda: "run=" in record.read_text())
+            waiting = client.triton.async_infer("gla", client.input_of(files), lambda **_: None)
+            wait_until(lambda: server.metric("nv_inference_pending_request_count", "gla") == 1)
+            waiting.cancel()
+            wait_until(lambda: "Issuing cancellation" in server.log.read_text())
+        finally:
+            gate.touch()
+        assert texts(running.result()) == texts(server.ask(files))
+        assert record.read_text().count("run=") == 2
+        assert server.metric("nv_inference_request_success", "gla") == 2
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_sigterm_finishes_the_requests_in_flight(start_triton, tmp_path, protocol):
     # The batcher holds them while the signal is sent.
