@@ -107,10 +107,11 @@ enum { GLA_LOG_DEBUG = 0, GLA_LOG_INFO = 1, GLA_LOG_WARNING = 2 };
  * untrained. Called from any thread, perhaps from several at once. It must not caption or close. */
 typedef void (*gla_log_callback)(void* user, gla_log_level level, const char* message);
 
-/* Callers decode their own photos. One thread of the library's runs the model, a batch at a time,
+/* Each call decodes its own photos. One thread of the library's runs the model, a batch at a time,
  * on `threads` cores, which affinity and the cgroup's quota limit. A batch is encoded in one pass,
- * then searched once for each distinct set of search options in it. Batch-mates can change only
- * near-ties. With batch_wait_us 0, a batch is whatever queued while the last one ran. */
+ * then searched once for each distinct set of search options in it; a GPU encodes the next batch
+ * meanwhile. Batch-mates can change only near-ties. With batch_wait_us 0, a batch is whatever
+ * queued while the last one was encoded. */
 typedef struct gla_options {
   size_t struct_size;
   gla_device device;       /* default CPU. What is asked for and missing is an error */
@@ -221,7 +222,7 @@ typedef struct gla_results gla_results;
  *
  * Before it decodes anything, a call takes a place in the queue for each photo, up to two batches,
  * or gets GLA_BUSY. A longer call streams through those places, so it is never busy halfway, and
- * others get their turns.
+ * others get their turns. It decodes at most a batch, and a photo for each thread, ahead of them.
  *
  * At its deadline a call returns, even if its batch is running, and its queued photos are dropped.
  * Only decoding a photo is not interrupted. Waiting for batch-mates takes at most half of the time

@@ -1,7 +1,6 @@
 #include "inputs.h"
 
-#include <atomic>
-#include <future>
+#include <algorithm>
 
 #include "runtime/batcher.h"
 
@@ -57,29 +56,70 @@ Photo load_photo(const gla_photo& photo, int image_size) {
   return loaded;
 }
 
-Jobs make_jobs(const gla_photo* photos, size_t count, const CallSettings& settings, int image_size,
-               int threads) {
-  Jobs jobs(count);
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    for (size_t i; (i = next++) < count;) {
-      if (Clock::now() >= settings.deadline) throw_deadline_exceeded();
-      Job& job = *(jobs[i] = std::make_shared<Job>());
-      job.settings = settings;
-      try {
-        job.photo = load_photo(photos[i], image_size);
-      } catch (...) {
-        job.result = std::make_unique<Result>(current_failure());
-      }
-    }
-  };
-  std::vector<std::future<void>> helpers;  // their destructors wait
-  while (helpers.size() + 1 < std::min<size_t>(count, threads)) {
-    helpers.push_back(std::async(std::launch::async, work));
+PhotoLoader::PhotoLoader(const std::vector<gla_photo>& photos, const CallSettings& call,
+                         const Settings& settings, int image_size)
+    : photos_(photos),
+      call_(call),
+      image_size_(image_size),
+      threads_(std::min<size_t>(photos.size(), settings.threads)),
+      most_ahead_(settings.batch_size + threads_) {}
+
+PhotoLoader::~PhotoLoader() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
   }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  has_room_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+Jobs PhotoLoader::take(size_t count) {
+  // Started here, since a constructor that threw would leave them unjoined.
+  while (workers_.size() + 1 < threads_) workers_.emplace_back([this] { load_ahead(); });
+  std::unique_lock lock(mutex_);
+  while (ahead_.size() < count) load_next(lock);
+  has_loaded_.wait(lock, [&] {
+    return failure_ || std::count(ahead_.begin(), ahead_.begin() + count, nullptr) == 0;
+  });
+  if (failure_) std::rethrow_exception(failure_);
+  const Jobs jobs(ahead_.begin(), ahead_.begin() + count);
+  ahead_.erase(ahead_.begin(), ahead_.begin() + count);
+  taken_ += count;
+  has_room_.notify_all();
   return jobs;
+}
+
+void PhotoLoader::load_ahead() try {
+  std::unique_lock lock(mutex_);
+  while (!is_stopping_ && taken_ + ahead_.size() < photos_.size()) {
+    ahead_.size() < most_ahead_ ? load_next(lock) : has_room_.wait(lock);
+  }
+} catch (...) {
+  const std::lock_guard lock(mutex_);
+  failure_ = std::current_exception();
+  has_loaded_.notify_one();
+}
+
+void PhotoLoader::load_next(std::unique_lock<std::mutex>& lock) {
+  const size_t index = taken_ + ahead_.size();
+  ahead_.emplace_back();
+  lock.unlock();
+  std::shared_ptr<Job> job = make_job(photos_[index]);
+  lock.lock();
+  ahead_[index - taken_] = std::move(job);
+  has_loaded_.notify_one();
+}
+
+std::shared_ptr<Job> PhotoLoader::make_job(const gla_photo& photo) const {
+  if (Clock::now() >= call_.deadline) throw_deadline_exceeded();
+  const auto job = std::make_shared<Job>();
+  job->settings = call_;
+  try {
+    job->photo = load_photo(photo, image_size_);
+  } catch (...) {
+    job->result = std::make_unique<Result>(current_failure());
+  }
+  return job;
 }
 
 }  // namespace gla::capi

@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace gla::capi {
+namespace {
+
+void run_unlocked(const Batcher::Stage& stage, Batch& batch, std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  try {
+    stage(batch);
+  } catch (...) {  // no memory even for an error; the callers find no result, and say so
+  }
+  lock.lock();
+}
+
+}  // namespace
 
 void throw_closed() {
   throw Failure(GLA_CLOSED, "this captioner is closed, or was opened before a fork");
@@ -12,23 +24,33 @@ void throw_deadline_exceeded() {
   throw Failure(GLA_DEADLINE_EXCEEDED, "the call did not finish within its timeout_ms");
 }
 
-Batcher::Batcher(const Settings& settings, std::function<void(const Jobs&)> run)
+Batcher::Batcher(const Settings& settings, Stage encode, Stage search)
     : batch_size_(settings.batch_size),
       queue_size_(settings.queue_size),
       batch_wait_(settings.batch_wait),
-      run_(std::move(run)) {
-  batch_.reserve(batch_size_);
-  thread_ = std::thread([this] { serve(); });
+      encode_(std::move(encode)),
+      search_(std::move(search)),
+      searches_apart_(!settings.encodes_on_cpu()) {
+  encoding_.jobs.reserve(batch_size_);
+  searching_.jobs.reserve(batch_size_);
+  encoding_thread_ = std::thread([this] { encode_batches(); });
+  try {
+    if (searches_apart_) searching_thread_ = std::thread([this] { search_batches(); });
+  } catch (...) {
+    close();
+    throw;
+  }
 }
 
 void Batcher::close() {
-  if (!thread_.joinable()) return;
+  if (!encoding_thread_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
     is_closing_ = true;
   }
   has_work_.notify_one();
-  thread_.join();
+  encoding_thread_.join();
+  if (searching_thread_.joinable()) searching_thread_.join();
 }
 
 // False once the batcher is closing and the last call has left.
@@ -47,22 +69,38 @@ bool Batcher::wait_for_batch(std::unique_lock<std::mutex>& lock) {
   return false;
 }
 
-void Batcher::serve() {
+void Batcher::encode_batches() {
   std::unique_lock lock(mutex_);
   while (wait_for_batch(lock)) {
-    for (; !queue_.empty() && batch_.size() < batch_size_; queue_.pop_front()) {
-      batch_.push_back(std::move(queue_.front()));
+    for (; !queue_.empty() && encoding_.jobs.size() < batch_size_; queue_.pop_front()) {
+      encoding_.jobs.push_back(std::move(queue_.front()));
     }
-    lock.unlock();
-    try {
-      run_(batch_);
-    } catch (...) {  // no memory even for an error; the callers find no result, and say so
+    run_unlocked(encode_, encoding_, lock);
+    if (searches_apart_) {
+      has_finished_.wait(lock, [&] { return searching_.jobs.empty(); });
+      std::swap(encoding_, searching_);
+      has_encoded_.notify_one();
+    } else {
+      finish(encoding_, lock);
     }
-    lock.lock();
-    for (const auto& job : batch_) job->is_done = true;
-    batch_.clear();
-    has_finished_.notify_all();
   }
+  has_encoded_all_ = true;
+  has_encoded_.notify_one();
+}
+
+void Batcher::search_batches() {
+  std::unique_lock lock(mutex_);
+  while (!has_encoded_all_ || !searching_.jobs.empty()) {
+    searching_.jobs.empty() ? has_encoded_.wait(lock) : finish(searching_, lock);
+  }
+}
+
+void Batcher::finish(Batch& batch, std::unique_lock<std::mutex>& lock) {
+  run_unlocked(search_, batch, lock);
+  for (const auto& job : batch.jobs) job->is_done = true;
+  batch.jobs.clear();
+  batch.encoded.reset();
+  has_finished_.notify_all();
 }
 
 Batcher::Call::Call(Batcher& batcher, size_t photos)

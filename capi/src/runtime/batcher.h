@@ -1,4 +1,4 @@
-// The bounded queue, and the thread that takes batches from it.
+// The bounded queue, and the threads that run batches from it.
 #pragma once
 
 #include <condition_variable>
@@ -13,10 +13,13 @@ namespace gla::capi {
 
 class Batcher {
  public:
-  Batcher(const Settings& settings, std::function<void(const Jobs&)> run);
+  // Both run on each batch in turn. With the encoder on a GPU, `search` has a thread of its own,
+  // so that the next batch is encoded meanwhile. On a CPU, each needs all of the cores.
+  using Stage = std::function<void(Batch&)>;
+  Batcher(const Settings& settings, Stage encode, Stage search);
   ~Batcher() { close(); }
 
-  // Refuses new calls, waits for those in flight, and ends the thread.
+  // Refuses new calls, waits for those in flight, and ends the threads.
   void close();
 
   // One caller's share of the queue. It is taken at the start, so a call is never busy halfway, and
@@ -42,21 +45,25 @@ class Batcher {
   };
 
  private:
-  void serve();
+  void encode_batches();
+  void search_batches();
+  void finish(Batch& batch, std::unique_lock<std::mutex>& lock);
   bool wait_for_batch(std::unique_lock<std::mutex>& lock);
 
   const size_t batch_size_, queue_size_;
   const Clock::duration batch_wait_;
-  const std::function<void(const Jobs&)> run_;
+  const Stage encode_, search_;
+  const bool searches_apart_;
 
   std::mutex mutex_;
-  std::condition_variable has_work_, has_finished_;
+  std::condition_variable has_work_, has_encoded_, has_finished_;
   std::deque<std::shared_ptr<Job>> queue_;
   size_t places_taken_ = 0;
   size_t calls_ = 0;
   bool is_closing_ = false;
-  Jobs batch_;  // the thread's own; reserved, so that taking a batch cannot throw
-  std::thread thread_;
+  bool has_encoded_all_ = false;
+  Batch encoding_, searching_;  // their jobs are reserved, so that taking a batch cannot throw
+  std::thread encoding_thread_, searching_thread_;
 };
 
 [[noreturn]] void throw_closed();

@@ -24,7 +24,9 @@ Captioner::Captioner(const std::string& folder, const Settings& settings)
             settings.queue_size,
             bundle_.manifest.untrained,
             can_decode_photos()},
-      batcher_(settings, [this](const Jobs& batch) { pipeline_->run(batch); }) {
+      batcher_(
+          settings, [this](Batch& batch) { pipeline_->encode(batch); },
+          [this](Batch& batch) { pipeline_->search(batch); }) {
   settings.log.write(GLA_LOG_INFO, "encoder " + encoder_name_ + ", decoder " + decoder_name_ +
                                        ", in " + bundle_.manifest.precision);
   if (bundle_.manifest.untrained) {
@@ -33,17 +35,17 @@ Captioner::Captioner(const std::string& folder, const Settings& settings)
   }
 }
 
-// One batch is decoded here while the one before it runs.
+// Two of its batches are with the batcher while the loader decodes a third.
 Results Captioner::caption(const std::vector<gla_photo>& photos, const CallSettings& settings) {
   Batcher::Call call(batcher_, photos.size());
+  PhotoLoader loader(photos, settings, settings_, info_.image_size);
   Results results(photos.size());
   std::deque<std::pair<size_t, std::shared_ptr<Job>>> running;  // with each one's place
   for (size_t next = 0; next < photos.size() || !running.empty();) {
     const size_t count = std::min<size_t>(photos.size() - next, settings_.batch_size);
     if (count && count <= call.room()) {
       Jobs readable;
-      for (auto& job :
-           make_jobs(&photos[next], count, settings, info_.image_size, settings_.threads)) {
+      for (auto& job : loader.take(count)) {
         if (job->result) {
           results[next++] = std::move(job->result);
         } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "result.h"
@@ -20,5 +21,10 @@ struct Job {
 };
 
 using Jobs = std::vector<std::shared_ptr<Job>>;
+
+struct Batch {
+  Jobs jobs;
+  std::optional<Encoded> encoded;  // empty if the encoder failed
+};
 
 }  // namespace gla::capi

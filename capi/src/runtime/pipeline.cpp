@@ -23,37 +23,38 @@ void append_photo(std::vector<T>& target, const std::vector<T>& batch, size_t ph
 
 Pipeline::Pipeline(const Bundle& bundle, const Settings& settings)
     : bundle_(bundle),
-      log_(settings.log),
+      settings_(settings),
       decoder_(open_decoder(bundle, settings)),
       encoder_(bundle, settings) {
   check_unchanged(bundle);
 }
 
-void Pipeline::run(const Jobs& batch) {
-  if (log_.wants(GLA_LOG_DEBUG)) {
-    log_.write(GLA_LOG_DEBUG, "running a batch of " + std::to_string(batch.size()));
+void Pipeline::encode(Batch& batch) {
+  const Jobs& jobs = batch.jobs;
+  if (settings_.log.wants(GLA_LOG_DEBUG)) {
+    settings_.log.write(GLA_LOG_DEBUG, "running a batch of " + std::to_string(jobs.size()));
   }
-  Encoded encoded;
   try {
-    encoded = encode(batch);
+    pixels_.clear();
+    for (const auto& job : jobs) {
+      pixels_.insert(pixels_.end(), job->photo.square.begin(), job->photo.square.end());
+    }
+    batch.encoded = encoder_.encode(pixels_.data(), static_cast<int>(jobs.size()));
   } catch (...) {
-    for (const auto& job : batch) job->result = std::make_unique<Result>(current_failure());
-  }
-  for (const auto& job : batch) {
-    if (!job->result) search(batch, encoded, job->settings.search);
+    for (const auto& job : jobs) job->result = std::make_unique<Result>(current_failure());
   }
 }
 
-Encoded Pipeline::encode(const Jobs& batch) {
-  pixels_.clear();
-  for (const auto& job : batch) {
-    pixels_.insert(pixels_.end(), job->photo.square.begin(), job->photo.square.end());
+void Pipeline::search(const Batch& batch) {
+  if (!batch.encoded) return;
+  for (const auto& job : batch.jobs) {
+    if (!job->result) search_alike(batch.jobs, *batch.encoded, job->settings.search);
   }
-  return encoder_.encode(pixels_.data(), static_cast<int>(batch.size()));
 }
 
 // Searches all the batch's photos that ask for `options`. A failure stays among them.
-void Pipeline::search(const Jobs& batch, const Encoded& encoded, const SearchOptions& options) {
+void Pipeline::search_alike(const Jobs& batch, const Encoded& encoded,
+                            const SearchOptions& options) {
   const Shape& shape = bundle_.manifest.shape;
   const std::vector<int32_t> key = options.key();
   std::vector<size_t> members;

@@ -1,4 +1,4 @@
-// The encoder and the decoder, which turn one batch at a time into results.
+// The encoder and the decoder, which turn batches into results.
 #pragma once
 
 #include "runtime/decoder.h"
@@ -15,15 +15,15 @@ class Pipeline {
   std::string encoder_name() const { return encoder_.name(); }
   std::string decoder_name() const { return decoder_->name(); }
 
-  // Gives each job its result.
-  void run(const Jobs& batch);
+  // Between them they give each job its result. They may run at once, on different batches.
+  void encode(Batch& batch);
+  void search(const Batch& batch);
 
  private:
-  Encoded encode(const Jobs& batch);
-  void search(const Jobs& batch, const Encoded& encoded, const SearchOptions& options);
+  void search_alike(const Jobs& batch, const Encoded& encoded, const SearchOptions& options);
 
   const Bundle& bundle_;
-  const Log& log_;
+  const Settings& settings_;
   const std::unique_ptr<Decoder> decoder_;  // first, as it fails sooner and frees the raw weights
   const Encoder encoder_;
   std::vector<uint8_t> pixels_;  // [B, S, S, 3]
