@@ -27,9 +27,10 @@
  *
  * Structs begin with their own size and grow only at the end, so a program that was built with
  * this header runs on every later libgla.so.1. It also runs on an earlier one, until it sets a
- * field that the library lacks. A new field must leave its struct with no padding at the end, and
- * its zero must mean what the library did before. To keep bindings simple, no struct is passed by
- * value, and nothing depends on which thread made a call.
+ * field that the library lacks; there, it must not read past the struct_size of what it is given.
+ * A new field must leave its struct with no padding at the end, and its zero must mean what the
+ * library did before. To keep bindings simple, no struct is passed by value, and nothing depends on
+ * which thread made a call.
  *
  * The library never prints, exits or aborts. As it loads, it sets ORT_DISABLE_TELEMETRY=1 unless
  * that is set: nothing else stops ONNX Runtime from writing to the home folder and calling out.
@@ -54,7 +55,7 @@ enum {
   GLA_BAD_PHOTO = 3,         /* empty, truncated, damaged, or no photo */
   GLA_PHOTO_TOO_LARGE = 4,   /* past 250 megapixels, or a million pixels on a side */
   GLA_UNSUPPORTED_PHOTO = 5, /* this build cannot decode the format; pixels always work */
-  GLA_UNAVAILABLE = 6,       /* ONNX Runtime, a provider, the driver or the GPU is missing */
+  GLA_UNAVAILABLE = 6,       /* ONNX Runtime or the GPU is missing, or cannot run this bundle */
   GLA_BUSY = 7,              /* the queue is full; nothing was done, so try again later */
   GLA_DEADLINE_EXCEEDED = 8,
   GLA_CLOSED = 9,
@@ -82,8 +83,9 @@ const char* gla_version(void);
 typedef int32_t gla_device;
 enum { GLA_DEVICE_CPU = 0, GLA_DEVICE_CUDA = 1 };
 
-/* On a GPU, features pass from the encoder to the decoder through the host. TensorRT's engine is
- * kept in the cache folder, under onnxruntime-engines; one that does not load is built again. */
+/* On a GPU, features pass from the encoder to the decoder through the host. A GPU encoder must
+ * pass the bundle's probe at each open. TensorRT's engine is then kept in the cache folder, under
+ * onnxruntime-engines; a cached one that does not load or pass is built again. */
 typedef int32_t gla_encoder;
 enum {
   GLA_ENCODER_DEFAULT = 0, /* follows the device; on a GPU, TensorRT, or else CUDA with a warning */
@@ -153,8 +155,10 @@ typedef struct gla_info {
   int32_t threads;
   int32_t batch_size;
   int32_t queue_size;
-  int32_t untrained;      /* 1 if the weights are random, so that captions mean nothing */
-  int32_t decodes_photos; /* 1 if this build takes GLA_FORMAT_ENCODED */
+  int32_t untrained;        /* 1 if the weights are random, so that captions mean nothing */
+  int32_t decodes_photos;   /* 1 if this build takes GLA_FORMAT_ENCODED */
+  int32_t gives_confidence; /* 1 if the model gives keywords and a confidence */
+  int32_t tf32; /* 1 if fp32 products may be rounded to TF32, as on TensorRT by default */
 } gla_info;
 
 /* Valid until gla_close is called. NULL if `captioner` is NULL or closed. */
@@ -246,6 +250,8 @@ typedef struct gla_caption {
   const int32_t* tokens;    /* the words' numbers in the vocabulary */
   const float* attention;   /* [word_count][1 + object_count]: the scene, then each object */
   const float* word_scores; /* each word's log-probability */
+  float confidence; /* 0 to 1: about the chance that it names the subject and invents nothing */
+  int32_t has_confidence; /* 0 if the model cannot give one; confidence is then 0 too */
 } gla_caption;
 
 typedef struct gla_object {
@@ -267,7 +273,9 @@ typedef struct gla_result {
   const gla_object* const* objects;
   int32_t width; /* of the upright photo */
   int32_t height;
-  size_t batch_size; /* photos in the batch that this one ran in */
+  size_t batch_size;           /* photos in the batch that this one ran in */
+  size_t keyword_count;        /* 0 if the model is sure of nothing, or cannot give keywords */
+  const char* const* keywords; /* UTF-8 names of what it is sure of, best first */
 } gla_result;
 
 size_t gla_results_count(const gla_results* results);

@@ -30,6 +30,25 @@ std::vector<size_t> best_first(const Findings& findings, const CallSettings& set
   return slots;
 }
 
+std::string label_name(const Manifest& manifest, int64_t label) {
+  const bool has_name = label >= 0 && static_cast<size_t>(label) < manifest.labels.size();
+  return has_name ? manifest.labels[label] : std::to_string(label);
+}
+
+// The formula in docs/bundle.md. `support` is the photo's, [V].
+float confidence_of(const gla_caption& caption, const float* support,
+                    const ConfidenceWeights& weights) {
+  double best = 0, worst = 0, mean_score = 0;
+  for (size_t word = 0; word < caption.word_count; ++word) {
+    best = std::max<double>(best, support[caption.tokens[word]]);
+    worst = std::min<double>(worst, support[caption.tokens[word]]);
+    mean_score += double{caption.word_scores[word]} / caption.word_count;
+  }
+  const double logit =
+      weights.bias + weights.best * best + weights.worst * worst + weights.word_score * mean_score;
+  return 1 / (1 + std::exp(-logit));
+}
+
 }  // namespace
 
 Result::Result(const Failure& failure) { fail(failure.status(), failure.what()); }
@@ -40,7 +59,9 @@ Result::Result(const Bundle& bundle, const Photo& photo, const CallSettings& set
   const std::vector<size_t> slots = best_first(findings, settings);
   // A NaN score masks its object, so the decoder alone would not notice it.
   const bool has_scores =
-      all_finite(findings.encoded.scores, findings.encoded_index, findings.encoded.objects);
+      all_finite(findings.encoded.scores, findings.encoded_index, findings.encoded.objects) &&
+      (!bundle.manifest.confidence ||
+       all_finite(findings.encoded.support, findings.encoded_index, shape.words));
   if (slots.empty() || !has_scores) {
     const bool was_encoded =
         has_scores && all_finite(findings.encoded.features, findings.encoded_index,
@@ -52,6 +73,7 @@ Result::Result(const Bundle& bundle, const Photo& photo, const CallSettings& set
   }
 
   add_objects(bundle.manifest, photo, findings);
+  add_keywords(bundle.manifest, findings);
   captions_.resize(slots.size());
   for (size_t rank = 0; rank < slots.size(); ++rank) {
     fill(captions_[rank], bundle, settings.search, findings, slots[rank]);
@@ -67,7 +89,9 @@ Result::Result(const Bundle& bundle, const Photo& photo, const CallSettings& set
            object_views_.data(),
            photo.width,
            photo.height,
-           findings.batch_size};
+           findings.batch_size,
+           keyword_views_.size(),
+           keyword_views_.data()};
 }
 
 void Result::fail(gla_status status, const std::string& message) {
@@ -89,8 +113,7 @@ void Result::add_objects(const Manifest& manifest, const Photo& photo, const Fin
     const int64_t label = encoded.labels[at];
     const float* box = &encoded.boxes[4 * at];
     Object& object = objects_[i];
-    const bool has_name = label >= 0 && static_cast<size_t>(label) < manifest.labels.size();
-    object.label = has_name ? manifest.labels[label] : std::to_string(label);
+    object.label = label_name(manifest, label);
     object.view = {
         sizeof object.view,
         object.label.c_str(),
@@ -99,6 +122,15 @@ void Result::add_objects(const Manifest& manifest, const Photo& photo, const Fin
         static_cast<int32_t>(label)};
     object_views_.push_back(&object.view);
   }
+}
+
+void Result::add_keywords(const Manifest& manifest, const Findings& findings) {
+  const Encoded& encoded = findings.encoded;
+  for (int slot = 0; slot < encoded.keyword_slots; ++slot) {
+    const int64_t label = encoded.keywords[findings.encoded_index * encoded.keyword_slots + slot];
+    if (label >= 0) keywords_.push_back(label_name(manifest, label));
+  }
+  for (const std::string& keyword : keywords_) keyword_views_.push_back(keyword.c_str());
 }
 
 void Result::fill(Caption& caption, const Bundle& bundle, const SearchOptions& options,
@@ -118,10 +150,23 @@ void Result::fill(Caption& caption, const Bundle& bundle, const SearchOptions& o
     for (int row : object_rows_) caption.attention.push_back(weights[row]);
   }
   for (const std::string& word : caption.words) caption.word_views.push_back(word.c_str());
-  caption.view = {
-      sizeof caption.view,          caption.text.c_str(),     beams.scores[slot],
-      length == options.max_length, caption.words.size(),     caption.word_views.data(),
-      caption.tokens.data(),        caption.attention.data(), caption.word_scores.data()};
+  caption.view = {sizeof caption.view,
+                  caption.text.c_str(),
+                  beams.scores[slot],
+                  length == options.max_length,
+                  caption.words.size(),
+                  caption.word_views.data(),
+                  caption.tokens.data(),
+                  caption.attention.data(),
+                  caption.word_scores.data(),
+                  0,
+                  0};
+  if (const auto& weights = bundle.manifest.confidence) {
+    const size_t first = findings.encoded_index * bundle.manifest.shape.words;
+    caption.view.confidence =
+        confidence_of(caption.view, &findings.encoded.support[first], *weights);
+    caption.view.has_confidence = 1;
+  }
 }
 
 }  // namespace gla::capi

@@ -48,6 +48,7 @@ class Result {
 
   void fail(gla_status status, const std::string& message);
   void add_objects(const Manifest& manifest, const Photo& photo, const Findings& findings);
+  void add_keywords(const Manifest& manifest, const Findings& findings);
   void fill(Caption& caption, const Bundle& bundle, const SearchOptions& options,
             const Findings& findings, size_t slot) const;
 
@@ -58,6 +59,8 @@ class Result {
   std::vector<Object> objects_;
   std::vector<const gla_caption*> alternative_views_;
   std::vector<const gla_object*> object_views_;
+  std::vector<std::string> keywords_;
+  std::vector<const char*> keyword_views_;
   gla_result view_{};
 };
 

@@ -39,6 +39,7 @@ class Caption:
     cut_off: bool
     attention: np.ndarray = field(compare=False)
     word_scores: tuple
+    confidence: float | None
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Result:
     message: str
     captions: list  # the best, then its alternatives
     objects: list  # label, score and box
+    keywords: tuple
     size: tuple
     batch_size: int = field(compare=False)
 
@@ -153,6 +155,7 @@ def read_result(result):
         text(result.message),
         [_read_caption(caption, 1 + len(objects)) for caption in captions],
         [(text(found.label), found.score, tuple(found.box)) for found in objects],
+        tuple(text(result.keywords[i]) for i in range(result.keyword_count)),
         (result.width, result.height),
         result.batch_size,
     )
@@ -168,6 +171,7 @@ def _read_caption(caption, columns):
         bool(caption.cut_off),
         np.array([caption.attention[i] for i in range(count * columns)]).reshape(count, columns),
         tuple(caption.word_scores[i] for i in range(count)),
+        caption.confidence if caption.has_confidence else None,
     )
 
 
@@ -175,9 +179,11 @@ def assert_same(found, expected, tolerance=1e-4):
     """Two lists of results, up to the rounding that batch-mates or another device may cause."""
     for one, other in zip(found, expected, strict=True):
         assert (one.status, one.size) == (other.status, other.size), one.message
+        assert one.keywords == other.keywords
         for a, b in zip(one.captions, other.captions, strict=True):
             assert (a.text, a.words, a.tokens, a.cut_off) == (b.text, b.words, b.tokens, b.cut_off)
             assert abs(a.score - b.score) <= tolerance
+            assert a.confidence == b.confidence or abs(a.confidence - b.confidence) <= tolerance
             np.testing.assert_allclose(a.attention, b.attention, atol=tolerance)
             np.testing.assert_allclose(a.word_scores, b.word_scores, atol=tolerance)
         for a, b in zip(one.objects, other.objects, strict=True):

@@ -34,7 +34,10 @@ static void search(const Bundle& bundle, const Weights& weights) {
                            std::vector<uint8_t>(rows, 1),
                            std::vector<float>(4 * objects),
                            std::vector<int64_t>(objects, 1),
-                           std::vector<float>(objects)};
+                           std::vector<float>(objects),
+                           2,
+                           {1, -1},
+                           std::vector<float>(shape.words, -1)};
   const SearchReader reader(bundle);
   CallSettings settings = {{2, 1, 2}, 2, 0.5, {}};
   try {

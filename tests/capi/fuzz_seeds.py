@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors.numpy import save
 
-from gla.bundle.manifest import CONTENTS, GPU_ENCODER
+from gla.bundle.manifest import CONFIDENCE_TERMS, CONTENTS, GPU_ENCODER
 from gla.core.folded import MATRIX_TYPES, DecoderShape
 from gla.version import PREPROCESSING
 from tests.capi.bundles import random_weights
@@ -19,7 +19,7 @@ def write_seeds(folder):
     for version, precision, shape in [
         (1, "fp32", DecoderShape(3, 2, 1, 1, 1, 1, 1, "all")),
         (1, "fp16", DecoderShape(4, 1, 2, 1, 2, 1, 0, "local")),
-        (3, "int8", DecoderShape(5, 3, 3, 2, 1, 2, 2, "global")),
+        (4, "int8", DecoderShape(5, 3, 3, 2, 1, 2, 2, "global")),
     ]:
         manifest = {
             "format_version": version,
@@ -32,6 +32,7 @@ def write_seeds(folder):
             "files": dict.fromkeys(CONTENTS + (GPU_ENCODER,) * (version > 1), ""),
             "untrained": False,
             "search_defaults": {"no_repeat_ngram_size": 1, "prefix": "C", "banned_words": ["d"]},
+            "confidence": dict.fromkeys(CONFIDENCE_TERMS, 1) if version > 3 else {},
         }
         vocabulary = {"words": list("abcde"[: shape.words]), "start": 0, "end": 1, "banned": [0]}
         texts = [json.dumps(part, separators=",:").encode() for part in (manifest, vocabulary)]

@@ -167,14 +167,14 @@ def check_providers():
     assert len(list(cache.parent.iterdir())) == 3  # TF32 and the batch size are in the key
 
     (cache / "stand-in.engine").touch()
-    assert "building the engine again" in opened("TensorRT CUDA", **tensorrt)[0].warnings[0]
+    assert "building the cached engine again" in opened("TensorRT CUDA", **tensorrt)[0].warnings[0]
     os.environ["GLA_CACHE_DIR"] = str(record)
     assert "cannot be cached" in opened("TensorRT CUDA", **tensorrt)[0].warnings[0]
 
     captioner, asked = opened("CUDA", device="GLA_DEVICE_CUDA", decoder="GLA_DECODER_CPU")
     assert captioner.info["encoder"] == "onnxruntime-cuda"
     assert "use_tf32=0" in asked
-    assert captioner.warnings[-1].startswith("encoding on the CUDA provider, because")
+    assert captioner.warnings[-1].startswith("trying the CUDA provider, because")
     with pytest.raises(Refusal, match=r"GLA_UNAVAILABLE: .* TensorRT provider .*TensorRT 10"):
         opened("CUDA", **tensorrt)
     assert opened("TensorRT CUDA")[1] == ["graph=encoder.onnx"]

@@ -1,6 +1,7 @@
 """libgla gives what the Python package gives."""
 
 import json
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from tests.capi.binding import (
 )
 from tests.capi.bundles import STORED, edit_header, edit_manifest, make_other_model
 from tests.support.pictures import encoded, picture, pictures
-from tests.support.stored import BUNDLE
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
 
 pytestmark = pytest.mark.usefixtures("release")
 SEARCHES = [
@@ -42,10 +43,11 @@ def in_python(bundle, photos, **options):
             "GLA_OK",
             "",
             [
-                Caption(c.text, c.words, c.tokens, c.score, c.cut_off, c.attention, c.word_scores)
+                Caption(**{field.name: getattr(c, field.name) for field in fields(Caption)})
                 for c in (best, *best.alternatives)
             ],
             [(found.label, found.score, found.box) for found in best.objects],
+            best.keywords,
             photo.shape[1::-1],
             0,
         )
@@ -62,6 +64,25 @@ def test_every_stored_bundle_and_search_option_gives_pythons_results(bundle):
         assert captioner.info["decoder"] == gla.Captioner(bundle, "cpu").backend.decoder
         for options in SEARCHES:
             assert_same(captioner.caption(photos, **options), in_python(bundle, photos, **options))
+
+
+def test_keywords_and_confidence_come_only_from_a_model_that_gives_them(captioner):
+    photos = pictures(6, (48, 48))
+    with Captioner(KEYWORD_BUNDLE) as giving:
+        assert (giving.info["gives_confidence"], captioner.info["gives_confidence"]) == (1, 0)
+        found = giving.caption(photos)
+    assert len({result.keywords for result in found}) > 1
+    assert len({c.confidence for result in found for c in result.captions}) == 3 * len(photos)
+    (plain,) = captioner.caption(photos[:1])
+    assert (plain.keywords, plain.captions[0].confidence) == ((), None)
+
+
+def test_an_empty_caption_has_the_confidence_of_the_bias_alone():
+    every_word = json.loads((KEYWORD_BUNDLE / "vocabulary.json").read_text())["words"]
+    with Captioner(KEYWORD_BUNDLE) as captioner:
+        (result,) = captioner.caption(pictures(1), banned_words=every_word[3:], min_length=0)
+    assert result.captions[0].words == ()
+    assert result.captions[0].confidence == pytest.approx(1 / (1 + np.exp(-0.5)))
 
 
 def test_another_encoder_and_vocabulary_give_pythons_results(bundle_copy):
@@ -89,8 +110,8 @@ def test_rows_without_a_box_count_as_the_scene_as_in_python(bundle_copy, labels)
 
 def test_preprocessing_gives_pythons_pixels_or_the_photos_status(captioner):
     def preprocess(photo, size=3 * 48 * 48):
-        fields, rgb = photo_fields(photo), np.zeros((48, 48, 3), np.uint8)
-        arguments = ffi.new("gla_photo*", fields), ffi.from_buffer("uint8_t[]", rgb), size
+        given, rgb = photo_fields(photo), np.zeros((48, 48, 3), np.uint8)
+        arguments = ffi.new("gla_photo*", given), ffi.from_buffer("uint8_t[]", rgb), size
         call(library().gla_preprocess, captioner.handle, *arguments)
         return rgb
 

@@ -147,7 +147,7 @@ std::vector<int64_t> stamp_of(const Bundle& bundle) {
   add(lstat, bundle.folder);
   add(stat, bundle.folder);
   for (const char* name : {kEncoderFile, kGpuEncoderFile, kFusedBeforeFile, kFusedLayersFile,
-                           kFusedAfterFile, kWeightsFile, kVocabularyFile}) {
+                           kFusedAfterFile, kWeightsFile, kVocabularyFile, kProbeFile}) {
     add(stat, bundle.path(name));
   }
   return stamp;
@@ -180,6 +180,12 @@ void check_unchanged(const Bundle& bundle) {
 Weights read_weights(const Bundle& bundle) {
   return reading(bundle.path(kWeightsFile), [&](const std::string& path) {
     return Weights(read_whole(path), bundle.manifest);
+  });
+}
+
+Probe read_probe(const Bundle& bundle) {
+  return reading(bundle.path(kProbeFile), [&](const std::string& path) {
+    return parse_probe(read_whole(path), bundle.manifest);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bundle/manifest.h"
+#include "bundle/probe.h"
 #include "bundle/weights.h"
 
 namespace gla::capi {
@@ -22,6 +23,7 @@ struct Bundle {
 // These throw GLA_BAD_BUNDLE, with the file at fault.
 Bundle open_bundle(const std::string& folder);
 Weights read_weights(const Bundle& bundle);
+Probe read_probe(const Bundle& bundle);
 // Call it after loading files by their paths: it proves that those were the ones hashed.
 void check_unchanged(const Bundle& bundle);
 

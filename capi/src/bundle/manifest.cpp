@@ -7,7 +7,7 @@
 namespace gla::capi {
 namespace {
 
-constexpr int kFormatVersion = 3, kWeightLayout = 1;
+constexpr int kFormatVersion = 4, kWeightLayout = 1;
 constexpr int kLargestImage = 8192;
 
 Shape parse_shape(const Json& decoder) {
@@ -35,7 +35,9 @@ std::map<std::string, std::string> parse_files(const Json& listed) {
        {kEncoderFile, "decoder_prepare.onnx", "decoder_step.onnx", kWeightsFile, kVocabularyFile}) {
     files[name] = listed[name].string();
   }
-  if (listed.has(kGpuEncoderFile)) files[kGpuEncoderFile] = listed[kGpuEncoderFile].string();
+  for (const char* name : {kGpuEncoderFile, kProbeFile}) {
+    if (listed.has(name)) files[name] = listed[name].string();
+  }
   const auto fused = {kFusedBeforeFile, kFusedLayersFile, kFusedAfterFile};
   if (std::any_of(fused.begin(), fused.end(), [&](const char* name) { return listed.has(name); })) {
     for (const char* name : fused) files[name] = listed[name].string();
@@ -46,6 +48,16 @@ std::map<std::string, std::string> parse_files(const Json& listed) {
     }
   }
   return files;
+}
+
+std::optional<ConfidenceWeights> parse_confidence(const Json& weights) {
+  if (weights.keys().empty()) return std::nullopt;
+  if (weights.keys().size() != 4) {
+    throw Failure(GLA_BAD_BUNDLE,
+                  "confidence must give a number for each of bias, best, worst, word_score");
+  }
+  return ConfidenceWeights{weights["bias"].number(), weights["best"].number(),
+                           weights["worst"].number(), weights["word_score"].number()};
 }
 
 }  // namespace
@@ -78,6 +90,7 @@ Manifest parse_manifest(const Json& manifest) {
     parsed.search_defaults = manifest["search_defaults"];
     parsed.search_defaults.keys();  // throws unless it is an object
   }
+  if (manifest.has("confidence")) parsed.confidence = parse_confidence(manifest["confidence"]);
   return parsed;
 }
 

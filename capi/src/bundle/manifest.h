@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,11 @@ constexpr char kFusedLayersFile[] = "fused_layers.bin";
 constexpr char kFusedAfterFile[] = "fused_after.onnx";
 constexpr char kWeightsFile[] = "decoder.safetensors";
 constexpr char kVocabularyFile[] = "vocabulary.json";
+constexpr char kProbeFile[] = "probe.safetensors";
+
+struct ConfidenceWeights {
+  double bias, best, worst, word_score;
+};
 
 struct Manifest {
   int image_size;
@@ -26,10 +32,13 @@ struct Manifest {
   std::map<std::string, std::string> files;  // name to SHA-256
   bool untrained;
   Json search_defaults = Json::parse("{}");  // an object of search options, by their Python names
+  std::optional<ConfidenceWeights> confidence;  // only if the encoder gives keywords and support
 
   bool has_half_matrices() const { return precision != "fp32"; }
   bool is_quantised() const { return precision == "int8"; }
   bool is_fused() const { return files.count(kFusedLayersFile); }
+  // Its int8 operators are ONNX Runtime's own, which a GPU provider would leave to the CPU.
+  bool is_for_cpus_only() const { return is_quantised() && !files.count(kGpuEncoderFile); }
   const char* gpu_encoder() const {
     return files.count(kGpuEncoderFile) ? kGpuEncoderFile : kEncoderFile;
   }

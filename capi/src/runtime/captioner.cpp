@@ -23,7 +23,9 @@ Captioner::Captioner(const std::string& folder, const Settings& settings)
             settings.batch_size,
             settings.queue_size,
             bundle_.manifest.untrained,
-            can_decode_photos()},
+            can_decode_photos(),
+            bundle_.manifest.confidence.has_value(),
+            pipeline_->uses_tf32()},
       batcher_(
           settings, [this](Batch& batch) { pipeline_->encode(batch); },
           [this](Batch& batch) { pipeline_->search(batch); }) {

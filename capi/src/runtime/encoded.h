@@ -13,6 +13,11 @@ struct Encoded {
   std::vector<float> boxes;     // [B, n, 4] left, top, right and bottom, as fractions
   std::vector<int64_t> labels;  // [B, n]
   std::vector<float> scores;    // [B, n]
+
+  // Empty unless the manifest has confidence weights.
+  int keyword_slots = 0;          // k
+  std::vector<int64_t> keywords;  // [B, k] labels, best first, and then -1
+  std::vector<float> support;  // [B, V] over 0 for a word whose thing is seen, under 0 if it is not
 };
 
 }  // namespace gla::capi

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/fused_encoder.h"
+#include "runtime/gpu_encoder.h"
 
 namespace gla::capi {
 
@@ -13,20 +14,19 @@ class Encoder {
   Encoder(const Bundle& bundle, const Settings& settings);
 
   const std::string& name() const { return name_; }
+  bool uses_tf32() const { return gpu_ && gpu_->uses_tf32(); }
 
   // Pixels are [count, S, S, 3].
   Encoded encode(const uint8_t* pixels, int count) const;
 
  private:
   void open_on_cpu();
-  void open_on_gpu();
-  void open_tensorrt(const std::string& gpu_name);
-  void open(gla_encoder provider, const std::string& engine_cache = "");
 
   const Bundle& bundle_;
   const Settings& settings_;
   std::string name_;
-  std::optional<FusedEncoder> fused_;  // once open, it has one of these two
+  std::optional<FusedEncoder> fused_;  // once open, it has one of these three
+  std::optional<GpuEncoder> gpu_;
   std::optional<Session> session_;
 };
 

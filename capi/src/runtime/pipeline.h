@@ -14,6 +14,7 @@ class Pipeline {
 
   std::string encoder_name() const { return encoder_.name(); }
   std::string decoder_name() const { return decoder_->name(); }
+  bool uses_tf32() const { return encoder_.uses_tf32(); }
 
   // Between them they give each job its result. They may run at once, on different batches.
   void encode(Batch& batch);

@@ -1,10 +1,6 @@
 #include "runtime/providers.h"
 
-#include <unistd.h>
-
-#include <cctype>
 #include <cstdlib>
-#include <filesystem>
 
 #include "failure.h"
 
@@ -37,19 +33,6 @@ Owned<OrtTensorRTProviderOptionsV2> new_tensorrt_options() {
   return {made, api.ReleaseTensorRTProviderOptions};
 }
 
-std::string variable(const char* name) {
-  const char* value = secure_getenv(name);
-  return value ? value : "";
-}
-
-// As in gla/core/files.py, or empty if there is no home.
-std::string cache_folder() {
-  if (std::string chosen = variable("GLA_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (std::string shared = variable("XDG_CACHE_HOME"); !shared.empty()) return shared + "/gla";
-  const std::string home = variable("HOME");
-  return home.empty() ? "" : home + "/.cache/gla";
-}
-
 }  // namespace
 
 void add_cuda_provider(OrtSessionOptions* session, const Settings& settings) {
@@ -61,6 +44,8 @@ void add_cuda_provider(OrtSessionOptions* session, const Settings& settings) {
   ProviderOptions options;
   options.set("device_id", index.c_str());
   options.set("use_tf32", "0");
+  // The default search is slow, and is done again for each new batch size.
+  options.set("cudnn_conv_algo_search", "HEURISTIC");
   check_provider(api.UpdateCUDAProviderOptions(made, options.keys.data(), options.values.data(),
                                                options.keys.size()),
                  "CUDA");
@@ -97,46 +82,11 @@ void add_tensorrt_provider(OrtSessionOptions* session, const Manifest& manifest,
   // TensorRT gets the graph as written. ONNX Runtime's rewrites would change int8 biases or
   // weights.
   onnxruntime().check(api.SetSessionGraphOptimizationLevel(session, ORT_DISABLE_ALL));
-  if (variable("NVIDIA_TF32_OVERRIDE") != "0") {
-    settings.log.write(
-        GLA_LOG_WARNING,
-        "the TensorRT provider rounds fp32 products to TF32, and has no option "
-        "against it; set NVIDIA_TF32_OVERRIDE=0 for the precision that was verified");
-  }
 }
 
-std::string make_engine_cache(const Manifest& manifest, const Settings& settings,
-                              const std::string& gpu_name) {
-  // The provider's own file names add the TensorRT version, but not the graph's weights.
-  std::string key = manifest.files.at(manifest.gpu_encoder()).substr(0, 16) + "-" +
-                    onnxruntime().version + "-" + gpu_name + "-batch" +
-                    std::to_string(settings.batch_size) +
-                    (variable("NVIDIA_TF32_OVERRIDE") == "0" ? "" : "-tf32");
-  for (char& letter : key) {
-    if (!std::isalnum(static_cast<unsigned char>(letter)) && letter != '.') letter = '-';
-  }
-  const std::string root = cache_folder(), folder = root + "/onnxruntime-engines/" + key;
-  if (!root.empty()) {
-    std::error_code error;
-    std::filesystem::create_directories(folder, error);
-    // A read-only cache that is already filled still serves.
-    if (!error && (!access(folder.c_str(), W_OK) || !std::filesystem::is_empty(folder, error))) {
-      return folder;
-    }
-  }
-  settings.log.write(GLA_LOG_WARNING,
-                     "the TensorRT engine cannot be cached, so every open will build it; set "
-                     "GLA_CACHE_DIR to a writable folder");
-  return "";
-}
-
-bool remove_engines(const std::string& cache) {
-  std::error_code error;
-  bool removed = false;
-  for (const auto& entry : std::filesystem::directory_iterator(cache, error)) {
-    removed |= std::filesystem::remove(entry.path(), error);
-  }
-  return removed;
+bool tensorrt_uses_tf32() {
+  const char* setting = std::getenv("NVIDIA_TF32_OVERRIDE");
+  return !setting || std::string(setting) != "0";
 }
 
 }  // namespace gla::capi

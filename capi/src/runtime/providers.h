@@ -1,7 +1,7 @@
 // ONNX Runtime's GPU providers. Each call throws GLA_UNAVAILABLE if its provider cannot start.
 #pragma once
 
-#include "bundle/bundle.h"
+#include "bundle/manifest.h"
 #include "options.h"
 #include "runtime/onnxruntime.h"
 
@@ -16,11 +16,8 @@ void add_tensorrt_provider(OrtSessionOptions* session, const Manifest& manifest,
 // Throws unless this ONNX Runtime has the provider, so that nothing is prepared in vain.
 void require_tensorrt_provider();
 
-// Makes the folder for this engine. If it cannot, it warns and returns "".
-std::string make_engine_cache(const Manifest& manifest, const Settings& settings,
-                              const std::string& gpu_name);
-
-// Whether there was an engine to remove.
-bool remove_engines(const std::string& cache);
+// The provider has no option for this. NVIDIA's variable is left to the program, since it changes
+// every library in the process.
+bool tensorrt_uses_tf32();
 
 }  // namespace gla::capi

@@ -70,9 +70,10 @@ void Session::check_pixels() const {
   check_declared(true, "pixels", kByte, {kAnyBatch, side, side, 3});
 }
 
-void Session::check_features() const {
+void Session::check_outputs() const {
   const Shape& shape = manifest_.shape;
   check_declared(false, "features", kFloat, {kAnyBatch, shape.features, shape.feature_width});
+  if (manifest_.confidence) check_declared(false, "support", kFloat, {kAnyBatch, shape.words});
 }
 
 void Session::check_declared(bool is_input, const std::string& name, ONNXTensorElementDataType type,
@@ -180,20 +181,28 @@ std::vector<std::vector<float>> Session::run_for_matrices(const Input& input,
 }
 
 void Session::encode(const std::vector<Input>& inputs, Encoded& encoded) const {
-  const std::vector<const char*> names = {"features", "mask", "boxes", "labels", "scores"};
+  std::vector<const char*> names = {"features", "mask", "boxes", "labels", "scores"};
+  if (manifest_.confidence) names.insert(names.end(), {"keywords", "support"});
   const auto values = run(inputs, names);
   const auto take = [&](int i, ONNXTensorElementDataType type, const Dimensions& expected,
                         auto& to) { append(values[i].get(), names[i], type, expected, to); };
   const int64_t count = inputs[0].dimensions[0], rows = manifest_.shape.features;
+  const auto columns_of = [&](int i, int64_t most) {
+    const Dimensions found = dimensions_of(type_of(values[i].get()).get());
+    return std::clamp<int64_t>(found.size() == 2 ? found[1] : 0, 0, most);
+  };
   if (encoded.mask.empty()) {
-    const Dimensions of_scores = dimensions_of(type_of(values[4].get()).get());
-    encoded.objects = std::clamp<int64_t>(of_scores.size() == 2 ? of_scores[1] : 0, 0, rows - 1);
+    encoded.objects = columns_of(4, rows - 1);
+    if (manifest_.confidence) encoded.keyword_slots = columns_of(5, INT32_MAX);
   }
   take(0, kFloat, {count, rows, manifest_.shape.feature_width}, encoded.features);
   take(1, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, {count, rows}, encoded.mask);
   take(2, kFloat, {count, encoded.objects, 4}, encoded.boxes);
   take(3, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, {count, encoded.objects}, encoded.labels);
   take(4, kFloat, {count, encoded.objects}, encoded.scores);
+  if (!manifest_.confidence) return;
+  take(5, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, {count, encoded.keyword_slots}, encoded.keywords);
+  take(6, kFloat, {count, manifest_.shape.words}, encoded.support);
 }
 
 }  // namespace gla::capi

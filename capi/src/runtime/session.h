@@ -27,7 +27,7 @@ class Session {
 
   // Throw unless the graph declares them as the manifest implies, for any batch.
   void check_pixels() const;
-  void check_features() const;
+  void check_outputs() const;
 
   Input pixels(const uint8_t* data, int count) const;
   // Each output is a matrix of floats, whose dimensions are checked.
