@@ -1,22 +1,25 @@
 /* gla_caption BUNDLE PHOTO... prints one caption a line. A bad photo gets an empty line. */
+#include <fcntl.h>
 #include <gla.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void show(void* user, gla_log_level level, const char* message) {
   (void)user;
   if (level >= GLA_LOG_WARNING) fprintf(stderr, "warning: %s\n", message);
 }
 
-static void* read_file(const char* path, size_t* size) {
-  FILE* file = fopen(path, "rb");
-  const int is_readable = file && (getc(file) != EOF || !ferror(file)); /* a folder opens, too */
-  const long end = is_readable && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
-  void* bytes = end >= 0 && fseek(file, 0, SEEK_SET) == 0 ? malloc((size_t)end + 1) : NULL;
-  if (bytes) *size = fread(bytes, 1, (size_t)end, file);
-  if (!bytes) perror(path);
-  if (file) fclose(file);
-  return bytes;
+/* Mapped, so that a huge file is refused unread. The extra byte lets an empty file be mapped. */
+static void* map_file(const char* path, size_t* size) {
+  const int file = open(path, O_RDONLY);
+  char first; /* is read since a folder opens, too */
+  const off_t end = file >= 0 && read(file, &first, 1) >= 0 ? lseek(file, 0, SEEK_END) : -1;
+  void* bytes = end >= 0 ? mmap(NULL, end + 1, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+  if (bytes == MAP_FAILED) perror(path);
+  if (file >= 0) close(file);
+  *size = (size_t)end;
+  return bytes == MAP_FAILED ? NULL : bytes;
 }
 
 int main(int argc, char** argv) {
@@ -35,7 +38,7 @@ int main(int argc, char** argv) {
   int failed = 0;
   for (int i = 2; i < argc; ++i) {
     gla_photo photo = {.struct_size = sizeof photo};
-    void* bytes = read_file(argv[i], &photo.size);
+    void* bytes = map_file(argv[i], &photo.size);
     photo.data = bytes;
     gla_results* results = NULL;
     if (bytes && gla_caption_photos(captioner, &photo, 1, NULL, &results, &error) != GLA_OK) {
@@ -48,7 +51,7 @@ int main(int argc, char** argv) {
     puts(has_caption ? result->caption->text : "");
     failed |= !has_caption;
     gla_results_free(results);
-    free(bytes);
+    if (bytes) munmap(bytes, photo.size + 1);
   }
   gla_close(captioner);
   return failed || fflush(stdout) != 0;

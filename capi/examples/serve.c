@@ -137,11 +137,18 @@ static enum MHD_Result refuse(struct MHD_Connection* connection, gla_status stat
 }
 
 static json_t* describe(const gla_caption* caption) {
-  return json_pack("{s:s, s:f}", "caption", caption->text, "score", (double)caption->score);
+  return json_pack("{s:s, s:f, s:o}", "caption", caption->text, "score", (double)caption->score,
+                   "confidence",
+                   caption->has_confidence ? json_real(caption->confidence) : json_null());
 }
 
 static json_t* answer(const gla_result* result, const Query* query) {
   json_t* body = describe(result->caption);
+  json_t* keywords = json_array();
+  for (size_t i = 0; i < result->keyword_count; ++i) {
+    json_array_append_new(keywords, json_string(result->keywords[i]));
+  }
+  json_object_set_new(body, "keywords", keywords);
   if (query->options.n_best != GLA_UNSET) {
     json_t* others = json_array();
     for (size_t i = 0; i < result->alternative_count; ++i) {

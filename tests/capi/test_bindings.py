@@ -16,7 +16,7 @@ from tests.capi.builds import run
 from tests.capi.bundles import edit_manifest
 from tests.capi.installs import install, libraries_of
 from tests.support.pictures import encoded, pictures
-from tests.support.stored import DATA, ROOT
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE, ROOT
 
 GO, RUST = ROOT / "capi" / "bindings" / "go", ROOT / "capi" / "bindings" / "rust"
 # Each binding's tests spell these out in its own terms.
@@ -39,10 +39,10 @@ def line(*values):
 
 
 def describe(best, size, labels):
-    values = [True, *size]
+    values = [True, *size, *best.keywords]
     for c in (best, *best.alternatives):
         values += [c.text, c.score, bool(c.cut_off), *c.words, *c.tokens, *c.word_scores]
-        values += c.attention.ravel().tolist()
+        values += [*c.attention.ravel().tolist(), True, c.confidence]
     for found in best.objects:
         values += [found.label, labels.index(found.label), found.score, *found.box]
     return line(*values)
@@ -59,9 +59,10 @@ def layout():
 
 @pytest.fixture(scope="module")
 def data(release, tmp_path_factory):
-    """A bundle; photos as N.png and N.bgr; Python's results as N.SEARCH; and facts of libgla."""
+    """Two bundles; photos as N.png and N.bgr; Python's results as N.SEARCH; facts of libgla."""
     folder = tmp_path_factory.mktemp("bindings")
-    bundle = shutil.copytree(DATA / "format-3" / "bundle-fp32", folder / "bundle")
+    bundle = shutil.copytree(KEYWORD_BUNDLE, folder / "bundle")
+    (folder / "earlier").symlink_to(BUNDLE)
     labels = json.loads((bundle / "manifest.json").read_text())["labels"]
     photos = pictures(4, (70, 31))
     with gla.Captioner(bundle, "cpu") as captioner:
@@ -80,7 +81,7 @@ def data(release, tmp_path_factory):
 
     with Captioner(bundle) as captioner:
         names = [captioner.info[key] for key in ("encoder", "decoder", "precision", "onnxruntime")]
-    (folder / "info").write_text(line(VERSION, *names, 48, 1, 3, 7, False, True))
+    (folder / "info").write_text(line(VERSION, *names, 48, 1, 3, 7, False, True, True, False))
     (folder / "layout").write_text("\n".join(layout()) + "\n")
     constants = [name for name in dir(library()) if name.startswith("GLA_")]
     lines = sorted(line(name.replace("_", ""), getattr(library(), name)) for name in constants)
@@ -103,9 +104,13 @@ def environment(release, data, tmp_path_factory):
 def check_example(command, data, environment):
     photos = [data / "0.png", data / "1.png"]
     with gla.Captioner(data / "bundle", "cpu") as captioner:
-        expected = [caption.text for caption in captioner.caption(photos)]
+        expected = captioner.caption(photos)
     done = run(*command, data / "bundle", *photos, **environment)
-    assert done.stdout.splitlines() == expected
+    assert done.stdout.splitlines() == [caption.text for caption in expected]
+    done = run(*command, "--details", data / "bundle", *photos, **environment)
+    assert [row.split("\t") for row in done.stdout.splitlines()] == [
+        [caption.text, f"{caption.confidence:.2f}", *caption.keywords] for caption in expected
+    ]
     failed = run(*command, data / "bundle", data / "layout", status=1, **environment)
     assert "not one of JPEG" in failed.stderr
 

@@ -11,10 +11,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+import gla
 from tests.capi.builds import run
 from tests.support.every_option import EVERY_OPTION, PHOTOS, expected_texts
 from tests.support.pictures import encoded, picture
-from tests.support.stored import BUNDLE
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
 
 PHOTO = encoded(picture(0), "JPEG")
 NEAR_TIE = 1e-3
@@ -42,8 +43,8 @@ class Service:
 def serve(release):
     processes = []
 
-    def start(*flags):
-        command = [release / "gla_serve", BUNDLE, "--port=0", "--timeout-ms=600000", *flags]
+    def start(*flags, bundle=BUNDLE):
+        command = [release / "gla_serve", bundle, "--port=0", "--timeout-ms=600000", *flags]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         processes.append(subprocess.Popen(command, text=True, **pipes))
         return Service(processes[-1])
@@ -119,7 +120,8 @@ def test_it_takes_every_search_option_and_names_what_it_ignored(serve):
         assert (code, "ignored" in body) == (200, False)
 
     plain = service.ask(PHOTO)[1]
-    assert plain.keys() == {"caption", "score"}
+    assert plain.keys() == {"caption", "score", "confidence", "keywords"}
+    assert (plain["confidence"], plain["keywords"]) == (None, [])
     ignored = {"ignored": ["beams", "top_k", "(not UTF-8)"]}
     assert service.ask(PHOTO, "/caption?beams=5&top_k&%ff=1&") == (200, plain | ignored)
     first = plain["caption"].split()[0]
@@ -134,6 +136,15 @@ def test_it_takes_every_search_option_and_names_what_it_ignored(serve):
     ]:
         code, body = service.ask(PHOTO, f"/caption?{name}={value}")
         assert (code, name in body["error"]) == (400, True)
+
+
+def test_it_gives_pythons_keywords_and_confidence(serve):
+    photo = encoded(picture(0))
+    with gla.Captioner(KEYWORD_BUNDLE, "cpu") as captioner:
+        expected = captioner.caption(photo)
+    _, body = serve(bundle=KEYWORD_BUNDLE).ask(photo)
+    assert body["keywords"] == list(expected.keywords) != []
+    assert body["confidence"] == pytest.approx(expected.confidence, abs=1e-4)
 
 
 def test_it_listens_on_loopback_only_and_explains_a_failure_to_start(serve, release):

@@ -44,10 +44,11 @@ def test_the_example_prints_a_line_for_each_photo(release, photos, tmp_path):
     done = run(release / "gla_caption", BUNDLE, *photos)
     assert (done.stdout.splitlines(), done.stderr) == ([e["text"] for e in EXPECTED[:2]], "")
 
-    bad = [tmp_path / "absent", tmp_path, EXAMPLE]
+    (tmp_path / "empty").touch()
+    bad = [tmp_path / "absent", tmp_path, EXAMPLE, tmp_path / "empty"]
     done = run(release / "gla_caption", BUNDLE, *bad, photos[0], status=1)
-    assert done.stdout.splitlines() == ["", "", "", EXPECTED[0]["text"]]
-    causes = ["No such file", "Is a directory", "not one of JPEG"]
+    assert done.stdout.splitlines() == ["", "", "", "", EXPECTED[0]["text"]]
+    causes = ["No such file", "Is a directory", "not one of JPEG", "the file is empty"]
     for line, path, cause in zip(done.stderr.splitlines(), bad, causes, strict=True):
         assert line.startswith(f"{path}: {cause}")
     assert "usage" in run(release / "gla_caption", status=2).stderr

@@ -35,6 +35,7 @@ type Info struct {
 	Encoder, Decoder, Precision, ONNXRuntime string
 	ImageSize, Threads, BatchSize, QueueSize int
 	Untrained, DecodesPhotos                 bool
+	GivesConfidence, TF32                    bool
 }
 
 // A Captioner is a loaded model. Share one among goroutines: their photos are merged into batches.
@@ -60,21 +61,23 @@ func Open(bundle string, options Options) (*Captioner, error) {
 		releaseLog()
 		return nil, takeError(status, failure)
 	}
-	return &Captioner{handle: handle, info: readInfo(C.gla_get_info(handle)), releaseLog: releaseLog}, nil
+	return &Captioner{handle: handle, info: readInfo(whole(C.gla_get_info(handle))), releaseLog: releaseLog}, nil
 }
 
-func readInfo(info *C.gla_info) Info {
+func readInfo(info C.gla_info) Info {
 	return Info{
-		Encoder:       C.GoString(info.encoder),
-		Decoder:       C.GoString(info.decoder),
-		Precision:     C.GoString(info.precision),
-		ONNXRuntime:   C.GoString(info.onnxruntime),
-		ImageSize:     int(info.image_size),
-		Threads:       int(info.threads),
-		BatchSize:     int(info.batch_size),
-		QueueSize:     int(info.queue_size),
-		Untrained:     info.untrained != 0,
-		DecodesPhotos: info.decodes_photos != 0,
+		Encoder:         C.GoString(info.encoder),
+		Decoder:         C.GoString(info.decoder),
+		Precision:       C.GoString(info.precision),
+		ONNXRuntime:     C.GoString(info.onnxruntime),
+		ImageSize:       int(info.image_size),
+		Threads:         int(info.threads),
+		BatchSize:       int(info.batch_size),
+		QueueSize:       int(info.queue_size),
+		Untrained:       info.untrained != 0,
+		DecodesPhotos:   info.decodes_photos != 0,
+		GivesConfidence: info.gives_confidence != 0,
+		TF32:            info.tf32 != 0,
 	}
 }
 
@@ -155,7 +158,7 @@ func (c *Captioner) run(photos []C.gla_photo, options C.gla_call_options) ([]Res
 	defer C.gla_results_free(found)
 	results := make([]Result, len(photos))
 	for i := range results {
-		results[i] = readResult(C.gla_results_get(found, C.size_t(i)))
+		results[i] = readResult(whole(C.gla_results_get(found, C.size_t(i))))
 	}
 	return results, nil
 }

@@ -69,9 +69,10 @@ func want(t *testing.T, err, kind error, cause string) {
 
 func wantPythons(t *testing.T, result Result, search string, photo int) {
 	t.Helper()
-	text := fmt.Sprintln(result.Err == nil, result.Width, result.Height)
+	text := fmt.Sprintln(result.Err == nil, result.Width, result.Height, result.Keywords)
 	for _, c := range append([]Caption{result.Caption}, result.Alternatives...) {
 		text += fmt.Sprintln(c.Text, c.Score, c.CutOff, c.Words, c.Tokens, c.WordScores, c.Attention)
+		text += fmt.Sprintln(c.HasConfidence, c.Confidence)
 	}
 	for _, o := range result.Objects {
 		text += fmt.Sprintln(o.Label, o.LabelIndex, o.Score, o.Box)
@@ -105,6 +106,25 @@ func TestGoroutinesSharingACaptionerGetPythonsResults(t *testing.T) {
 		}
 	}
 	group.Wait()
+}
+
+func TestAnEarlierModelGivesNoKeywordsOrConfidence(t *testing.T) {
+	captioner, err := Open(filepath.Join(data, "earlier"), Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer captioner.Close()
+	result, err := captioner.Caption(background, file(0))
+	if err != nil || len(result.Keywords) != 0 || result.HasConfidence || captioner.Info().GivesConfidence {
+		t.Errorf("got %v and %v", result, err)
+	}
+}
+
+func TestFieldsThatAnEarlierLibraryLacksAreZero(t *testing.T) {
+	given := [3]uintptr{16, 7, 9}
+	if found := whole(&given); found != [3]uintptr{16, 7, 0} {
+		t.Errorf("got %v", found)
+	}
 }
 
 func TestABadPhotoFailsAlone(t *testing.T) {

@@ -14,6 +14,9 @@ type Caption struct {
 	Tokens     []int32     // the words' numbers in the vocabulary
 	WordScores []float32   // each word's log-probability
 	Attention  [][]float32 // for each word: the scene, then each of the Objects
+	// From 0 to 1: about the chance that it names the subject and invents nothing.
+	Confidence    float32
+	HasConfidence bool // false if the model cannot give one
 }
 
 // An Object is something that the detector found.
@@ -29,9 +32,10 @@ type Result struct {
 	Caption
 	Alternatives  []Caption // the next best, in order
 	Objects       []Object
-	Width, Height int   // of the upright photo
-	BatchSize     int   // photos in the batch that this one ran in
-	Err           error // why this photo failed; if it is set, nothing else is
+	Keywords      []string // what the model is sure of, best first; some models give none
+	Width, Height int      // of the upright photo
+	BatchSize     int      // photos in the batch that this one ran in
+	Err           error    // why this photo failed; if it is set, nothing else is
 }
 
 func convert[From, To any](first *From, count C.size_t, each func(From) To) []To {
@@ -42,9 +46,20 @@ func convert[From, To any](first *From, count C.size_t, each func(From) To) []To
 	return converted
 }
 
+// whole copies a struct that begins with its size. An earlier libgla's is shorter, and the fields
+// that it lacks stay zero.
+func whole[Struct any](given *Struct) (copied Struct) {
+	size := *(*uintptr)(unsafe.Pointer(given))
+	target := unsafe.Slice((*byte)(unsafe.Pointer(&copied)), unsafe.Sizeof(copied))
+	copy(target, unsafe.Slice((*byte)(unsafe.Pointer(given)), size))
+	return copied
+}
+
 func toFloat(value C.float) float32 { return float32(value) }
 
-func readCaption(caption *C.gla_caption, columns int) Caption {
+func toString(text *C.char) string { return C.GoString(text) }
+
+func readCaption(caption C.gla_caption, columns int) Caption {
 	count := caption.word_count
 	weights := convert(caption.attention, count*C.size_t(columns), toFloat)
 	attention := make([][]float32, count)
@@ -52,13 +67,15 @@ func readCaption(caption *C.gla_caption, columns int) Caption {
 		attention[i], weights = weights[:columns:columns], weights[columns:]
 	}
 	return Caption{
-		Text:       C.GoString(caption.text),
-		Score:      float32(caption.score),
-		CutOff:     caption.cut_off != 0,
-		Words:      convert(caption.words, count, func(word *C.char) string { return C.GoString(word) }),
-		Tokens:     convert(caption.tokens, count, func(token C.int32_t) int32 { return int32(token) }),
-		WordScores: convert(caption.word_scores, count, toFloat),
-		Attention:  attention,
+		Text:          C.GoString(caption.text),
+		Score:         float32(caption.score),
+		CutOff:        caption.cut_off != 0,
+		Words:         convert(caption.words, count, toString),
+		Tokens:        convert(caption.tokens, count, func(token C.int32_t) int32 { return int32(token) }),
+		WordScores:    convert(caption.word_scores, count, toFloat),
+		Attention:     attention,
+		Confidence:    float32(caption.confidence),
+		HasConfidence: caption.has_confidence != 0,
 	}
 }
 
@@ -67,15 +84,16 @@ func readObject(object *C.gla_object) Object {
 	return Object{C.GoString(object.label), int(object.label_index), float32(object.score), box}
 }
 
-func readResult(result *C.gla_result) Result {
+func readResult(result C.gla_result) Result {
 	if result.status != C.GLA_OK {
 		return Result{Err: &Error{Status(result.status), C.GoString(result.message)}}
 	}
-	read := func(caption *C.gla_caption) Caption { return readCaption(caption, 1+int(result.object_count)) }
+	read := func(caption *C.gla_caption) Caption { return readCaption(whole(caption), 1+int(result.object_count)) }
 	return Result{
 		Caption:      read(result.caption),
 		Alternatives: convert(result.alternatives, result.alternative_count, read),
 		Objects:      convert(result.objects, result.object_count, readObject),
+		Keywords:     convert(result.keywords, result.keyword_count, toString),
 		Width:        int(result.width),
 		Height:       int(result.height),
 		BatchSize:    int(result.batch_size),

@@ -17,10 +17,14 @@ json_t* list_of(const Item* items, size_t count, Describe describe) {
   return list.release();
 }
 
+json_t* confidence_of(const gla_caption& caption) {
+  return caption.has_confidence ? json_real(caption.confidence) : json_null();
+}
+
 json_t* describe_caption(const gla_caption* caption) {
-  return json_pack("{s:s, s:f, s:o, s:b}", "caption", caption->text, "score", caption->score,
+  return json_pack("{s:s, s:f, s:o, s:b, s:o}", "caption", caption->text, "score", caption->score,
                    "word_scores", list_of(caption->word_scores, caption->word_count, json_real),
-                   "cut_off", caption->cut_off);
+                   "cut_off", caption->cut_off, "confidence", confidence_of(*caption));
 }
 
 json_t* describe_object(const gla_object* object) {
@@ -32,9 +36,10 @@ json_t* describe_object(const gla_object* object) {
 std::string details_of(const gla_result& result) {
   const gla_caption& best = *result.caption;
   return dump(Json(json_pack(
-      "{s:o, s:b, s:o, s:o}", "word_scores", list_of(best.word_scores, best.word_count, json_real),
-      "cut_off", best.cut_off, "objects",
-      list_of(result.objects, result.object_count, describe_object), "alternatives",
+      "{s:o, s:b, s:o, s:o, s:o, s:o}", "word_scores",
+      list_of(best.word_scores, best.word_count, json_real), "cut_off", best.cut_off, "confidence",
+      confidence_of(best), "keywords", list_of(result.keywords, result.keyword_count, json_string),
+      "objects", list_of(result.objects, result.object_count, describe_object), "alternatives",
       list_of(result.alternatives, result.alternative_count, describe_caption))));
 }
 

@@ -10,6 +10,7 @@ from tritonclient.utils import InferenceServerException
 from tests.capi.triton.server import PROTOCOLS, in_python, texts, wait_until
 from tests.support.every_option import EVERY_OPTION, PHOTOS, bundle_with_defaults, expected_texts
 from tests.support.pictures import encoded
+from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
 
 FILES = [encoded(photo) for photo in PHOTOS]
 EVERY_PARAMETER = EVERY_OPTION | {"banned_words": ", ".join(EVERY_OPTION["banned_words"])}
@@ -28,16 +29,21 @@ def beams(answer):
 
 
 @each_protocol
-def test_every_output_equals_pythons(server, protocol):
+@pytest.mark.parametrize("bundle", [BUNDLE, KEYWORD_BUNDLE], ids=["plain", "keywords"])
+def test_every_output_equals_pythons(server, load, tmp_path, protocol, bundle):
     def of_words(one):
-        return {"word_scores": close_to(list(one.word_scores)), "cut_off": one.cut_off}
+        scores, confidence = close_to(list(one.word_scores)), close_to(one.confidence)
+        return {"word_scores": scores, "cut_off": one.cut_off, "confidence": confidence}
 
-    answer, expected = server.ask(FILES, protocol=protocol), in_python(FILES)
+    load(tmp_path.name, bundle=bundle)
+    answer = server.ask(FILES, model=tmp_path.name, protocol=protocol)
+    expected = in_python(FILES, bundle)
     assert texts(answer) == [caption.text for caption in expected]
     assert answer.as_numpy("score").tolist() == [[close_to(each.score)] for each in expected]
     assert any(caption.objects and caption.alternatives for caption in expected)
     for details, caption in zip(texts(answer, "details"), expected, strict=True):
         assert json.loads(details) == of_words(caption) | {
+            "keywords": list(caption.keywords),
             "objects": [
                 {"label": o.label, "score": close_to(o.score), "box": close_to(list(o.box))}
                 for o in caption.objects

@@ -1,3 +1,5 @@
+use std::ffi::c_char;
+
 use crate::error::{Error, Result};
 use crate::sys;
 
@@ -16,6 +18,9 @@ pub struct Caption {
     pub word_scores: Vec<f32>,
     /// For each word: the scene, then each object.
     pub attention: Vec<Vec<f32>>,
+    /// From 0 to 1: about the chance that it names the subject and invents nothing. Some models
+    /// give none.
+    pub confidence: Option<f32>,
 }
 
 /// Something that the detector found.
@@ -38,6 +43,8 @@ pub struct Description {
     /// The next best captions, in order.
     pub alternatives: Vec<Caption>,
     pub objects: Vec<Object>,
+    /// What the model is sure of, best first. Some models give none.
+    pub keywords: Vec<String>,
     /// Of the upright photo.
     pub width: u32,
     pub height: u32,
@@ -53,17 +60,23 @@ unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     }
 }
 
-unsafe fn read_caption(caption: &sys::gla_caption, columns: usize) -> Caption {
+unsafe fn texts(first: *const *const c_char, count: usize) -> Vec<String> {
+    array(first, count).iter().map(|&text| sys::text(text)).collect()
+}
+
+unsafe fn read_caption(given: *const sys::gla_caption, columns: usize) -> Caption {
+    let caption = sys::whole(given);
     let count = caption.word_count;
     let attention = array(caption.attention, count * columns);
     Caption {
         text: sys::text(caption.text),
         score: caption.score,
         cut_off: caption.cut_off != 0,
-        words: array(caption.words, count).iter().map(|&word| sys::text(word)).collect(),
+        words: texts(caption.words, count),
         tokens: array(caption.tokens, count).to_vec(),
         word_scores: array(caption.word_scores, count).to_vec(),
         attention: attention.chunks(columns).map(<[f32]>::to_vec).collect(),
+        confidence: (caption.has_confidence != 0).then_some(caption.confidence),
     }
 }
 
@@ -86,9 +99,10 @@ pub(crate) unsafe fn read_result(result: &sys::gla_result) -> Result<Description
     let alternatives = array(result.alternatives, result.alternative_count);
     let objects = array(result.objects, result.object_count);
     Ok(Description {
-        caption: read_caption(&*result.caption, columns),
-        alternatives: alternatives.iter().map(|&other| read_caption(&*other, columns)).collect(),
+        caption: read_caption(result.caption, columns),
+        alternatives: alternatives.iter().map(|&other| read_caption(other, columns)).collect(),
         objects: objects.iter().map(|&object| read_object(&*object)).collect(),
+        keywords: texts(result.keywords, result.keyword_count),
         width: result.width as u32,
         height: result.height as u32,
         batch_size: result.batch_size,

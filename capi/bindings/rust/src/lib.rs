@@ -45,6 +45,8 @@ pub struct Info {
     pub queue_size: u32,
     pub untrained: bool,
     pub decodes_photos: bool,
+    pub gives_confidence: bool,
+    pub tf32: bool,
 }
 
 unsafe fn read_info(info: &sys::gla_info) -> Info {
@@ -59,6 +61,8 @@ unsafe fn read_info(info: &sys::gla_info) -> Info {
         queue_size: info.queue_size as u32,
         untrained: info.untrained != 0,
         decodes_photos: info.decodes_photos != 0,
+        gives_confidence: info.gives_confidence != 0,
+        tf32: info.tf32 != 0,
     }
 }
 
@@ -86,7 +90,7 @@ impl Captioner {
         // SAFETY: the pointers outlive the call, and the log outlives the handle.
         check(|error| unsafe { sys::gla_open(path.as_ptr(), &settings, &mut handle, error) })?;
         // SAFETY: the handle is open, so it has an info.
-        let info = unsafe { read_info(&*sys::gla_get_info(handle)) };
+        let info = unsafe { read_info(&sys::whole(sys::gla_get_info(handle))) };
         Ok(Self { handle, info, _options: options })
     }
 
@@ -116,7 +120,7 @@ impl Captioner {
         })?;
         // SAFETY: there is a result for each photo, and all are copied before they are freed.
         unsafe {
-            let read = |i| description::read_result(&*sys::gla_results_get(results, i));
+            let read = |i| description::read_result(&sys::whole(sys::gla_results_get(results, i)));
             let found = (0..count).map(read).collect();
             sys::gla_results_free(results);
             Ok(found)

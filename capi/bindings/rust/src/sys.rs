@@ -50,6 +50,8 @@ structs! {
         queue_size: i32,
         untrained: i32,
         decodes_photos: i32,
+        gives_confidence: i32,
+        tf32: i32,
     }
     gla_photo {
         struct_size: usize,
@@ -83,6 +85,8 @@ structs! {
         tokens: *const i32,
         attention: *const f32,
         word_scores: *const f32,
+        confidence: f32,
+        has_confidence: i32,
     }
     gla_object {
         struct_size: usize,
@@ -103,6 +107,8 @@ structs! {
         width: i32,
         height: i32,
         batch_size: usize,
+        keyword_count: usize,
+        keywords: *const *const c_char,
     }
 }
 
@@ -144,6 +150,17 @@ pub unsafe fn text(pointer: *const c_char) -> String {
     std::ffi::CStr::from_ptr(pointer).to_string_lossy().into()
 }
 
+/// Copies a struct. An earlier libgla's is shorter, and the fields that it lacks are zero.
+///
+/// # Safety
+/// `given` is one of libgla's structs, and has not been freed.
+pub unsafe fn whole<Struct>(given: *const Struct) -> Struct {
+    let size = given.cast::<usize>().read().min(std::mem::size_of::<Struct>());
+    let mut copy = std::mem::MaybeUninit::<Struct>::zeroed();
+    given.cast::<u8>().copy_to_nonoverlapping(copy.as_mut_ptr().cast(), size);
+    copy.assume_init()
+}
+
 #[cfg(test)]
 mod tests {
     use crate::*;
@@ -156,6 +173,11 @@ mod tests {
     #[test]
     fn structs_have_the_headers_layout() {
         assert_eq!(super::layout().replace("r#", ""), expected("layout"));
+    }
+
+    #[test]
+    fn fields_that_an_earlier_library_lacks_are_zero() {
+        assert_eq!(unsafe { sys::whole(&[16usize, 7, 9]) }, [16, 7, 0]);
     }
 
     #[test]

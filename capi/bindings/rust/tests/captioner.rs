@@ -51,10 +51,11 @@ fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, cause: &str) {
 #[track_caller]
 fn assert_pythons(result: Result<Description>, search: &str, photo: usize) {
     let found = result.unwrap();
-    let mut text = format!("true {} {}", found.width, found.height);
+    let mut text = format!("true {} {} {:?}", found.width, found.height, found.keywords);
     for c in iter::once(&found.caption).chain(&found.alternatives) {
         let lists = (&c.words, &c.tokens, &c.word_scores, &c.attention);
         text += &format!(" {} {} {} {lists:?}", c.text, c.score, c.cut_off);
+        text += &format!(" true {}", c.confidence.unwrap());
     }
     for o in &found.objects {
         text += &format!(" {} {} {} {:?}", o.label, o.label_index, o.score, o.bounds);
@@ -68,6 +69,14 @@ fn assert_pythons(result: Result<Description>, search: &str, photo: usize) {
             _ => assert_eq!(a, b, "{text}"),
         }
     }
+}
+
+#[test]
+fn an_earlier_model_gives_no_keywords_or_confidence() {
+    let captioner = Captioner::open(data("earlier"), Options::default()).unwrap();
+    let found = captioner.caption(frame(&read(0, "bgr")), &CallOptions::default()).unwrap();
+    assert!(found.keywords.is_empty() && found.caption.confidence.is_none());
+    assert!(!captioner.info().gives_confidence);
 }
 
 #[test]
