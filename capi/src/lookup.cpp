@@ -4,11 +4,29 @@
 
 #include <algorithm>
 #include <set>
+#include <string_view>
 
 #include "failure.h"
 
 namespace gla::capi {
 namespace {
+
+// NFKC would make the trade and service marks into letters of the word before them. A soft hyphen
+// and an emoji's variation selector are invisible.
+std::string without_marks(std::string_view text) {
+  constexpr std::pair<std::string_view, std::string_view> kReplacements[] = {
+      {"\u2122", " "}, {"\u2120", " "}, {"\u00ad", ""}, {"\ufe0f", ""}};
+  std::string kept;
+  while (!text.empty()) {
+    std::string_view from = text.substr(0, 1), to = from;
+    for (const auto& [mark, replacement] : kReplacements) {
+      if (text.substr(0, mark.size()) == mark) from = mark, to = replacement;
+    }
+    kept += to;
+    text.remove_prefix(from.size());
+  }
+  return kept;
+}
 
 std::vector<int32_t> nfkc(const std::string& text) {
   constexpr auto kNfkc = utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT);
@@ -40,7 +58,7 @@ std::vector<std::string> split_at(const char* separators, const std::string& tex
 // As in gla/core/words.py, but Greek's final sigma becomes the usual one.
 std::vector<std::string> split_words(const std::string& text) {
   std::string kept;
-  for (const int32_t letter : nfkc(text)) {
+  for (const int32_t letter : nfkc(without_marks(text))) {
     const char kind = utf8proc_category_string(letter)[0];
     if (kind == 'L' || kind == 'M' || kind == 'N') {
       kept += in_lower_case(letter);

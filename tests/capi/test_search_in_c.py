@@ -1,9 +1,12 @@
 """libgla reads search options, a bundle's defaults and typed words as Python does."""
 
+import json
+
 import pytest
 
-from tests.capi.binding import Captioner, Refusal, ffi, library, options_of
+from tests.capi.binding import Captioner, Refusal, assert_same, ffi, library, options_of
 from tests.capi.bundles import edit_vocabulary
+from tests.capi.test_captions import in_python
 from tests.support.every_option import EVERY_OPTION, PHOTOS, bundle_with_defaults, expected_texts
 from tests.support.stored import BUNDLE
 from tests.support.typed_words import BANS, PREFIXES, REFUSED, WORDS
@@ -61,6 +64,23 @@ def test_bans_are_matched_as_in_python(multilingual):
         options = {"no_repeat_ngram_size": 1, "min_length": allowed, "banned_words": bans}
         (result,) = multilingual.caption(PHOTOS[:1], **options)
         assert set(result.captions[0].words) == set(WORDS) - expected
+
+
+def test_an_owners_spelling_is_found_however_it_is_typed_as_in_python(bundle_copy):
+    words = json.loads((BUNDLE / "vocabulary.json").read_text())["words"]
+    edit_vocabulary(bundle_copy, words=[*words[:-3], "Zoomer", "X-200", "AT&T"])
+    typed = ["zoomer\u2122 x-200, at&t", "Zoo\u00admer\u2120 X\u2010200\ufe0f AT&T\u00ae"]
+    every_word = {"no_repeat_ngram_size": 1, "min_length": 37, "max_length": 50}
+    with Captioner(bundle_copy) as captioner:
+        for prefix in typed:
+            found = captioner.caption(PHOTOS[:1], prefix=prefix)
+            assert found[0].captions[0].words[:3] == ("Zoomer", "X-200", "AT&T")
+            assert_same(found, in_python(bundle_copy, PHOTOS[:1], prefix=prefix))
+        for bans in (["ZOOMER", "x 200", "at&t"], *(text.split() for text in typed)):
+            options = {"banned_words": bans, **every_word}
+            found = captioner.caption(PHOTOS[:1], **options)
+            assert set(found[0].captions[0].words) == set(words[3:-3])
+            assert_same(found, in_python(bundle_copy, PHOTOS[:1], **options))
 
 
 def test_what_the_model_cannot_honour_is_refused_as_in_python(multilingual):
