@@ -8,6 +8,7 @@ from dataclasses import asdict
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from gla.bundle.manifest import CONFIDENCE_TERMS
 from gla.core.files import sha256_of_file
 from gla.core.folded import DecoderShape
 from tests.support.stored import BUNDLE, DATA
@@ -116,6 +117,14 @@ def _alter(path):
     path.write_bytes(data)
 
 
+def _use_crlf(path):
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+
+
+def _pad(path):
+    os.truncate(path, 2 * 10**9)
+
+
 def _make_pipe(path):
     path.unlink()
     os.mkfifo(path)
@@ -134,6 +143,7 @@ def _with(edit, *arguments, **changes):
     return lambda folder: edit(folder, *arguments, **changes)
 
 
+_WEIGHTS = dict.fromkeys(CONFIDENCE_TERMS, 1)
 _FILE_DAMAGE = {
     "missing": os.unlink,
     "halved": _halve,
@@ -164,6 +174,11 @@ _BEHIND_CHECKSUMS = {
     r"search_defaults: beam_size is 17": _with(_set_defaults, beam_size=17),
     r"search_defaults: this libgla lacks the option top_k": _with(_set_defaults, top_k=5),
     r"search_defaults: .*prefix is .* not a string": _with(_set_defaults, prefix=[3]),
+    r"confidence must give a number for each": _with(edit_manifest, confidence={"bias": 1}),
+    r"worst is missing, or is not a number": _with(
+        edit_manifest, confidence=_WEIGHTS | {"worst": "1"}
+    ),
+    r"it has no tensor named support": _with(edit_manifest, confidence=_WEIGHTS),
     r"start is 43, but must be from 0 to 42": _with(edit_vocabulary, start=43),
     r"an item of banned is -1": _with(edit_vocabulary, banned=[-1]),
     r"the end token is banned": _with(edit_vocabulary, banned=[1]),
@@ -182,9 +197,14 @@ _BEHIND_CHECKSUMS = {
         replace_file, "encoder.onnx", (BUNDLE / "decoder_prepare.onnx").read_bytes()
     ),
 }
+_OF_TEXT = {
+    f"{name}: {message}": _on_file(damage, name)
+    for name in ("manifest.json", "vocabulary.json")
+    for message, damage in (("its line endings were changed", _use_crlf), ("past the limit", _pad))
+}
 # A name for each, with what breaks a copy of BUNDLE and a pattern of the message.
 DAMAGE = {
     f"{name} {kind}": (_on_file(damage, name), name)
     for name in FILES
     for kind, damage in _FILE_DAMAGE.items()
-} | {message: (damage, message) for message, damage in _BEHIND_CHECKSUMS.items()}
+} | {message: (damage, message) for message, damage in (_BEHIND_CHECKSUMS | _OF_TEXT).items()}

@@ -21,7 +21,7 @@ from tests.capi.binding import (
 )
 from tests.capi.bundles import DAMAGE
 from tests.support.pictures import picture
-from tests.support.stored import BUNDLE
+from tests.support.stored import BUNDLE, DATA
 
 PHOTO = picture(0)
 NULL = ffi.NULL
@@ -51,6 +51,8 @@ def test_a_path_need_not_be_ascii(captioner, tmp_path, name):
         Captioner(tmp_path / name)
     with Captioner(shutil.copytree(BUNDLE, tmp_path / name)) as moved:
         assert moved.caption([PHOTO]) == captioner.caption([PHOTO])
+    with Captioner(shutil.copytree(DATA / "format-3/fused-int8", tmp_path / name / name)) as fused:
+        assert fused.caption([PHOTO])[0].status == "GLA_OK"
 
 
 def test_null_is_refused_or_ignored_everywhere(captioner):

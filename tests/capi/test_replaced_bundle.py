@@ -1,3 +1,5 @@
+import itertools
+import shutil
 import threading
 import time
 
@@ -14,6 +16,20 @@ def outcome(folder):
             return captioner.caption([picture(0)])[0].captions[0].score
     except Refusal as refusal:
         return str(refusal).partition(":")[0]
+
+
+def test_a_bundle_whose_files_are_replaced_in_any_order_opens_only_when_whole(release, tmp_path):
+    old, new = twins(tmp_path)
+    names = [
+        file.name for file in old.iterdir() if file.read_bytes() != (new / file.name).read_bytes()
+    ]
+    assert len(names) == 4
+    for number, sources in enumerate(itertools.product((old, new), repeat=len(names))):
+        folder = shutil.copytree(old, tmp_path / str(number))
+        for name, source in zip(names, sources, strict=True):
+            shutil.copy(source / name, folder)
+        is_whole = len(set(sources)) == 1
+        assert outcome(folder) == (outcome(sources[0]) if is_whole else "GLA_BAD_BUNDLE")
 
 
 def test_a_swap_during_gla_open_never_mixes_two_bundles(release, tmp_path):

@@ -15,7 +15,7 @@ namespace {
 
 constexpr char kManifestFile[] = "manifest.json", kChecksumFile[] = "manifest.sha256";
 constexpr char kRemedy[] = "; copy or export the bundle again";
-constexpr size_t kLargestManifest = 16 << 20;
+constexpr size_t kLargestJson = 64'000'000;
 
 class File {
  public:
@@ -59,7 +59,8 @@ std::string read_whole(const std::string& path, size_t largest = SIZE_MAX) {
   File file(path);
   const size_t size = file.size();
   if (size > largest) {
-    throw Failure(GLA_BAD_BUNDLE, "larger than " + std::to_string(largest) + " bytes" + kRemedy);
+    throw Failure(GLA_BAD_BUNDLE,
+                  "past the limit of " + std::to_string(largest) + " bytes" + kRemedy);
   }
   std::string bytes(size, '\0');
   file.read(bytes.data(), size);
@@ -94,6 +95,17 @@ void verify(const std::string& path, const std::string& checksum, const std::str
   }
 }
 
+// `text` is the file's. gla writes only line feeds.
+void verify_json(const std::string& path, const std::string& text, const std::string& checksum,
+                 const std::string& recorded_in) {
+  if (text.find("\r\n") != text.npos && sha256_of(path) != checksum) {
+    throw Failure(GLA_BAD_BUNDLE,
+                  "its line endings were changed, as Git's autocrlf does; put '* -text' in a "
+                  ".gitattributes file in the bundle's folder, and copy the bundle there again");
+  }
+  verify(path, checksum, recorded_in);
+}
+
 // Calls read(path), and puts the path in front of any failure.
 template <typename Read>
 auto reading(const std::string& path, Read read) {
@@ -119,9 +131,11 @@ void check_is_bundle(const Bundle& bundle) {
 }
 
 Manifest read_manifest(const Bundle& bundle) {
+  std::string text;
   // Versions come first, because a later format may keep its checksums in another way.
-  const Json saved = reading(bundle.path(kManifestFile), [](const std::string& path) {
-    Json json = Json::parse(read_whole(path, kLargestManifest));
+  const Json saved = reading(bundle.path(kManifestFile), [&](const std::string& path) {
+    text = read_whole(path, kLargestJson);
+    Json json = Json::parse(text);
     refuse_newer_versions(json);
     return json;
   });
@@ -130,7 +144,7 @@ Manifest read_manifest(const Bundle& bundle) {
     return line.substr(0, line.find_last_not_of(" \t\r\n") + 1);
   });
   return reading(bundle.path(kManifestFile), [&](const std::string& path) {
-    verify(path, checksum, kChecksumFile);
+    verify_json(path, text, checksum, kChecksumFile);
     return parse_manifest(saved);
   });
 }
@@ -146,8 +160,9 @@ std::vector<int64_t> stamp_of(const Bundle& bundle) {
   };
   add(lstat, bundle.folder);
   add(stat, bundle.folder);
-  for (const char* name : {kEncoderFile, kGpuEncoderFile, kFusedBeforeFile, kFusedLayersFile,
-                           kFusedAfterFile, kWeightsFile, kVocabularyFile, kProbeFile}) {
+  for (const char* name :
+       {kManifestFile, kEncoderFile, kGpuEncoderFile, kFusedBeforeFile, kFusedLayersFile,
+        kFusedAfterFile, kWeightsFile, kVocabularyFile, kProbeFile}) {
     add(stat, bundle.path(name));
   }
   return stamp;
@@ -160,13 +175,16 @@ Bundle open_bundle(const std::string& folder) {
   bundle.stamp = stamp_of(bundle);
   check_is_bundle(bundle);
   bundle.manifest = read_manifest(bundle);
+  bundle.vocabulary = reading(bundle.path(kVocabularyFile), [&](const std::string& path) {
+    const std::string text = read_whole(path, kLargestJson);
+    verify_json(path, text, bundle.manifest.files.at(kVocabularyFile), kManifestFile);
+    return parse_vocabulary(Json::parse(text), bundle.manifest);
+  });
   for (const auto& file : bundle.manifest.files) {
+    if (file.first == kVocabularyFile) continue;
     reading(bundle.path(file.first),
             [&](const std::string& path) { verify(path, file.second, kManifestFile); });
   }
-  bundle.vocabulary = reading(bundle.path(kVocabularyFile), [&](const std::string& path) {
-    return parse_vocabulary(Json::parse(read_whole(path)), bundle.manifest);
-  });
   return bundle;
 }
 
