@@ -142,7 +142,8 @@ fn info_says_what_runs() {
     let i = captioner.info();
     let names = (version(), &i.encoder, &i.decoder, &i.precision, &i.onnxruntime);
     let sizes = (i.image_size, i.threads, i.batch_size, i.queue_size);
-    let text = format!("{:?}", (names, sizes, i.untrained, i.decodes_photos));
+    let flags = (i.untrained, i.decodes_photos, i.gives_confidence, i.tf32);
+    let text = format!("{:?}", (names, sizes, flags));
     assert_eq!(text.replace(['(', ')', ',', '"'], ""), fs::read_to_string(data("info")).unwrap());
 }
 
