@@ -53,7 +53,7 @@ enum {
   GLA_INVALID_ARGUMENT = 1,  /* NULL, a wrong struct_size, or a value outside its range */
   GLA_BAD_BUNDLE = 2,        /* missing, damaged, altered or too new */
   GLA_BAD_PHOTO = 3,         /* empty, truncated, damaged, or no photo */
-  GLA_PHOTO_TOO_LARGE = 4,   /* past 250 megapixels, or a million pixels on a side */
+  GLA_PHOTO_TOO_LARGE = 4,   /* past 250 megapixels, or another limit in docs/photos.md */
   GLA_UNSUPPORTED_PHOTO = 5, /* this build cannot decode the format; pixels always work */
   GLA_UNAVAILABLE = 6,       /* ONNX Runtime or the GPU is missing, or cannot run this bundle */
   GLA_BUSY = 7,              /* the queue is full; nothing was done, so try again later */

@@ -45,6 +45,16 @@ def cmake_setting(build, name):
     return value
 
 
+def compile_driver(build, folder):
+    """The environment of a process whose libcuda.so.1 is the stand-in, as yet with no kernels."""
+    from tests.gpu.emulation import build as emulation
+
+    headers = ["-isystem", cmake_setting(build, "GLA_CUDA_INCLUDE")]
+    linking = ["-ldl", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
+    run(*emulation.COMPILER, *headers, emulation.HERE / "driver.cpp", *linking)
+    return {"LD_LIBRARY_PATH": folder}
+
+
 def compile_stand_in(build, folder):
     """The environment of a process whose ONNX Runtime is stand_in_onnxruntime.c."""
     library, source = folder / "libonnxruntime.so", HERE / "stand_in_onnxruntime.c"

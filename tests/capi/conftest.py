@@ -47,14 +47,11 @@ def captioner(release):
 def stand_in_driver(release, tmp_path_factory):
     """The environment of a process whose libcuda.so.1 runs the CUDA source on the CPU."""
     from gla.kernels.cuda.compiler import SOURCES
-    from tests.capi.builds import cmake_setting, run
-    from tests.gpu.emulation.build import COMPILER, HERE, build_kernels
+    from tests.capi.builds import compile_driver
+    from tests.gpu.emulation.build import build_kernels
 
-    folder = tmp_path_factory.mktemp("driver")
-    headers = ["-isystem", cmake_setting(release, "GLA_CUDA_INCLUDE")]
-    linking = ["-ldl", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
-    run(*COMPILER, *headers, HERE / "driver.cpp", *linking)
-    return {"LD_LIBRARY_PATH": folder, "GLA_EMULATED_KERNELS": build_kernels(SOURCES)}
+    driver = compile_driver(release, tmp_path_factory.mktemp("driver"))
+    return driver | {"GLA_EMULATED_KERNELS": build_kernels(SOURCES)}
 
 
 @pytest.fixture

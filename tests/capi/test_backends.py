@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.capi.builds import in_own_process, run
 from tests.capi.bundles import STORED, edit_manifest
 from tests.gpu.emulation.build import HOOK, counters
 from tests.support.pictures import pictures
-from tests.support.stored import BUNDLE, DATA
+from tests.support.stored import BUNDLE, DATA, KEYWORD_BUNDLE
 
 pytestmark = pytest.mark.usefixtures("release")
 PHOTOS = pictures(5)
@@ -109,6 +110,59 @@ def test_a_search_is_one_graph_and_one_copy_and_gpu_memory_is_all_returned(stand
     in_own_process(check_memory, **stand_in_driver)
 
 
+def check_a_capture_in_another_thread():
+    cuda, stream, graph = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    global_mode = ctypes.c_int(0)
+    assert cuda.cuCtxPushCurrent_v2(None) == cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
+    assert cuda.cuStreamBeginCapture_v2(stream, global_mode) == 0
+
+    def caption():
+        with Captioner(KEYWORD_BUNDLE, device="GLA_DEVICE_CUDA") as gpu:
+            found = gpu.caption(PHOTOS[:2], **SHORT)
+        mode = ctypes.c_int(0)
+        cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        assert mode.value == global_mode.value  # the caller's thread has its own mode back
+        return found
+
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(caption).result()
+    assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+    with Captioner(KEYWORD_BUNDLE) as cpu:
+        assert_same(found, cpu.caption(PHOTOS[:2], **SHORT), 1e-3)
+
+
+def check_encoding_goes_on_during_a_search():
+    batches = threading.Semaphore(0)
+
+    def count(message):
+        if message.startswith("running a batch"):
+            batches.release()
+
+    def hold_the_first_search():
+        if not overlapped:
+            overlapped.append(all(batches.acquire(timeout=600) for _ in range(2)))
+
+    overlapped, hook = [], HOOK(hold_the_first_search)
+    options = {"device": "GLA_DEVICE_CUDA", "log_level": "GLA_LOG_DEBUG"}
+    with Captioner(on_log=count, batch_size=2, **options) as gpu, Captioner() as cpu:
+        counters().before_kernel = hook
+        assert_same(gpu.caption(PHOTOS, **SHORT), cpu.caption(PHOTOS, **SHORT), 1e-3)
+    assert overlapped == [True]
+
+
+@pytest.mark.parametrize(
+    "check", [check_a_capture_in_another_thread, check_encoding_goes_on_during_a_search]
+)
+def test_the_gpu_is_shared(stand_in_driver, stand_in_onnxruntime, check):
+    in_own_process(check, **stand_in_onnxruntime, **stand_in_driver)
+
+
+def test_an_int8_bundle_for_cpus_is_no_gpu_encoder():
+    for route in [{"encoder": "GLA_ENCODER_CUDA"}, {"encoder": "GLA_ENCODER_TENSORRT"}]:
+        with pytest.raises(Refusal, match=r"UNAVAILABLE: .* CPUs only; .* gla-fetch --device cuda"):
+            Captioner(DATA / "format-3" / "fused-int8", **route)
+
+
 def check_no_gpu():
     for route in GPU_ROUTES:
         with pytest.raises(Refusal, match=r"GLA_UNAVAILABLE: .*NVIDIA driver"):
@@ -155,25 +209,26 @@ def check_providers():
     assert asked.index("provider=TensorRT") < asked.index("provider=CUDA")
     assert {"graph=encoder_tensorrt.onnx", "trt_profile_max_shapes=pixels:32x48x48x3"} < set(asked)
     assert "NVIDIA_TF32_OVERRIDE=0" in captioner.warnings[0]
+    assert captioner.info["tf32"] == 1
 
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     tensorrt = {"encoder": "GLA_ENCODER_TENSORRT"}
     captioner, asked = opened("TensorRT CUDA", **tensorrt)
-    assert captioner.warnings == []
+    assert (captioner.warnings, captioner.info["tf32"]) == ([], 0)
     assert captioner.info["decoder"] != "fused-cuda"
-    cache = Path(dict(line.split("=") for line in asked)["trt_engine_cache_path"])
+    cache = Path(dict(line.split("=") for line in asked)["trt_engine_cache_path"]).parent
     opened("TensorRT CUDA", batch_size=2, **tensorrt)
     assert cache.is_relative_to(os.environ["GLA_CACHE_DIR"])
     assert len(list(cache.parent.iterdir())) == 3  # TF32 and the batch size are in the key
 
-    (cache / "stand-in.engine").touch()
+    (cache / "stand-in.engine").write_text("damaged")
     assert "building the cached engine again" in opened("TensorRT CUDA", **tensorrt)[0].warnings[0]
     os.environ["GLA_CACHE_DIR"] = str(record)
     assert "cannot be cached" in opened("TensorRT CUDA", **tensorrt)[0].warnings[0]
 
     captioner, asked = opened("CUDA", device="GLA_DEVICE_CUDA", decoder="GLA_DECODER_CPU")
     assert captioner.info["encoder"] == "onnxruntime-cuda"
-    assert "use_tf32=0" in asked
+    assert {"use_tf32=0", "cudnn_conv_algo_search=HEURISTIC"} < set(asked)
     assert captioner.warnings[-1].startswith("trying the CUDA provider, because")
     with pytest.raises(Refusal, match=r"GLA_UNAVAILABLE: .* TensorRT provider .*TensorRT 10"):
         opened("CUDA", **tensorrt)

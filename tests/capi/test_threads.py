@@ -3,9 +3,12 @@
 The log callback holds a batch where a test needs one in flight, so no result depends on speed.
 """
 
+import ctypes
+import mmap
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import numpy as np
 import pytest
 
 from gla.core.cpus import allowed_cpus
@@ -106,6 +109,31 @@ def test_a_long_call_leaves_room_for_others(pool):
             held.caption(PHOTOS[:1], timeout_ms=10)
         held.go.set()
         assert len(long_call.result()) == 32
+
+
+def test_a_long_call_decodes_a_bounded_number_of_photos_ahead(pool):
+    # A page of a new mapping becomes resident when it is first read.
+    pages = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(20)]
+    photos = [np.frombuffer(page, np.uint8, 3).reshape(1, 1, 3) for page in pages]
+
+    def count_read():
+        flags = ctypes.create_string_buffer(1)
+        return sum(
+            ctypes.CDLL(None).mincore(ctypes.c_void_p(photo.ctypes.data), 1, flags) == 0
+            and flags.raw[0] & 1
+            for photo in photos
+        )
+
+    with HeldCaptioner(batch_size=3, threads=2) as held:
+        call = pool.submit(held.caption, photos)
+        assert held.is_running.wait(600)
+        # Two batches are queued, and a second thread adds a batch and a photo for each thread.
+        expected = 2 * 3 + (3 + 2 if held.info["threads"] == 2 else 0)
+        assert any(count_read() >= expected or wait([call], 0.01).done for _ in range(60_000))
+        assert not wait([call], 0.1).done
+        assert count_read() == expected
+        held.go.set()
+        assert len(call.result()) == count_read() == 20
 
 
 def test_a_call_that_times_out_in_the_queue_is_never_run_and_frees_its_place(pool):

@@ -38,7 +38,7 @@ struct Manifest {
   bool is_quantised() const { return precision == "int8"; }
   bool is_fused() const { return files.count(kFusedLayersFile); }
   // Its int8 operators are ONNX Runtime's own, which a GPU provider would leave to the CPU.
-  bool is_for_cpus_only() const { return is_quantised() && !files.count(kGpuEncoderFile); }
+  bool is_cpu_only() const { return is_quantised() && !files.count(kGpuEncoderFile); }
   const char* gpu_encoder() const {
     return files.count(kGpuEncoderFile) ? kGpuEncoderFile : kEncoderFile;
   }

@@ -124,12 +124,14 @@ class CudaDecoder : public Decoder {
  public:
   CudaDecoder(const Shape& shape, const FoldedWeights& weights, const Tokens& tokens, int gpu_index)
       : context_(gpu_index) {
+    const auto relaxed = relax_capture_mode();
     const auto current = context_.enter();
     searcher_ = std::make_unique<Searcher>(shape, weights, tokens);
   }
 
   ~CudaDecoder() override {
     try {
+      const auto relaxed = relax_capture_mode();
       const auto current = context_.enter();
       searcher_.reset();
     } catch (...) {  // the driver is shutting down, and takes its memory with it
@@ -139,6 +141,7 @@ class CudaDecoder : public Decoder {
   std::string name() const override { return "fused-cuda"; }
 
   Beams search(const Photos& photos, const SearchOptions& options) override {
+    const auto relaxed = relax_capture_mode();
     const auto current = context_.enter();
     return searcher_->search(photos, options);
   }

@@ -89,4 +89,10 @@ CUdevice find_gpu(int index) {
 
 std::string gpu_name(int gpu_index) { return name_of(find_gpu(gpu_index)); }
 
+std::shared_ptr<void> relax_capture_mode() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().check(driver().cuThreadExchangeStreamCaptureMode(&mode));
+  return {nullptr, [mode](void*) mutable { driver().cuThreadExchangeStreamCaptureMode(&mode); }};
+}
+
 }  // namespace gla::capi

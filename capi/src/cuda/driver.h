@@ -12,6 +12,7 @@
   X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)                                  \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                                   \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                    \
+  X(cuThreadExchangeStreamCaptureMode)                                                           \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)               \
   X(cuFuncGetAttribute) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphAddDependencies_v2)    \
   X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)

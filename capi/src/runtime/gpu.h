@@ -1,5 +1,5 @@
 // What needs the NVIDIA driver. cuda/ defines these, or no_cuda/ in a build without nvcc.
-// Both throw GLA_UNAVAILABLE if the driver or that GPU is missing.
+// Each throws GLA_UNAVAILABLE if the driver or that GPU is missing.
 #pragma once
 
 #include "runtime/decoder.h"
@@ -7,6 +7,10 @@
 namespace gla::capi {
 
 std::string gpu_name(int gpu_index);
+
+// Until the result is dropped, this thread may allocate and wait without breaking a CUDA graph
+// that another thread of the program is capturing.
+std::shared_ptr<void> relax_capture_mode();
 
 std::unique_ptr<Decoder> open_cuda_decoder(const Shape& shape, const FoldedWeights& weights,
                                            const Tokens& tokens, int gpu_index);

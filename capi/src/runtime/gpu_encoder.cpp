@@ -45,7 +45,7 @@ Probe probe_of(const Bundle& bundle, const Settings& settings) {
 
 GpuEncoder::GpuEncoder(const Bundle& bundle, const Settings& settings)
     : bundle_(bundle), settings_(settings) {
-  if (bundle.manifest.is_for_cpus_only()) {
+  if (bundle.manifest.is_cpu_only()) {
     throw Failure(GLA_UNAVAILABLE,
                   bundle.folder +
                       " is an int8 bundle for CPUs only; for a GPU, make one with gla-fetch "
@@ -104,7 +104,9 @@ void GpuEncoder::open(gla_encoder provider, const Probe& probe, const std::strin
   check_unchanged(bundle_);  // or another bundle's engine could be cached as this one's
   session_->check_pixels();
   session_->check_outputs();
-  if (const std::string fault = run_probe(probe); !fault.empty()) {
+  std::string fault = run_probe(probe, 1);
+  if (fault.empty()) fault = run_probe(probe, settings_.batch_size);  // other kernels may run
+  if (!fault.empty()) {
     throw FailedProbe(
         GLA_UNAVAILABLE,
         name() + " failed the bundle's probe in " + manifest.precision + ": " + fault +
@@ -114,9 +116,8 @@ void GpuEncoder::open(gla_encoder provider, const Probe& probe, const std::strin
 }
 
 // Repeats the probe until it fills a batch, since an engine may be wrong in some places only.
-std::string GpuEncoder::run_probe(const Probe& probe) const {
+std::string GpuEncoder::run_probe(const Probe& probe, int batch) const {
   const Manifest& manifest = bundle_.manifest;
-  const int batch = settings_.batch_size;
   std::vector<uint8_t> pixels;
   int photos = 0;
   for (; photos < batch; photos += probe.photos) {

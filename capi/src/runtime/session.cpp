@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "failure.h"
+#include "runtime/gpu.h"
 
 namespace gla::capi {
 namespace {
@@ -37,11 +38,12 @@ void forward_log(void* log, OrtLoggingLevel, const char*, const char*, const cha
 Session::Session(std::string graph, const Manifest& manifest, const Settings& settings,
                  const std::function<void(OrtSessionOptions*)>& add_gpu_providers)
     : ort_(onnxruntime()),
+      on_gpu_(add_gpu_providers),
       graph_(std::move(graph)),
       manifest_(manifest),
       session_(nullptr, ort_.api->ReleaseSession) {
   const OrtApi& api = *ort_.api;
-  const bool on_gpu = static_cast<bool>(add_gpu_providers);
+  const auto relaxed = relax_if_on_gpu();
   OrtSessionOptions* options = nullptr;
   ort_.check(api.CreateSessionOptions(&options));
   const Owned<OrtSessionOptions> owner(options, api.ReleaseSessionOptions);
@@ -51,8 +53,8 @@ Session::Session(std::string graph, const Manifest& manifest, const Settings& se
   // Errors arrive as statuses. On a GPU, a warning may say that part of the graph was left out.
   ort_.check(api.SetUserLoggingFunction(options, forward_log, const_cast<Log*>(&settings.log)));
   ort_.check(api.SetSessionLogSeverityLevel(
-      options, on_gpu ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_FATAL));
-  if (on_gpu) {
+      options, on_gpu_ ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_FATAL));
+  if (on_gpu_) {
     // It would otherwise round an int8 graph's biases to int32, in fp16, which can overflow.
     ort_.check(api.AddSessionConfigEntry(options, "session.disable_quant_qdq", "1"));
     add_gpu_providers(options);
@@ -60,9 +62,21 @@ Session::Session(std::string graph, const Manifest& manifest, const Settings& se
 
   OrtSession* session = nullptr;
   ort_.check(api.CreateSession(ort_.environment, graph_.c_str(), options, &session),
-             on_gpu ? GLA_UNAVAILABLE : GLA_BAD_BUNDLE,
+             on_gpu_ ? GLA_UNAVAILABLE : GLA_BAD_BUNDLE,
              graph_ + ": ONNX Runtime " + ort_.version + " cannot load it");
   session_.reset(session);
+}
+
+Session::~Session() {
+  try {
+    const auto relaxed = relax_if_on_gpu();
+    session_.reset();
+  } catch (...) {  // the driver is shutting down, so nothing is being captured
+  }
+}
+
+std::shared_ptr<void> Session::relax_if_on_gpu() const {
+  return on_gpu_ ? relax_capture_mode() : nullptr;
 }
 
 void Session::check_pixels() const {
@@ -144,6 +158,7 @@ Session::Input Session::pixels(const uint8_t* data, int count) const {
 std::vector<Owned<OrtValue>> Session::run(const std::vector<Input>& inputs,
                                           const std::vector<const char*>& outputs) const {
   const OrtApi& api = *ort_.api;
+  const auto relaxed = relax_if_on_gpu();
   OrtMemoryInfo* memory = nullptr;
   ort_.check(api.CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &memory));
   const Owned<OrtMemoryInfo> memory_owner(memory, api.ReleaseMemoryInfo);

@@ -24,6 +24,7 @@ class Session {
   // `add_gpu_providers` is empty for the CPU. The manifest and the settings must outlive it.
   Session(std::string graph, const Manifest& manifest, const Settings& settings,
           const std::function<void(OrtSessionOptions*)>& add_gpu_providers = {});
+  ~Session();
 
   // Throw unless the graph declares them as the manifest implies, for any batch.
   void check_pixels() const;
@@ -49,7 +50,10 @@ class Session {
   void append(OrtValue* value, const std::string& name, ONNXTensorElementDataType type,
               const Dimensions& expected, std::vector<T>& values) const;
 
+  std::shared_ptr<void> relax_if_on_gpu() const;
+
   const OnnxRuntime& ort_;
+  const bool on_gpu_;
   const std::string graph_;
   const Manifest& manifest_;
   Owned<OrtSession> session_;
