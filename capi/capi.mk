@@ -18,7 +18,7 @@ capi_sanitized = -DCMAKE_BUILD_TYPE=None -DGLA_WITH_SERVICE=OFF -DGLA_COPY_ONNXR
 	$(foreach language,C CXX,-DCMAKE_$(language)_FLAGS='-gline-tables-only -Werror $(1)')
 ADDRESS_SANITIZER = -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: capi capi-onnxruntime capi-asan capi-tsan test-capi fuzz-capi dist dist-pixels wheel
+.PHONY: capi capi-onnxruntime capi-asan capi-tsan test-capi bench-capi fuzz-capi dist dist-pixels wheel
 
 capi: capi-onnxruntime
 	$(call capi_build,build/capi,$(CAPI_FLAGS))
@@ -35,6 +35,9 @@ capi-tsan: capi-onnxruntime
 # The tests make the three builds as they need them.
 test-capi:
 	$(CAPI_PYTHON) -m pytest -q tests/capi
+
+bench-capi: capi
+	$(CAPI_PYTHON) -m tests.capi.feeding_benchmark
 
 fuzz-capi: capi-asan
 	$(CAPI_PYTHON) -m tests.capi.fuzz_seeds build/capi-asan/corpus
