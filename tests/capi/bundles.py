@@ -8,7 +8,7 @@ from dataclasses import asdict
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from gla.bundle.manifest import CONFIDENCE_TERMS
+from gla.bundle.manifest import CONFIDENCE_TERMS, ENCODER, FUSED_AFTER
 from gla.core.files import sha256_of_file
 from gla.core.folded import DecoderShape
 from tests.support.stored import BUNDLE, DATA
@@ -16,6 +16,7 @@ from tests.support.stored import BUNDLE, DATA
 STORED = sorted(DATA.glob("format-*/bundle-*"))
 FILES = sorted(path.name for path in BUNDLE.iterdir())
 WEIGHTS = "decoder.safetensors"
+_CONFIDENCE = dict.fromkeys(CONFIDENCE_TERMS, 1)
 
 
 def edit_manifest(folder, **changes):
@@ -103,6 +104,31 @@ def make_other_model(folder, *, rows=4, side=5, labels=(0, 1, 0), boxes=4, scale
     edit_manifest(folder, decoder=asdict(shape), image_size=side, encoder="mine", labels=["é", "b"])
 
 
+def add_keywords(folder, squash="Tanh"):
+    """Gives a copy of a tiny stored bundle keywords and support, from its scene row."""
+    from onnx import load, numpy_helper, parser, save
+
+    shape = json.loads((folder / "manifest.json").read_text())["decoder"]
+    keys = np.random.default_rng(0).standard_normal((shape["feature_width"], shape["words"]))
+    added = parser.parse_graph(f"""
+        added () => (int64[B, 8] keywords, float[B, {shape["words"]}] support)
+        <int64 scene_index = {{0}}, int64[1] keyword_count = {{8}}, int64 shift = {{10}}> {{
+            scene_row = Gather <axis = 1> (features, scene_index)
+            word_matches = MatMul (scene_row, word_keys)
+            support = {squash} (word_matches)
+            best_matches, best_words = TopK (word_matches, keyword_count)
+            keywords = Sub (best_words, shift)
+        }}
+    """)
+    added.initializer.append(numpy_helper.from_array(keys.astype(np.float32) / 10, "word_keys"))
+    for path in (folder / ENCODER, *folder.glob(FUSED_AFTER)):
+        model = load(path)
+        for part in ("node", "output", "initializer"):
+            getattr(model.graph, part).extend(getattr(added, part))
+        save(model, path)
+    edit_manifest(folder, confidence=_CONFIDENCE)
+
+
 def _set_defaults(folder, **defaults):
     edit_manifest(folder, format_version=3, untrained=False, pins={}, search_defaults=defaults)
 
@@ -143,7 +169,6 @@ def _with(edit, *arguments, **changes):
     return lambda folder: edit(folder, *arguments, **changes)
 
 
-_WEIGHTS = dict.fromkeys(CONFIDENCE_TERMS, 1)
 _FILE_DAMAGE = {
     "missing": os.unlink,
     "halved": _halve,
@@ -176,9 +201,9 @@ _BEHIND_CHECKSUMS = {
     r"search_defaults: .*prefix is .* not a string": _with(_set_defaults, prefix=[3]),
     r"confidence must give a number for each": _with(edit_manifest, confidence={"bias": 1}),
     r"worst is missing, or is not a number": _with(
-        edit_manifest, confidence=_WEIGHTS | {"worst": "1"}
+        edit_manifest, confidence=_CONFIDENCE | {"worst": "1"}
     ),
-    r"it has no tensor named support": _with(edit_manifest, confidence=_WEIGHTS),
+    r"it has no tensor named support": _with(edit_manifest, confidence=_CONFIDENCE),
     r"start is 43, but must be from 0 to 42": _with(edit_vocabulary, start=43),
     r"an item of banned is -1": _with(edit_vocabulary, banned=[-1]),
     r"the end token is banned": _with(edit_vocabulary, banned=[1]),

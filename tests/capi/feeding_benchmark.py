@@ -68,7 +68,9 @@ def measure(bundle):
     array, results = ffi.new("gla_photo[]", fields), ffi.new("gla_results**")
     options, _ = call_options(beam_size=1, max_length=2)
     # With one thread, the caller's does all of the decoding.
-    with Captioner(bundle, encoder="GLA_ENCODER_TENSORRT", batch_size=BATCH, threads=1) as captioner:
+    with Captioner(
+        bundle, encoder="GLA_ENCODER_TENSORRT", batch_size=BATCH, threads=1
+    ) as captioner:
         assert {result.status for result in captioner.caption(photos)} == {"GLA_OK"}
         record.write_text("")
         start = cpu_seconds()

@@ -19,7 +19,7 @@ from tests.capi.binding import (
     library,
     photo_fields,
 )
-from tests.capi.bundles import STORED, edit_header, edit_manifest, make_other_model
+from tests.capi.bundles import STORED, add_keywords, edit_header, edit_manifest, make_other_model
 from tests.support.pictures import encoded, picture, pictures
 from tests.support.stored import BUNDLE, KEYWORD_BUNDLE
 
@@ -148,6 +148,13 @@ def test_a_photo_that_gives_infinity_fails_alone(bundle_copy):
         results = captioner.caption([grey, black, grey])
     assert [result.status for result in results] == ["GLA_OK", "GLA_NOT_FINITE", "GLA_OK"]
     assert results[1].message == "the encoder gave NaN or infinity"
+
+
+def test_support_that_is_not_finite_fails_its_photo(bundle_copy):
+    add_keywords(bundle_copy, squash="Sqrt")
+    with Captioner(bundle_copy) as captioner:
+        (result,) = captioner.caption([picture(0)])
+    assert (result.status, result.message) == ("GLA_NOT_FINITE", "the encoder gave NaN or infinity")
 
 
 def test_an_output_of_the_wrong_shape_is_never_read(bundle_copy):
