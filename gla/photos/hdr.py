@@ -61,7 +61,7 @@ def _to_srgb(light: NDArray[np.float32]) -> NDArray[np.uint8]:
     light = light * (_KNEE + excess / (1 + excess / (1 - _KNEE))) / peak
     steps = np.linspace(0, 1, _STEPS + 1)
     curve = np.where(steps <= 0.0031308, 12.92 * steps, 1.055 * steps ** (1 / 2.4) - 0.055)
-    return np.rint(255 * curve).astype(np.uint8)[np.rint(light * _STEPS).astype(np.uint16)]
+    return np.rint(255 * curve).astype(np.uint8).take(np.rint(light * _STEPS).astype(np.uint16))
 
 
 def _heif_codes(file: memoryview) -> tuple[int, ...] | None:
@@ -75,7 +75,7 @@ def _heif_codes(file: memoryview) -> tuple[int, ...] | None:
         return None
     # A grid may leave the colours to its tiles, which come first.
     for kind, body in own if b"colr" in dict(own) else properties:
-        if kind == b"colr" and body[:4] == b"nclx":
+        if kind == b"colr" and bytes(body[:4]) == b"nclx":
             return int.from_bytes(body[4:6]), int.from_bytes(body[6:8])
     return None
 
