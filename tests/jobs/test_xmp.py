@@ -217,6 +217,21 @@ def test_the_last_releases_sidecar_stops_hiding_what_it_hid_and_hides_no_more(ex
     assert in_immich(exiftool, "a.jpg")[:2] == (TYPED.caption, tags)
 
 
+def test_the_photos_fields_replace_nothing_that_only_looks_empty(exiftool):
+    others = ("-XMP-exif:UserComment=of the photo", "-CreatorCity=Oslo")
+    exiftool.write(save_photo("a.jpg"), *typing("XMP"), *others)
+    typed = packet("""<rdf:Description xmlns:exif="http://ns.adobe.com/exif/1.0/"
+ xmlns:core="http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/" exif:UserComment="Grandma">
+ <core:CreatorContactInfo core:CiAdrCity="Rome"/><dc:description><rdf:Alt>
+ <rdf:li xml:lang="x-default">SONY DSC</rdf:li><rdf:li xml:lang="de">Oma</rdf:li>
+</rdf:Alt></dc:description></rdf:Description>""")
+    Path("a.jpg.xmp").write_text(typed)
+    run("a.jpg", "--force")
+    tags = exiftool.read("a.jpg.xmp")
+    kept = [tags[name] for name in ("UserComment", "CreatorCity", "Description-de", "Description")]
+    assert kept == ["Grandma", "Rome", "Oma", TYPED.caption]
+
+
 def test_keywords_are_the_models_own_and_never_its_objects(exiftool):
     _, keywords = model_says(save_photo("a.png"))
     word = min(keywords)

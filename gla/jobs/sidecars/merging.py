@@ -93,7 +93,7 @@ class XmpSidecar:
     def _follow(self, name: str, source: Xmp) -> None:
         """Copy a field that is new or has changed in its source, unless a person's is there."""
         hashed = key_of(source.values(name))
-        is_free = not typed_text(self._xmp, name) or self._is_as_written(name)
+        is_free = not self._xmp.values(name) or self._is_as_written(name)
         if is_free and hashed != self._hashes.get(name):
             self._xmp.copy(name, source)
             self._hashes[name] = hashed

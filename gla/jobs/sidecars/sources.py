@@ -9,11 +9,11 @@ from gla.photos.metadata import read_metadata
 # Immich shows the second, which is XMP's name for EXIF's caption, and other programs the first.
 CAPTIONS = CAPTION, EXIF_CAPTION = "dc:description", "tiff:ImageDescription"
 COMMENTS = ("exif:UserComment", "acdsee:notes")  # digiKam and darktable show these as captions
-_CAMERA_BOILERPLATE = re.compile(
-    r"((OLYMPUS|(KONICA )?MINOLTA|SANYO|KODAK|SAMSUNG|GE|TOSHIBA) )?DIGITAL ?(STILL ?)?CAMERA"
-    r"|SONY DSC|SAMSUNG( CAMERA PICTURES| CSC)?|<(Digimax|KENOX|Samsung|VLUU) .*>|Exif_JPEG_\w+"
-    r"|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor",
-    re.I,
+_CAMERA_BOILERPLATE = re.compile(  # in the case that cameras use, which people seldom do
+    r"((OLYMPUS|(KONICA )?MINOLTA|SANYO|KODAK|SAMSUNG|GE|TOSHIBA) )?"
+    r"(DIGITAL (STILL )?CAMERA|Digital Still ?Camera)|SONY DSC|SAMSUNG( CAMERA PICTURES| CSC)?"
+    r"|<(?i:Digimax|KENOX|Samsung|VLUU) .*>|Exif_JPEG_\w+|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*"
+    r"|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor"
 )
 _APP_DATA = re.compile(r"[!-~]+$|.*[=;{}_]", re.S)  # one word, or settings; phones leave both
 # Of a photo's own XMP, these tell how the file was made. From a sidecar, a turn or a history of

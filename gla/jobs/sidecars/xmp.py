@@ -32,6 +32,11 @@ _ARRAYS = {  # the properties that are written as each kind; an Alt has one text
 }
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
+# Text, and the attributes that hold values: a structure's fields, and rdf:resource.
+_CONTENT = etree.XPath(
+    ".//text() | .//@*[not(contains(namespace-uri(), 'www.w3.org')) or local-name() = 'resource']",
+    smart_strings=False,
+)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufeff\ufffe\uffff]")
 _EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
@@ -135,7 +140,7 @@ def _name_of(tag: str) -> str:
 
 
 def _text_of(item: Any) -> str:
-    return "".join(item.itertext()).strip()
+    return "".join(_CONTENT(item)).strip()
 
 
 def _is_translation(item: Any) -> bool:
