@@ -16,7 +16,7 @@ from gla.model.checkpoint import (
     load_encoder,
     save_checkpoint,
 )
-from gla.model.encoder_configs import ENCODER_NAMES, encoder_config
+from gla.model.encoders.registry import ENCODER_NAMES, encoder_config
 from tests.support import siglip
 from tests.support.stored import TINY
 from tests.support.tiny import make_decoder

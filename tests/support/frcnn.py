@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from gla.model.encoder_configs import IMAGENET_MEAN, IMAGENET_STD, encoder_config
+from gla.model.encoders.configs import IMAGENET_MEAN, IMAGENET_STD
 from gla.model.encoders.frcnn.networks import (
     FPN,
     DetectorShape,
@@ -12,6 +12,7 @@ from gla.model.encoders.frcnn.networks import (
     scene_network,
 )
 from gla.model.encoders.frcnn.seeded import seed_weights
+from gla.model.encoders.registry import encoder_config
 from gla.photos.finding import sample_photos
 from gla.photos.pixels import load_pixels
 

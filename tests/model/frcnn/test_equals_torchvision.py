@@ -8,7 +8,7 @@ from torchvision import models
 from torchvision.transforms.functional import normalize
 
 from gla.model.checkpoint import load_encoder
-from gla.model.encoder_configs import IMAGENET_MEAN, IMAGENET_STD
+from gla.model.encoders.configs import IMAGENET_MEAN, IMAGENET_STD
 from gla.model.untrained import untrained_checkpoint
 from tests.support.frcnn import (
     DETECTORS,

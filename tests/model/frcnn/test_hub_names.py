@@ -11,9 +11,9 @@ from gla import CheckpointError
 from gla.core.files import sha256_of_file
 from gla.core.pins import PINS, WEIGHTS_FILE, Pin
 from gla.model.checkpoint import load_encoder
-from gla.model.encoder_configs import encoder_config
 from gla.model.encoders.frcnn import fitted
 from gla.model.encoders.pretrained import pinned_config
+from gla.model.encoders.registry import encoder_config
 
 VGG16, DETECTOR, COMMIT = "timm/vgg16.tv_in1k", "example/detector", "a" * 40
 
