@@ -9,8 +9,8 @@ column_options = together(
     *(
         click.option(
             f"--{kind}-column",
-            metavar="NAME",
-            show_default="found from the header",
+            metavar="NAME|NUMBER",
+            show_default="found from the headings",
             help=f"In a CSV, TSV or JSON lines file, the column that holds {holds}.",
         )
         for kind, holds in (("photo", "the photos' file names"), ("caption", "the captions"))

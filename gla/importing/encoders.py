@@ -118,7 +118,8 @@ def _built_in(
     if not kind.reads_files:
         encoder = load_encoder(encoder_config(**saved | settings), tables)
         for part, found in parts.items():
-            _load(getattr(encoder, part), found, f"the encoder's {part}")
+            # If the encoder has no such part, all of these weights are left over.
+            _load(getattr(encoder, part, nn.Module()), found, f"the encoder's {part}")
         # A pin says that the weights are the published ones.
         replaced = {getattr(encoder.config, part).partition("@")[0] for part in parts}
         encoder.pins = {name: pin for name, pin in encoder.pins.items() if name not in replaced}

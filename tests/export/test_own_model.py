@@ -16,13 +16,21 @@ from gla.export.half import to_half
 from gla.importing import sources
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
-from tests.support.doc_pages import blocks_of, run_command, run_page
+from tests.support.doc_pages import run_command, run_page
 from tests.support.own_models import prefixed, seeded_stripes
 from tests.support.pictures import encoded, picture
 from tests.support.stored import ROOT, TINY, run_python
 from tests.support.tiny import make_decoder
 
 PAGE = ROOT / "docs" / "own-model.md"
+GRID_ENCODER = """
+from mine import Quarters
+
+
+class Grid(Quarters):
+    def forward(self, pixels):
+        return self.cnn(pixels.permute(0, 3, 1, 2) / 127.5 - 1)  # [B, 24, 2, 2]
+"""
 STORED = json.loads((TINY / "captions.json").read_text())
 TINY_ENCODER = (
     *("--detector", TINY / "detector", "--scene", TINY / "scene"),
@@ -178,21 +186,21 @@ def test_an_input_is_never_replaced(folder):
 def test_the_docs_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names, (exported, captioned, _, from_grid) = run_page(PAGE, tmp_path)
+    names, (exported, captioned, timed) = run_page(PAGE, tmp_path)
+    (tmp_path / "grid.py").write_text(GRID_ENCODER)
+    options = {"vocabulary": "words.txt", "name_map": "names.json", "photos": "photos"}
+    export("model.ckpt", "grid", encoder="grid.py:Grid", **options)
+    from_grid = run_command("gla-caption", "photos/chelsea.png", "--bundle", "grid")
     del sys.modules["mine"]
     lessons = names["lessons"]
     assert from_grid.stdout.strip().endswith(lessons["chelsea"])
     assert "gives all 4 captions and 4 scores" in exported.stdout
     assert captioned.stdout.splitlines() == [f"photos/{n}.png\t{c}" for n, c in lessons.items()]
+    assert "not run" not in timed.stderr
+    report = (tmp_path / "speed.html").read_text()
+    assert all(engine in report for engine in ("torch-eager", "onnxruntime", "openvino"))
     assert names["again"].text == lessons["chelsea"]
     assert {found.label for found in names["caption"].objects} == {"dark"}
-
-    name_map = json.loads((tmp_path / "names.json").read_text())
-    del name_map["fc"]
-    with pytest.raises(gla.CheckpointError) as refusal:
-        export("model.ckpt", "other", vocabulary="words.txt", name_map=name_map)
-    (shown,) = [text for language, _, text in blocks_of(PAGE) if language == "text"]
-    assert f"Error: {refusal.value}".startswith(shown)
 
     # Its encoders transpose uint8, which TensorRT would reject as written. One has empty outputs.
     tensorrt = TensorRt(pytest.importorskip("tensorrt_rtx"))
