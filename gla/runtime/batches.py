@@ -12,7 +12,6 @@ import stat
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,7 +33,7 @@ class Batch:
     def __init__(self, capacity: int, image_size: int) -> None:
         self.rows = np.empty((capacity, image_size, image_size, 3), np.uint8)
         self.names: list[str] = []  # a path as it was given, or "photo N"
-        self.modified: list[int | None] = []  # each regular file's time, in nanoseconds
+        self.files: list[tuple[str, int] | None] = []  # such a path, and its time in nanoseconds
         self.loading: list[Future[Loaded]] = []
         self._pixels: NDArray[np.uint8] | None = None
 
@@ -83,7 +82,7 @@ def load_batches(
             path = os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else None
             file = _regular_file(path) if path else None
             batch.names.append(f"photo {index}" if path is None else path)
-            batch.modified.append(file.st_mtime_ns if file else None)
+            batch.files.append((path, file.st_mtime_ns) if path and file else None)
             batch.loading.append(start(photo, file, batch.rows[slot]))
         return batch if batch.names else None
 
@@ -138,8 +137,9 @@ def _regular_file(path: str) -> os.stat_result | None:
 def _own_copy(photo: Photo, file: os.stat_result | None) -> bytes | None:
     """A caller may reuse a buffer, or delete a file, once it is asked for its next photo."""
     if isinstance(photo, str | os.PathLike) and file and file.st_size <= _LARGEST_WAITING_FILE:
-        with contextlib.suppress(OSError, MemoryError):  # loading in place names the cause
-            return Path(os.fsdecode(photo)).read_bytes()
+        # If this fails, loading it in place names the cause.
+        with contextlib.suppress(OSError, MemoryError), io.FileIO(photo) as opened:
+            return opened.readall()
     if isinstance(photo, io.BytesIO) and not photo.closed:
         photo = photo.getvalue()
     return photo if isinstance(photo, bytes) and len(photo) <= _LARGEST_WAITING_FILE else None

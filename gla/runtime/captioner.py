@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import logging
 import math
 import os
@@ -142,17 +143,13 @@ class BundleCaptioner:
         with contextlib.closing(results):
             for batch, searched in results:
                 outcomes = iter(searched)
-                for name, time, photo in zip(
-                    batch.names, batch.modified, batch.photos, strict=True
-                ):
+                for name, file, photo in zip(batch.names, batch.files, batch.photos, strict=True):
                     if isinstance(photo, str):
                         yield FailedCaption(PhotoError(f"{name}: {photo}"))
                     elif isinstance(outcome := next(outcomes), str):
                         yield FailedCaption(PhotoError(f"{name}: {outcome}"))
                     else:
-                        yield self._describe(
-                            photo, None if time is None else (name, time), *outcome
-                        )
+                        yield self._describe(photo, file, *outcome)
 
     def _search(
         self, batch: Batch, following: Batch | None, options: SearchOptions
@@ -167,14 +164,10 @@ class BundleCaptioner:
             encoded = stages.encoder.encode(pixels, upcoming)
             beams = stages.decoder.search(encoded.features, encoded.mask, options)
             # A NaN score masks its object, so the decoder alone would not notice it.
+            is_finite, each = _has_finite_scores(encoded), map(encoded.of, range(len(pixels)))
             return [
-                (one, beam) if beam and is_finite else self._not_finite(one)
-                for one, beam, is_finite in zip(
-                    map(encoded.of, range(len(pixels))),
-                    beams,
-                    _has_finite_scores(encoded),
-                    strict=True,
-                )
+                (one, beam) if beam and is_finite[index] else self._not_finite(one)
+                for index, (one, beam) in enumerate(zip(each, beams, strict=True))
             ]
 
     def _decode(
@@ -197,17 +190,17 @@ class BundleCaptioner:
         self, photo: Pixels, file: tuple[str, int] | None, encoded: Encoded, beam: list[Hypothesis]
     ) -> Caption:
         first_boxless, size = 1 + len(encoded.boxes), (photo.width, photo.height)
-        (found,) = encoded.mask[1:first_boxless].nonzero()
-        parts = (encoded.labels, encoded.scores, encoded.boxes * (size + size))
+        columns = [0, *itertools.compress(range(1, first_boxless), encoded.mask[1:].tolist())]
+        boxes = map(tuple, (encoded.boxes * (size + size)).tolist())
+        found = list(zip(encoded.labels.tolist(), encoded.scores.tolist(), boxes, strict=True))
         objects = tuple(
-            DetectedObject(self._name_of(label), score, tuple(box))
-            for label, score, box in zip(*(part[found].tolist() for part in parts), strict=True)
+            DetectedObject(self._name_of(label), score, box)
+            for label, score, box in (found[column - 1] for column in columns[1:])
         )
-        columns = np.concatenate([[0], found + 1])
 
         def scene_and_objects(attention: NDArray[np.float32]) -> NDArray[np.float32]:
             """Rows without a box count as the scene."""
-            shown = attention[:, columns]
+            shown = attention.take(columns, axis=1)
             shown[:, 0] += attention[:, first_boxless:].sum(axis=1)
             return shown
 
@@ -232,7 +225,7 @@ class BundleCaptioner:
         vocabulary, weights = self._bundle.vocabulary.words, self._bundle.manifest.confidence
 
         def caption(of: Hypothesis, alternatives: tuple[Caption, ...] = ()) -> Caption:
-            words = tuple(vocabulary[token] for token in of.tokens)
+            words = tuple(map(vocabulary.__getitem__, of.tokens))
             return Caption(
                 text=" ".join(words),
                 words=words,
@@ -266,7 +259,7 @@ def _has_finite_scores(encoded: Encoded) -> NDArray[np.bool_]:
 def _confidence(
     weights: Mapping[str, float], support: NDArray[np.float32], of: Hypothesis
 ) -> float:
-    said = [0.0, *support[list(of.tokens)].tolist()]
+    said = [0.0, *map(support.item, of.tokens)]
     logit = weights["bias"] + weights["best"] * max(said) + weights["worst"] * min(said)
     logit += weights["word_score"] * sum(of.word_scores) / max(len(of.tokens), 1)
     return (1 + math.tanh(logit / 2)) / 2  # the sigmoid, in a form that cannot overflow
