@@ -5,15 +5,23 @@ import json
 
 import onnx
 import pytest
+import torch
 
 from gla import GlaError
 from gla.benchmarks.doctor.seeded_bundle import write_seeded_bundle
 from gla.bundle.manifest import DECODER_STEP, ENCODER, GPU_ENCODER
 from gla.core.artifacts import Artifact
+from gla.export.graphs import encoder_graph
 from gla.export.precision import calibrate_encoder, write_graphs
+from gla.model.encoders.configs import SiglipRegionsConfig
+from gla.model.encoders.regions.encoder import CONFIDENCE, HEAD, SiglipRegions
+from gla.model.encoders.regions.head import DetectionHead
+from gla.model.encoders.regions.rows import names_table
+from gla.model.encoders.word_rows import TABLE_AXES
 from gla.photos.finding import sample_photos
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
+from tests.support.siglip import SIZES, tiny_checkpoint, tiny_config
 from tests.support.stored import BUNDLE, DATA, ROOT, TINY
 
 # The source names each TensorRT object after its class.
@@ -37,14 +45,29 @@ def build():
     return lambda graph: build_engine(tensorrt, graph, 32, Artifact("timing cache", "test", {}))
 
 
-@pytest.fixture(scope="module")
-def siglip_encoder(tmp_path_factory):
-    """The default model's encoder at a tiny size, with the same operators, and its calibration."""
-    from gla.export.graphs import encoder_graph
-    from tests.support.siglip import tiny_checkpoint
+@pytest.fixture(scope="module", params=["detr-siglip", "siglip-regions"])
+def siglip_encoder(request, tmp_path_factory):
+    """An encoder at a tiny size, with the same operators, and its calibration."""
+    folder = tmp_path_factory.mktemp("siglip")
+    is_regions = request.param == "siglip-regions"
+    encoder = make_regions_encoder(folder) if is_regions else tiny_checkpoint(folder).load_encoder()
+    graph = encoder_graph(encoder)
+    assert len(graph.graph.output) == (7 if is_regions else 5)
+    return graph, calibrate_encoder(graph, sample_photos()[:2], encoder.config.image_size)
 
-    graph = encoder_graph(tiny_checkpoint(tmp_path_factory.mktemp("siglip")).load_encoder())
-    return graph, calibrate_encoder(graph, sample_photos()[:2], 48)
+
+def make_regions_encoder(folder):
+    config = SiglipRegionsConfig(scene=tiny_config(folder).scene, image_size=32, scene_size=32)
+    tables = {
+        name: torch.randn([SIZES[axis] for axis in axes]) for name, axes in TABLE_AXES.items()
+    }
+    tables |= DetectionHead(SIZES["E"], 4, SIZES["K"]).state_dict(prefix=HEAD) | {
+        "noun_names": names_table([f"noun {number}" for number in range(SIZES["N"])]),
+        "word_nouns": torch.randint(SIZES["N"] + 1, (43,)),
+        "word_classes": torch.randint(SIZES["K"] + 1, (43, 2)),
+        CONFIDENCE: torch.ones(4),
+    }
+    return SiglipRegions(config, tables)
 
 
 @pytest.mark.slow
@@ -52,7 +75,7 @@ def siglip_encoder(tmp_path_factory):
     ("precision", "name", "narrowest"),
     [("fp32", ENCODER, "FLOAT"), ("fp16", ENCODER, "FLOAT16"), ("int8", GPU_ENCODER, "INT8")],
 )
-def test_rtx_builds_detr_siglip(build, siglip_encoder, tmp_path, precision, name, narrowest):
+def test_rtx_builds_siglip(build, siglip_encoder, tmp_path, precision, name, narrowest):
     graph, calibration = siglip_encoder
     write_graphs(tmp_path, {ENCODER: graph}, precision, calibration)
     types = {tensor.data_type for tensor in onnx.load(tmp_path / name).graph.initializer}

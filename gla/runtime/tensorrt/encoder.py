@@ -95,11 +95,14 @@ class TensorRtEncoder:
             source = self._inputs[0]
             self._inputs.reverse()
 
-            engine = self._engine  # a weak proxy; a traceback must not keep the context alive
+            loaded = self._engine  # a weak proxy; a traceback must not keep the context alive
             self._tensorrt.forget_log()
-            checked(engine.context.set_input_shape("pixels", pixels.shape), f"take pixels {pixels.shape}")
-            checked(engine.context.set_tensor_address("pixels", source.address), "bind the pixels")
-            checked(engine.context.execute_async_v3(stream.handle), "run the encoder", count)
+            checked(
+                loaded.context.set_input_shape("pixels", pixels.shape),
+                f"take pixels {pixels.shape}",
+            )
+            checked(loaded.context.set_tensor_address("pixels", source.address), "bind the pixels")
+            checked(loaded.context.execute_async_v3(stream.handle), "run the encoder", count)
             small = {
                 name: self._outputs[name].view((count, *shape), dtype)
                 for name, (shape, dtype) in self._layouts.items()
