@@ -188,11 +188,11 @@ def test_a_phrase_is_cut_out_whole(caption, word, left):
 
 def test_a_word_is_linked_to_the_class_that_it_alone_implies():
     vocabulary = Vocabulary.with_specials(["person", "frisbee", "disc", "park", "man"])
-    tokens = CaptionTokens([images(*[["man disc park"], ["man"], ["park"]] * 10)], vocabulary)
-    present = torch.tensor([[True, True], [True, False], [True, False]] * 10)
-    present[2::6, 0], present[2::6, 1] = False, True
-    word_nouns = torch.tensor([5, 5, 5, 0, 1, 2, 3, 4])
-    links = link_words(tokens, present, word_nouns, torch.arange(3, 8))
+    shown = [["man disc park"], ["man"], ["park"], ["frisbee park"], ["man"]] * 30
+    present = torch.tensor([[1, 1], [1, 0], [1, 0], [0, 1], [1, 0]] * 30).bool()
+    present[2::10, 0], present[2::10, 1] = False, True
+    tokens = CaptionTokens([images(*shown)], vocabulary)
+    links = link_words(tokens, present, torch.tensor([5, 5, 5, 0, 1, 2, 3, 4]), [[3], [4]])
     assert links[3:, 0].tolist() == [0, 1, 1, 2, 0]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from gla.core.words import split_words
 from tools.wide.drawings import draw
 from tools.wide.things import Shortener
-from tools.wide.wordnet_nouns import visible_nouns
+from tools.wide.wordnet_nouns import visible_nouns, without_unseeable
 
 DRAWINGS = 1200
 DRAWN_NOUNS = ("chart", "screenshot", "logo", "diagram", "page", "text")
@@ -29,6 +29,7 @@ def main() -> None:
     nouns = write_text(data, output, given.wordnet)
     rows = write_boxed_photos(data, output)
     words = Counter(word for _, caption in rows for word in split_words(caption))
+    (output / "nouns.txt").write_text("\n".join(without_unseeable(given.wordnet, nouns, {*words})))
     photos = sorted((data / "train/photos").iterdir())
     drawn = draw(DRAWINGS, 0, [*(word for word, _ in words.most_common(600)), *nouns], photos)
     for number, (picture, caption) in enumerate(drawn):
@@ -39,7 +40,7 @@ def main() -> None:
 
 
 def write_text(data: Path, output: Path, wordnet: Path) -> list[str]:
-    """nouns.txt, whose nouns are returned, and things.jsonl."""
+    """Writes things.jsonl, and returns the nouns."""
     texts = [data / f"text/{name}.jsonl.gz" for name in ("conceptual", "nocaps", "vizwiz")]
     nouns = visible_nouns(wordnet, [data / "layouts/captions.json.gz", *texts])
     things = list(map(json.loads, _bytes(data / "text/things.jsonl.gz").splitlines()))
@@ -50,7 +51,6 @@ def write_text(data: Path, output: Path, wordnet: Path) -> list[str]:
             subjects.append(split_words(thing["subject"])[-1])
     nouns = list(dict.fromkeys([*nouns, *subjects, *DRAWN_NOUNS]))
     (output / "things.jsonl").write_text("\n".join(lines))
-    (output / "nouns.txt").write_text("\n".join(nouns))
     return nouns
 
 

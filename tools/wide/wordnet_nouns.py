@@ -11,6 +11,8 @@ THINGS = {5, 6, 13, 17, 20}
 # Locations, people, substances, body parts and groups count only if captions often name them, so
 # that the model is not taught to guess what kind of person it sees.
 IF_CAPTIONED, OFTEN = {8, 14, 15, 18, 27}, 40
+UNSEEABLE = {"drug", "agent", "particle", "microorganism", "chemical", "taxonomic_group"}
+SEEABLE = {"alcohol", "tobacco", "cleansing_agent", "alga", "explosive"}  # though among those
 CAPTION_WEIGHT = 3  # of a use in a caption, against one in WordNet's own text
 
 
@@ -58,6 +60,23 @@ def visible_nouns(wordnet: Path, caption_files: list[Path]) -> list[str]:
         elif is_seen and is_noun and captioned > 2 and word not in adjectives:
             uses[word] = captioned
     return sorted(uses, key=lambda word: (-uses[word], word))[:MOST_NOUNS]
+
+
+def without_unseeable(wordnet: Path, nouns: list[str], captioned: set[str]) -> list[str]:
+    """WordNet files drugs, particles and microbes among things. Those that captions name stay."""
+    parents, names = {}, {}
+    for line in _entries(wordnet / "data.noun"):
+        offset, *fields = line.split("|")[0].split()
+        parents[offset], names[offset] = re.findall(r" @ (\d{8})", line), fields[3]
+
+    def is_unseeable(offset: str) -> bool:
+        if names[offset] in SEEABLE:
+            return False
+        return names[offset] in UNSEEABLE or any(map(is_unseeable, parents[offset]))
+
+    entries = (line.split() for line in _entries(wordnet / "index.noun"))
+    unseeable = {entry[0] for entry in entries if is_unseeable(entry[-int(entry[2])])}
+    return [noun for noun in nouns if noun in captioned or noun not in unseeable]
 
 
 def _entries(path: Path) -> list[str]:

@@ -18,8 +18,8 @@ from gla.training.siglip.examples import WordExamples
 SEEN = 0.5  # the presence from which a caption may name a class
 # How often one of the objects that a caption names is hidden. The scene still suggests it, so the
 # decoder learns that a suggestion is not enough.
-HIDING_RATE = 0.35
-FALSE_ALARM_RATES = {"layout": 0.15, "text": 0.3}
+HIDING_RATE = 0.3
+FALSE_ALARM_RATES = {"layout": 0.5, "text": 0.4}
 SHORTEST_CUT = 7  # words; a shorter remainder gives way to another caption of the image
 # What a word costs in self-critical training, in CIDEr, if its class is not seen or not mentioned.
 UNSEEN_COST, UNMENTIONED_COST = 0.7, 0.7
@@ -42,7 +42,9 @@ class RegionExamples(WordExamples):
         self._photos, self._layouts, self._edits = photos, layouts, edits_captions
         self._cutter = PhraseCutter(vocabulary, self.words.word_nouns < len(self.words.noun_keys))
         self._classes = len(self.words.label_vectors)
-        # Padding indexes from the end.
+        present = simulation.classes_of(layouts[0], self._classes).float()
+        # How often two classes come together. Here and below, -1 indexes a row that is added.
+        self._companions = functional.pad(present.T @ present, (0, 0, 0, 1)) + 1
         self._links = functional.pad(self.words.word_classes, (0, 0, 0, 1), value=self._classes)
 
     def _sources(self) -> Iterable[Tensor]:
@@ -101,7 +103,7 @@ class RegionExamples(WordExamples):
         is_there, classes = mentioned.topk(min(simulation.SLOTS, self._classes))
         labels[is_text, : classes.shape[1]] = torch.where(is_there > 0, classes, -1)
 
-        alarms = torch.randint(self._classes, images.shape)
+        alarms = self._companions[labels[:, 0]].multinomial(1)[:, 0]
         if (lookalikes := self.lookalikes(images[is_text])) is not None:
             alarms[is_text] = self._layouts[0][lookalikes - self.photo_count, 0]
         rate = torch.where(is_text, FALSE_ALARM_RATES["text"], FALSE_ALARM_RATES["layout"])

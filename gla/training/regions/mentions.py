@@ -11,8 +11,8 @@ from gla.training.caption_tokens import CaptionTokens
 
 LINKS = 2  # the most classes that a word may stand for
 # A noun implies a class if the class has a box in this fraction of the images that it is said of.
-# Less is asked of the class's own name, which the boxes' makers may have used more narrowly.
-IMPLIES, NAME_IMPLIES, FEWEST_USES = 0.8, 0.45, 10
+# Less is asked of the last word of the class's name, which its boxes may take more narrowly.
+IMPLIES, NAME_IMPLIES, FEWEST_USES = 0.85, 0.5, 25
 ARTICLES = ("a", "an", "the", "some", "two", "three", "several", "his", "her", "its", "their")
 PREPOSITIONS = (
     *("on", "in", "at", "with", "near", "by", "to", "for", "over", "under", "through", "across"),
@@ -23,30 +23,29 @@ BACK_REFERENCES = ("his", "her", "its", "their", "it", "them", "him", "each")
 
 
 def link_words(
-    captions: CaptionTokens, present: Tensor, word_nouns: Tensor, noun_tokens: Tensor
+    captions: CaptionTokens, present: Tensor, word_nouns: Tensor, class_tokens: Sequence[list[int]]
 ) -> Tensor:
     """[V, LINKS]: the classes of which each word implies one, with repeats; K if there are none.
 
-    `present` [I, K] says which classes have a box in each image. The first K nouns are the classes.
+    `present` [I, K] says which classes have a box in each image, and `class_tokens` spell them.
     """
-    classes, is_boxed = present.shape[1], present.any(1)[captions.image]
-    tokens, images = captions.tokens[is_boxed], captions.image[is_boxed]
+    is_boxed, classes = present.any(1)[captions.image], present.shape[1]
+    tokens, truth = captions.tokens[is_boxed], present[captions.image[is_boxed]].float()
     caption, place = (tokens >= 0).nonzero().T
-    where = torch.stack([tokens[caption, place], images[caption]])
-    shape = len(word_nouns), len(present)
+    where, shape = torch.stack([tokens[caption, place], caption]), (len(word_nouns), len(tokens))
     said = torch.sparse_coo_tensor(where, torch.ones(len(caption)), shape, check_invariants=True)
-    uses = where[0].bincount(minlength=len(word_nouns))
-    chance = (said @ present.float()) / uses[:, None].clamp(min=1)  # [V, K]
+    # "Tower" implies no clock, though most towers are clock towers: such captions do not count.
+    counted = torch.stack([(tokens != own[0]).all(1) for own in class_tokens], dim=1).float()
+    uses = said @ counted  # [V, K]
+    chance = (said @ (counted * truth)) / uses.clamp(min=1) * (uses >= FEWEST_USES)
 
     # A frisbee nearly always comes with a person, but so does much else.
-    lift = chance - present[present.any(1)].float().mean(0).nan_to_num()
-    is_likeliest = functional.one_hot(lift.argmax(1), classes).bool()
-    is_noun, is_common = word_nouns < len(noun_tokens), uses >= FEWEST_USES
-    implied = is_likeliest & (chance >= IMPLIES) & (is_noun & is_common)[:, None]
-    is_name = (
-        functional.pad(noun_tokens, (0, 1), value=-1)[word_nouns, None] == noun_tokens[:classes]
-    )
-    implied |= is_name & ((chance >= NAME_IMPLIES) | ~is_common[:, None])
+    lift = chance - truth.mean(0).nan_to_num()
+    is_noun = (word_nouns < word_nouns.max())[:, None]
+    implied = functional.one_hot(lift.argmax(1), classes).bool() & (chance >= IMPLIES) & is_noun
+    is_last_word = word_nouns[:, None] == word_nouns[[own[-1] for own in class_tokens]]
+    is_whole = torch.tensor([len(own) == 1 for own in class_tokens])
+    implied |= is_last_word & (is_whole | (chance >= NAME_IMPLIES))
     linked, chosen = functional.pad(implied * (1 + chance), (0, LINKS)).topk(LINKS)
     return torch.where(linked > 0, chosen, torch.where(linked > 0, chosen, classes)[:, :1])
 

@@ -85,9 +85,10 @@ class RegionsRecipe(WordRecipe):
         if self._is_new:
             captions = self.tokens(vocabulary)
             photos, _, texts = captions.images_a_kind
-            present = functional.one_hot(self._layouts[0] + 1, 1 + classes).amax(1)[:, 1:].bool()
+            present = simulation.classes_of(self._layouts[0], classes)
             present = functional.pad(present, (0, 0, photos, texts))
-            links = link_words(captions, present, word_nouns, tables["noun_tokens"])
+            spelt = [list(map(vocabulary.words.index, name.split())) for name in self.class_names]
+            links = link_words(captions, present, word_nouns, spelt)
         else:
             added = len(vocabulary) - len(tables["word_classes"])
             links = functional.pad(tables["word_classes"], (0, 0, 0, added), value=classes)

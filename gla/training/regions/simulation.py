@@ -16,10 +16,10 @@ from gla.training.siglip.simulation import noise_like
 SLOTS = 16  # true objects kept for each image
 # A class's presence and a box's score, as logits: a mean for a box that fills the photo, what each
 # halving of the box's side takes off, and a deviation. They follow the head on held-out photos.
-PRESENCE_LOGIT, SCORE_LOGIT = (5.0, 1.3, 2.0), (1.3, 0.55, 0.6)
-FALSE_ALARM_LOGIT = (0.3, 1.2)  # the mean and deviation for a class that is not there
+PRESENCE_LOGIT, SCORE_LOGIT = (7.8, 1.75, 3.7), (0.35, 0.45, 0.8)
+FALSE_ALARM_LOGIT = (0.2, 1.4)  # the mean and deviation for a class that is not there
 BOX_JITTER = 0.06
-RENAME_RATE, RENAME_SIMILARITY = 0.4, 0.4  # of a box, after a likely noun that is near its class
+RENAME_RATE, RENAME_SIMILARITY = 0.3, 0.4  # of a box, after a likely noun that is near its class
 
 
 def packed(boxes: Sequence[list[Box]]) -> tuple[Tensor, Tensor]:
@@ -34,6 +34,12 @@ def packed(boxes: Sequence[list[Box]]) -> tuple[Tensor, Tensor]:
     labels = torch.tensor([[box.label for box in row] for row in rows], dtype=torch.int64)
     corners = torch.tensor([[box.corners for box in row] for row in rows])
     return labels.view(-1, SLOTS), corners.view(-1, SLOTS, 4)
+
+
+def classes_of(labels: Tensor, classes: int) -> Tensor:
+    """Which of them [I, K] are among `labels` [I, T]."""
+    none = torch.zeros(len(labels), 1 + classes, dtype=torch.bool)
+    return none.scatter(1, labels + 1, True)[:, 1:]
 
 
 def random_corners(*shape: int) -> Tensor:
@@ -58,7 +64,7 @@ def detect(
     presence = logits(*PRESENCE_LOGIT, luck)
     presence = torch.where(is_false, FALSE_ALARM_LOGIT[0] + FALSE_ALARM_LOGIT[1] * luck, presence)
     scores = logits(*SCORE_LOGIT, 0.6 * luck + 0.8 * torch.randn_like(luck)).sigmoid()
-    scores = scores * presence.sigmoid().sqrt() * (labels >= 0)
+    scores = scores * presence.sigmoid() ** 0.25 * (labels >= 0)
     kinds = functional.one_hot(labels + 1, 1 + classes)[..., 1:]  # [B, T, K]
 
     sides = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)

@@ -9,17 +9,20 @@ from torch.nn import functional
 
 from gla.model.encoders.base import Encoding
 from gla.model.encoders.configs import SiglipRegionsConfig
-from gla.model.encoders.regions.head import ramp
+from gla.model.encoders.regions.head import area, ramp
 from gla.model.encoders.word_rows import TABLE_AXES, WordRows, unit
 
 KEYWORDS = 8
-# What a box's class adds to that name's score, for each unit of the head's score.
-CLASS_BONUS = 0.06
+# What a box's class adds to that name's score: for a box that fills the photo, and for a tiny one,
+# whose patches tell mostly of its surroundings. The head's other classes get a penalty.
+CLASS_BONUS, OTHER_CLASS_PENALTY = (-0.01, 0.06), 0.3
+LIKENESS_BONUS = 0.04  # for any noun, times its word vector's similarity to the class's
 NAME_CANDIDATES, NAME_SOFTNESS = 3, 0.004  # names this close in score share a box
 PRESENCE_RANGE = (0.25, 0.75)  # the probabilities between which a row tells of a class
 # A noun stands out by its lead over the mean of the best few, in units of STANDOUT_UNIT.
 STANDOUT_AMONG, STANDOUT_UNIT = 24, 0.01
-KEYWORD_STANDOUT, KEYWORD_PRESENCE_LOGIT = 1.0, 0.7
+# In those units, or in logits of presence: what a keyword needs, and the most that one hint gives.
+KEYWORD_EVIDENCE, LARGEST_EVIDENCE = 1.5, 3.0
 CONFIDENCE_WEIGHTS = ("bias", "best", "worst", "word_score")
 
 
@@ -86,8 +89,13 @@ class RegionRows(WordRows):
         """And each one's noun [B, n]. The head's class gives way to a noun that fits far better."""
         regions = unit(seen.embeddings[:, 1:])
         scores = functional.linear(regions, self.noun_keys, self.noun_bias)
-        others = scores.shape[-1] - seen.class_scores.shape[-1]
-        scores = scores + CLASS_BONUS * functional.pad(seen.class_scores, (0, others))
+        classes = seen.class_scores / (seen.class_scores.amax(-1, keepdim=True) + 1e-6)
+        likeness = functional.linear(unit(classes.square() @ self.label_vectors), self.noun_vectors)
+        side = area(seen.boxes).relu().sqrt()[..., None]
+        bonus = side * CLASS_BONUS[0] + (1 - side) * CLASS_BONUS[1]
+        bonus = bonus - OTHER_CLASS_PENALTY * (1 - classes)  # [B, n, K]
+        others = scores.shape[-1] - bonus.shape[-1]
+        scores = scores + LIKENESS_BONUS * likeness + functional.pad(bonus, (0, others))
         best, nouns = scores.topk(NAME_CANDIDATES)  # [B, n, c]
         weights = (best / NAME_SOFTNESS).softmax(-1)
         names = (weights[..., None] * self.noun_vectors[nouns]).sum(2)
@@ -109,14 +117,15 @@ class RegionRows(WordRows):
     def _support(self, standout: Tensor, presence_logits: Tensor) -> Tensor:
         """[B, V]: how far a word's noun stands out, or else how surely its class is absent."""
         of_nouns = functional.pad(standout.relu(), (0, 1))[:, self.word_nouns]
-        absence = functional.pad((-presence_logits).relu(), (0, 1))[:, self.word_classes]
-        return of_nouns - absence.amin(-1)
+        absence = functional.pad((-presence_logits).clamp(0, LARGEST_EVIDENCE), (0, 1))
+        return of_nouns - absence[:, self.word_classes].amin(-1)
 
 
 def _keywords(standout: Tensor, presence_logits: Tensor) -> Tensor:
-    """The head decides on its own classes, and SigLIP on the other nouns."""
-    of_classes, of_nouns = presence_logits - KEYWORD_PRESENCE_LOGIT, standout - KEYWORD_STANDOUT
-    margins = torch.cat([of_classes, of_nouns[:, of_classes.shape[1] :]], dim=1)
+    """The head decides on its own classes, with SigLIP's help, and SigLIP on the other nouns."""
+    classes = presence_logits.shape[1]
+    of_classes = presence_logits + standout[:, :classes].clamp(0, LARGEST_EVIDENCE)
+    margins = torch.cat([of_classes, standout[:, classes:]], dim=1) - KEYWORD_EVIDENCE
     best, nouns = functional.pad(margins, (0, KEYWORDS), value=-1.0).topk(KEYWORDS)
     return torch.where(best > 0, nouns, -1)
 
