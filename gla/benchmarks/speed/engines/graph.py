@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 log = logging.getLogger("gla")
-RECIPE = 3  # raise it when a baseline is built in another way, so that the cache is not reused
+RECIPE = 4  # raise it when a baseline is built in another way, so that the cache is not reused
 
 Arrays: TypeAlias = Sequence[np.ndarray]
 # A loaded graph. Its outputs may last only until its next call.

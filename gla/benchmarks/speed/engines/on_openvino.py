@@ -14,6 +14,10 @@ from gla.benchmarks.speed.engines.graph import Arrays, Graph, Run, cached_file
 from gla.benchmarks.speed.engines.plain_export import FP32_NODES, export_facts, plain_onnx
 from gla.core.cpus import allowed_cpus
 
+# As in OpenVINO's tutorials for vision transformers. NNCF's default of 0.95 moves almost all of the
+# activations' range into the weights, and gives SigLIP 2's features 1.7 times the error.
+_SMOOTH_QUANT_ALPHA = 0.6
+
 
 def import_openvino() -> Any:
     # OpenVINO and NNCF report each import to their maker, unless this module cannot be imported.
@@ -103,7 +107,9 @@ def _quantised(model: Any, graph: Graph) -> Any:
     # The default gives 7-bit weights to the first convolution alone, and the rest then saturate.
     overflow_fix = nncf.OverflowFix.ENABLE if int8_saturates() else nncf.OverflowFix.DISABLE
     advanced = nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix)
-    if graph.name != "encoder":
+    if graph.name == "encoder":
+        advanced.smooth_quant_alphas.matmul = _SMOOTH_QUANT_ALPHA
+    else:
         # With SmoothQuant and averaged ranges, which suit transformers, most captions change.
         advanced.smooth_quant_alphas.matmul = -1
         advanced.activations_range_estimator_params = RangeEstimatorParametersSet.MINMAX
