@@ -20,11 +20,12 @@ from gla.core.files import sha256_of_file
 from gla.core.pins import WEIGHTS_FILE, Pin
 from gla.core.search import SearchOptions
 from gla.core.shipped import MODEL_NAMES, model_folder
-from gla.export.exporter import LoadedModel, manifest_of
+from gla.export.exporter import manifest_of
 from gla.export.graphs import optimise, trace_decoder, trace_encoder
 from gla.export.precision import calibrate_encoder
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import load_checkpoint
+from gla.parity.reference import LoadedModel
 from gla.photos.finding import find_photos
 from gla.photos.pixels import load_pixels
 from gla.zoo import recipe as files

@@ -1,6 +1,6 @@
 """gla-bench parity"""
 
-import contextlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ def parity(
     html_file: Path | None,
     **model_options: Any,
 ) -> None:
-    """Compare a bundle with its PyTorch model, stage by stage.
+    """Compare a bundle with its PyTorch model, layer by layer.
 
     This is gla-export's parity check, on every back end that can run here. The exit status is 1 if
     a difference is past its limit.
@@ -70,18 +70,16 @@ def parity(
     files = sorted(shuffled_photos(photos)[:sample])
     gpu_index = settings.gpu_index if settings.needs_gpu else None
     result = about_run("parity", settings.thread_count, gpu_index)
-    with contextlib.ExitStack() as stack, needing_extra("bench", "checking parity"):
+    with needing_extra("bench", "checking parity"):
         import torch
 
-        from gla.parity.candidates import open_candidates
-        from gla.parity.driver import compare
-        from gla.parity.report import limits_of
+        from gla.export.exporter import trace_model
+        from gla.parity.gate import check_bundle
 
         torch.set_num_threads(settings.thread_count)
         model = load_reference(checkpoint, model_options)
-        candidates, not_run = open_candidates(bundle, settings, stack, libgla, every_backend=True)
-        report = compare(model, bundle, candidates, files)
-    result |= report._asdict()
-    result |= {"limits": limits_of(bundle.manifest.precision), "not_run": not_run}
+        trace = partial(trace_model, model, bundle.manifest.precision)
+        report = check_bundle(model, trace, bundle, files, settings, libgla, every_backend=True)
+    result |= vars(report)
     publish(parity_report(result), json_file, html_file)
     report.raise_on_fault()

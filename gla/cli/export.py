@@ -1,6 +1,7 @@
 """gla-export"""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_optio
 from gla.cli.import_options import MODEL_HEADINGS, import_options
 from gla.core.folded import MATRIX_TYPES
 from gla.errors import needing_extra
-from gla.parity.tally import describe_check, tightest
+from gla.parity.tally import NOT_CHECKED, describe_check
+
+Line = tuple[str, str]  # a label and its text
 
 
 @click.command(
@@ -43,12 +46,13 @@ from gla.parity.tally import describe_check, tightest
     is_flag=True,
     help="Make an int8 bundle smaller by leaving out its encoder graph for GPUs.",
 )
-@click.option("--force", is_flag=True, help="Replace the bundle that is already in the -o folder.")
+@click.option("--force", is_flag=True, help="Replace the bundle's own files in the -o folder.")
 @click.option(
     "--inspect",
     type=PATH,
     metavar="DIR",
-    help="Export nothing, but verify this bundle's checksums and print what it holds.",
+    help="Export nothing, but verify this bundle's checksums and print what it holds "
+    "and every result of its parity check.",
 )
 @click.option(
     "--photos",
@@ -76,8 +80,8 @@ from gla.parity.tally import describe_check, tightest
 def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **options: Any) -> None:
     """Export a PyTorch model to a bundle, the folder that gla-caption and the C library load.
 
-    The bundle is written only if it passes the parity check, which runs photos through both it and
-    the model and compares the results.
+    The bundle is written only if it passes the parity check, which compares each of its layers with
+    the model's and then measures what rounding does to the captions of some photos.
 
     MODEL is a checkpoint folder from gla-train; a state dict (.pt, .pth, .ckpt or .safetensors),
     with --vocabulary; a shipped model's name, or "default"; or "untrained:vgg16-frcnn", the paper's
@@ -86,7 +90,8 @@ def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **op
     if inspect:
         if checkpoint or output:
             raise click.UsageError("--inspect takes no checkpoint and no -o")
-        click.echo(describe(open_bundle(inspect)))
+        bundle = open_bundle(inspect)
+        _print([*_contents(bundle), *_results(bundle), *_verdict(bundle)])
         return
     if not checkpoint or not output:
         raise click.UsageError("give a checkpoint (or 'default') and -o DIR, or --inspect DIR")
@@ -94,11 +99,16 @@ def main(checkpoint: str | None, output: Path | None, inspect: Path | None, **op
         from gla.export import export
 
         export(checkpoint, output, **options)
-    click.echo(describe(open_bundle(output)))
+    _print(_verdict(open_bundle(output)))
 
 
-def describe(bundle: Bundle) -> str:
-    manifest, shape, parity = bundle.manifest, bundle.manifest.decoder, bundle.manifest.parity
+def _print(lines: Iterable[Line]) -> None:
+    for label, text in lines:
+        click.echo(f"{label:<10} {text}".replace("\n", "\n" + " " * 13))
+
+
+def _contents(bundle: Bundle) -> list[Line]:
+    manifest, shape = bundle.manifest, bundle.manifest.decoder
     size = manifest.image_size
     lines = [
         ("bundle", f"{bundle.folder} (format {manifest.format_version}, checksums verified)"),
@@ -120,34 +130,41 @@ def describe(bundle: Bundle) -> str:
     if manifest.search_defaults:
         options = manifest.search_defaults.items()
         lines.append(("search", ", ".join(f"{name} {value!r}" for name, value in options)))
-    for run in parity:
-        lines += _parity_lines(run)
-    lines += [
+    return lines + [
         ("file", f"{name}, {(bundle.folder / name).stat().st_size / 1e6:.1f} MB")
         for name in manifest.files
     ]
-    return "\n".join(f"{label:<10} {text}" for label, text in lines)
 
 
-def _parity_lines(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Bundles of formats 1 and 2 record only the largest differences."""
-    if met := run.get("expected_captions"):
-        yield "expected", _expected(met)
-    if calibration := run.get("calibration"):
-        seen = calibration["also_gated"]
-        gated = f"gated on {run['photos']} others"
-        if seen:
-            gated = f"{seen} of them are among the gate's {run['photos']}; give more --photos"
-        yield "int8", f"calibrated on {calibration['photos']} photos; {gated}"
-    backends = f"encoder {run['encoder']}; decoders {', '.join(run['decoders'])}"
-    same = f"{run['same_captions']} of {run['photos']} captions equal the reference's"
-    yield "parity", f"{same} ({backends})"
-    for check in tightest(run.get("checks", [])):
-        yield "", describe_check(check)
-    largest = (f"{stage} {value:.2g}" for stage, value in run["largest_differences"].items())
-    yield "", f"largest differences: {', '.join(largest).replace('_', '-')}"
-    for skipped in run.get("not_run", []):
-        yield "", "not run: {backend}: {reason}".format_map(skipped)
+def _results(bundle: Bundle) -> Iterator[Line]:
+    """Bundles from before format 4 are shown by their largest differences."""
+    for run in bundle.manifest.parity:
+        yield "back end", f"{run['encoder']} + {', '.join(run['decoders'])}: {_same(run)}"
+        for stage, value in run.get("largest_differences", {}).items():
+            yield "", f"largest difference in {stage.replace('_', '-')}: {value:.2g}"
+    for run in bundle.manifest.parity[:1]:
+        for subject, checks in itertools.groupby(run.get("results", []), lambda c: c["subject"]):
+            yield "checked", "\n".join([subject, *map(describe_check, checks)])
+        for skipped in run.get("not_run", []):
+            yield "not run", "{backend}: {reason}".format_map(skipped)
+
+
+def _verdict(bundle: Bundle) -> Iterator[Line]:
+    for run in bundle.manifest.parity[:1]:
+        results = run.get("results", [])
+        layers = "each layer is the model's; " if results else ""
+        yield "passed", f"{layers}{_same(run)} in {bundle.manifest.precision}"
+        if met := run.get("expected_captions"):
+            yield "expected", _expected(met)
+        if calibration := run.get("calibration"):
+            yield "int8", f"calibrated on {calibration['photos']} photos"
+        if unchecked := {c["what"]: 0 for c in results if c["result"] == NOT_CHECKED}:
+            yield "warning", f"not checked, since the sample is too small: {', '.join(unchecked)}"
+        yield from (("warning", warning) for warning in run.get("warnings", []))
+
+
+def _same(run: dict[str, Any]) -> str:
+    return f"{run['same_captions']} of {run['photos']} captions equal the reference's"
 
 
 def _expected(met: dict[str, Any]) -> str:

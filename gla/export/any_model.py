@@ -12,7 +12,8 @@ from gla.core.shipped import checkpoint_folder
 from gla.errors import OptionError
 from gla.export.exporter import export_model
 from gla.importing.expected_captions import Captions, read_expected
-from gla.importing.sources import Model, load_model
+from gla.importing.sources import UNTRAINED, Model, load_model
+from gla.model.checkpoint import Checkpoint
 from gla.parity.expectation import USUAL_BEAMS, Expectation
 from gla.parity.reference import LoadedModel
 from gla.runtime.settings import Settings
@@ -63,6 +64,8 @@ def export(
     search = _given(
         beam_size=expect_beam, max_length=expect_max_length, length_penalty=expect_length_penalty
     )
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    is_seeded = isinstance(model, str) and model.startswith(UNTRAINED)
     export_model(
         lambda: LoadedModel(*load_model(model, **model_options)),
         Path(path),
@@ -70,6 +73,7 @@ def export(
         photos=photo_folder,
         force=force,
         settings=settings,
+        is_imported=not (isinstance(model, Checkpoint) or is_folder or is_seeded),
         cpu_only=cpu_only,
         libgla=None if libgla is None else Path(libgla),
         expectation=_expectation(expect, search, photo_folder),

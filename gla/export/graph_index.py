@@ -11,6 +11,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, ValueInfoProto, helper, numpy_helper
 
+from gla.parity.weight_file import values_of, with_values
+
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
 
 
@@ -36,7 +38,7 @@ class GraphIndex:
         return name in self.constants
 
     def constant(self, name: str) -> NDArray[Any]:
-        return numpy_helper.to_array(self.constants[name])
+        return values_of(self.constants[name])
 
     def add_constant(self, name: str, values: NDArray[Any] | np.generic) -> str:
         """The name that it got, which no other tensor has."""
@@ -72,8 +74,13 @@ class GraphIndex:
         nodes: Sequence[NodeProto],
         inputs: Sequence[ValueInfoProto] = (),
         outputs: Sequence[ValueInfoProto] = (),
+        *,
+        keep_aside: bool = False,
     ) -> onnx.ModelProto:
-        """Nodes and constants that no output needs are left out. The ends default to the old."""
+        """Nodes and constants that no output needs are left out. The ends default to the old.
+
+        `keep_aside` leaves weights in their scratch file.
+        """
         old = self.model.graph
         inputs, outputs = inputs or old.input, outputs or old.output
         needed, kept = {tensor.name for tensor in outputs}, []
@@ -86,7 +93,8 @@ class GraphIndex:
             ir_version=self.model.ir_version,
             opset_imports=self.model.opset_import,
         )
-        model.graph.initializer.extend(t for name, t in self.constants.items() if name in needed)
+        constants = (t for name, t in self.constants.items() if name in needed)
+        model.graph.initializer.extend(constants if keep_aside else map(with_values, constants))
         if any(node.domain == RUNTIME_DOMAIN for node in kept):
             model.opset_import.add(domain=RUNTIME_DOMAIN, version=1)
         return model

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gc
 import hashlib
 import logging
 import math
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir
 import onnxscript.optimizer
 import torch
 from onnx_ir.passes.common import NameFixPass
@@ -21,21 +23,11 @@ from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS, 
 from gla.errors import GlaError
 from gla.model.decoder import AttentionDecoder, Memory, State
 from gla.model.encoders.base import Encoder
+from gla.parity.operators import shape_faults
 from gla.runtime.onnx_session import import_onnxruntime
 
 OPSET = 20  # the highest that every TensorRT 10 takes
 TRACED_BATCH = 2  # torch.export would fix an axis of 1
-# TensorRT rejects these, or cannot capture them in a CUDA graph.
-FORBIDDEN_OPERATORS = {
-    "If",
-    "Loop",
-    "Scan",
-    "NonZero",
-    "NonMaxSuppression",
-    "RoiAlign",
-    "SequenceAt",
-}
-LARGEST_TOP_K = 3840
 SMALLEST_SHARED = 2**16  # values. A smaller weight keeps its own name, for error messages.
 
 
@@ -93,28 +85,21 @@ def trace_decoder(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto
 
 
 def optimise(traced: onnx.ModelProto) -> onnx.ModelProto:
-    with _quiet("onnxscript"):
-        model = _without_notes(onnxscript.optimizer.optimize(_fold_constants(traced)))
+    with tempfile.TemporaryDirectory() as folder, _quiet("onnxscript"):
+        onnx.save(traced, path := Path(folder) / "traced.onnx")
+        del traced  # each step holds the weights a few times over
+        optimised = onnxscript.optimizer.optimize(onnx_ir.load(_fold_constants(path)))
+    optimised.opset_imports.clear()
+    optimised.opset_imports[""] = OPSET
+    model = _without_notes(onnx_ir.to_proto(optimised))
+    del optimised
+    gc.collect()  # its nodes refer to each other
     for tensor in (*model.graph.input, *model.graph.output):
         if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param:
             axis.dim_param = "batch"
-    check_deployable(model)
+    for fault in shape_faults(model):
+        raise GlaError(fault)
     return model
-
-
-def check_deployable(model: onnx.ModelProto) -> None:
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        if node.op_type in FORBIDDEN_OPERATORS or node.domain not in ("", "ai.onnx"):
-            raise GlaError(f"{node.name} is a {node.op_type}, which a bundle may not hold")
-        if node.op_type == "TopK":
-            k = constants.get(node.input[1])
-            if k is None or onnx.numpy_helper.to_array(k).item() > LARGEST_TOP_K:
-                raise GlaError(f"{node.name} must take a fixed K of at most {LARGEST_TOP_K}")
-    for tensor in (*model.graph.input, *model.graph.output):
-        batch, *others = tensor.type.tensor_type.shape.dim
-        if not batch.dim_param or not all(axis.HasField("dim_value") for axis in others):
-            raise GlaError(f"the batch must be the one dynamic axis of {tensor.name}")
 
 
 def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
@@ -175,18 +160,14 @@ def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
+def _fold_constants(path: Path) -> Path:
     """The basic level writes only standard operators."""
-    onnxruntime = import_onnxruntime()
+    onnxruntime, folded = import_onnxruntime(), path.with_name("folded.onnx")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.log_severity_level = 3
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder) / "folded.onnx")
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        folded = onnx.load(options.optimized_model_filepath)
-    del folded.opset_import[:]
-    folded.opset_import.add(domain="", version=OPSET)
+    options.log_severity_level, options.optimized_model_filepath = 3, str(folded)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return folded
 
 

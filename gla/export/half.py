@@ -6,8 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from gla.errors import ParityError
 from gla.export.fp32_parts import restore_fp32_parts
+from gla.parity.limits import LARGEST_HALF
 
-LARGEST_HALF = 65504.0
 # Inputs that the ONNX standard requires in fp32.
 _FP32_INPUTS = {"Resize": (1, 2)}
 
@@ -52,31 +52,15 @@ def to_half(original: onnx.ModelProto, stage: str) -> onnx.ModelProto:
     return model
 
 
-def widen(model: onnx.ModelProto) -> None:
-    """Make an fp16 graph compute in fp32, on the values that it stores."""
-    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
-    for tensor in (*model.graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_type == TensorProto.FLOAT16:
-            values = numpy_helper.to_array(tensor).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-    for attribute in attributes:
-        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.FLOAT
-
-
 def _narrow(tensor: TensorProto, stage: str) -> None:
     if tensor.data_type != TensorProto.FLOAT:
         return
     values = numpy_helper.to_array(tensor)
     # Attention masks use the lowest fp32 value, or minus infinity, for "never".
     values = np.where(values <= np.finfo(np.float32).min, -LARGEST_HALF, values)
-    check_fits(stage, tensor.name, float(np.abs(values).max(initial=0)))
-    tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), tensor.name))
-
-
-def check_fits(stage: str, name: str, size: float) -> None:
-    if not size <= LARGEST_HALF:
+    if not (size := float(np.abs(values).max(initial=0))) <= LARGEST_HALF:
         raise ParityError(
-            f"fp16 overflows in {stage}: {name} reaches {size:.3g}, past {LARGEST_HALF:.0f}; "
+            f"fp16 overflows in {stage}: {tensor.name} reaches {size:.3g}, past {LARGEST_HALF}; "
             "export in fp32"
         )
+    tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), tensor.name))

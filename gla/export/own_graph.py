@@ -9,12 +9,11 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import onnx
-import torch
 from onnx import TensorProto, helper
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gla.errors import CheckpointError, GlaError
 from gla.export.graphs import encoder_graph
@@ -39,7 +38,7 @@ _MOVING_OPERATORS = {
 
 def own_encoder_graph(encoder: OwnEncoder) -> onnx.ModelProto:
     try:
-        with _silenced(), mock.patch("torchvision.transforms.functional.normalize", _normalize):
+        with _silenced(), _PastNormalizeCheck():
             graph = encoder_graph(encoder)
     except Exception as error:  # from the user's code, or any layer of the exporter
         raise CheckpointError(
@@ -48,10 +47,16 @@ def own_encoder_graph(encoder: OwnEncoder) -> onnx.ModelProto:
     return _with_cast_first(graph)
 
 
-def _normalize(image: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
-    """torchvision's, less its branch on a tensor. The gate compares the graph with the real one."""
-    mean, std = (torch.as_tensor(v, dtype=image.dtype).view(-1, 1, 1) for v in (mean, std))
-    return image.sub_(mean).div_(std) if inplace else (image - mean) / std
+class _PastNormalizeCheck(TorchFunctionMode):
+    """torchvision's `normalize` asks whether a std is zero, which a trace cannot tell. None is."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__bool__:
+            for frame, _ in traceback.walk_stack(None):
+                module = frame.f_globals.get("__name__", "")
+                if frame.f_code.co_name == "normalize" and module.startswith("torchvision."):
+                    return False
+        return func(*args, **kwargs or {})
 
 
 @contextlib.contextmanager

@@ -27,7 +27,11 @@ def calibrate_encoder(
     graph: onnx.ModelProto, photos: Sequence[Path], image_size: int
 ) -> Calibration:
     """The statistics that int8 needs, from the fp32 encoder on `photos`."""
-    pixels: list[NDArray[np.uint8]] = []
+    return calibrate(simplify(graph), calibration_pixels(photos, image_size))
+
+
+def calibration_pixels(photos: Sequence[Path], image_size: int) -> list[NDArray[np.uint8]]:
+    pixels = []
     for photo in photos:
         try:
             pixels.append(load_pixels(photo, image_size).square)
@@ -36,7 +40,15 @@ def calibrate_encoder(
     if not pixels:
         raise PhotoError("none of the photos for calibrating int8 can be read; check --photos")
     log.info("calibrating int8 on %d photos", len(pixels))
-    return calibrate(simplify(graph), pixels)
+    return pixels
+
+
+def float_graphs(
+    traced: Mapping[str, onnx.ModelProto], precision: str
+) -> dict[str, onnx.ModelProto]:
+    """The fp32 graphs that a bundle of this precision is rounded from."""
+    # Rounded to fp16 after its batch norms are folded, DETR misses the limits.
+    return {**traced, ENCODER: simplify(traced[ENCODER], fold_weights=precision != "fp16")}
 
 
 def write_graphs(
@@ -46,17 +58,28 @@ def write_graphs(
     calibration: Calibration | None = None,
     *,
     for_gpu: bool = True,
+) -> dict[str, onnx.ModelProto]:
+    """Write the traced `graphs`, and return the float graphs that they were rounded from."""
+    graphs = float_graphs(graphs, precision)
+    write_rounded(folder, graphs, precision, calibration, for_gpu=for_gpu)
+    return graphs
+
+
+def write_rounded(
+    folder: Path,
+    graphs: Mapping[str, onnx.ModelProto],
+    precision: str,
+    calibration: Calibration | None,
+    *,
+    for_gpu: bool,
 ) -> None:
     """int8 needs `calibration`, and only int8 has a second encoder `for_gpu`."""
     for name, graph in graphs.items():
-        if precision == "fp32":
-            onnx.save(simplify(graph) if name == ENCODER else graph, folder / name)
-        elif precision == "fp16" or name != ENCODER:
-            # Not simplified: rounded after folding, the default detector misses the fp16 limits.
-            onnx.save(to_half(graph, name), folder / name)
-        else:
+        if precision == "int8" and name == ENCODER:
             assert calibration is not None
-            _write_int8(folder, Plan(simplify(graph), calibration), for_gpu)
+            _write_int8(folder, Plan(graph, calibration), for_gpu)
+        else:
+            onnx.save(graph if precision == "fp32" else to_half(graph, name), folder / name)
 
 
 def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
@@ -66,6 +89,8 @@ def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
         log.info("the fused CPU kernels take %.0f%% of the layers' work", 100 * share)
     else:
         log.info("this encoder's layers do not suit the fused CPU kernels, so ONNX Runtime runs it")
-    onnx.save(cpu_form(plan), folder / ENCODER)
+    onnx.save(plan.notes().attach(cpu_form(plan)), folder / ENCODER)
     if for_gpu:
-        onnx.save(to_half(gpu_form(plan), GPU_ENCODER), folder / GPU_ENCODER)
+        graph = plan.notes().attach(gpu_form(plan))
+        del plan  # it holds all the weights, and narrowing copies the graph
+        onnx.save(to_half(graph, GPU_ENCODER), folder / GPU_ENCODER)

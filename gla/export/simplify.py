@@ -8,15 +8,16 @@ from gla.export.graph_index import GraphIndex
 from gla.export.static_graph import StaticGraph
 
 
-def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
+def simplify(model: onnx.ModelProto, *, fold_weights: bool = True) -> onnx.ModelProto:
     index = GraphIndex(model)
     _fold_per_batch_constants(index)
-    for node in index.nodes:
+    _scale_queries(index)
+    for node in index.nodes if fold_weights else ():
         if node.op_type == "Conv":
             _fold_into_convolution(index, node)
         elif node.op_type == "MatMul" and index.is_constant(node.input[1]):
             _fold_layer_scale(index, node)
-    return index.build(index.nodes)
+    return index.build(index.nodes, keep_aside=True)
 
 
 def _fold_per_batch_constants(index: GraphIndex) -> None:
@@ -47,6 +48,29 @@ def _fold_per_batch_constants(index: GraphIndex) -> None:
             reader.input[:] = [varying if n == node.output[0] else n for n in reader.input]
         del node.output[:]
     index.reindex()
+
+
+def _scale_queries(index: GraphIndex) -> None:
+    """(Q K) * s is (Q * s) K, the form of attention that TensorRT fuses."""
+    for place, product in enumerate(index.nodes):
+        if product.op_type != "MatMul" or any(map(index.is_constant, product.input)):
+            continue
+        scaling = index.only_reader(product, "Mul", "Div")
+        if not scaling or not index.only_reader(scaling, "Softmax", "Add"):
+            continue
+        if scaling.input[0] != product.output[0] and scaling.op_type == "Div":
+            continue
+        if (scale := index.constant_operand(scaling)) is None or scale.ndim:
+            continue
+        queries = f"{product.output[0]}/queries"
+        scaling.input[:] = [
+            product.input[0] if n == product.output[0] else n for n in scaling.input
+        ]
+        product.input[0], product.output[0], scaling.output[0] = queries, scaling.output[0], queries
+        # The two change places.
+        index.nodes[next(i for i, n in enumerate(index.nodes) if n is scaling)] = product
+        index.nodes[place] = scaling
+        index.reindex()
 
 
 def _fold_into_convolution(index: GraphIndex, convolution: NodeProto) -> None:

@@ -6,22 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gla.bundle.manifest import ENCODER, GPU_ENCODER
+from gla.bundle.manifest import GPU_ENCODER
 from gla.bundle.reader import Bundle
 from gla.errors import BundleError, GlaError
 from gla.kernels.cpu.decoder import FusedCpuDecoder, instruction_sets
 from gla.kernels.native import NotCompiledError
 from gla.parity.libgla import Libgla
-from gla.parity.probe import QuantisedGraph
+from gla.parity.probe import SimulatedGraph
+from gla.parity.sample import FEWEST_PHOTOS
 from gla.runtime.backends import open_gpu_stages
 from gla.runtime.fused_encoder import FusedEncoder
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.protocols import DecoderBackend, EncoderBackend
-from gla.runtime.settings import GPU_BATCH, Settings
+from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
 from gla.runtime.tensorrt.builder import USES_TF32
 
-BATCH_SIZES = (1, 3, 7)  # none is the size at which graphs are traced
+BATCH_SIZES = (1, CPU_BATCH, 7)  # none is the size at which graphs are traced
 
 
 class Backends(NamedTuple):
@@ -29,8 +30,8 @@ class Backends(NamedTuple):
     decoder: DecoderBackend
     # What the decoder computes in, and so its limits. Only the CPU kernels have int8.
     decoder_precision: str
+    batch_size: int = CPU_BATCH  # the runtime's; 0 for what the runtime never runs
     most_photos: int | None = None
-    sweeps_words: bool = True  # false where another candidate reads the same file
     facts: Mapping[str, Any] = {}  # for the report
 
 
@@ -58,23 +59,21 @@ def open_candidates(
         if manifest.is_fused:
             encoder = FusedEncoder(bundle, threads)
         weights, (fastest, *older) = bundle.read_weights(), instruction_sets()
-        # In int8 the stored weights also run unquantised, as its noise would hide small damage.
-        kernels = [(kind, fastest) for kind in dict.fromkeys((precision, stored))]
-        kernels += [(precision, name) for name in older if every_backend]
-        for kind, instructions in kernels:
-            model = manifest.decoder, weights, kind, bundle.vocabulary
+        for instructions in (fastest, *older) if every_backend else (fastest,):
+            model = manifest.decoder, weights, precision, bundle.vocabulary
             decoder = FusedCpuDecoder(*model, threads, instructions)
-            on_cpu.append(Backends(encoder, decoder, kind, sweeps_words=instructions == fastest))
+            on_cpu.append(Backends(encoder, decoder, precision))
     except NotCompiledError as error:
         not_run["fused"] = str(error)
     on_cpu.append(Backends(encoder, OnnxDecoder(bundle, threads), stored))
-    default = on_cpu[0]._replace(sweeps_words=False)
+    default = on_cpu[0]
     candidates: list[Candidate] = [*on_cpu]
     if encoder is not plain:
         candidates.append(default._replace(encoder=plain))
 
     # The caller's batch size, whose engine is then in the cache, unless the check needs more.
-    fitting = replace(settings, batch_size=max(settings.batch_size or GPU_BATCH, *BATCH_SIZES))
+    batch = max(settings.batch_size or GPU_BATCH, *BATCH_SIZES)
+    fitting = replace(settings, batch_size=batch)
     on_gpu = {"tensorrt": fitting}
     if every_backend and settings.may_use_gpu:
         on_gpu = {name: replace(fitting, encoder=name) for name in ("tensorrt", "onnx-cuda")}
@@ -88,12 +87,12 @@ def open_candidates(
             continue
         if gpu:
             stack.enter_context(closing(gpu))
-            candidates.append(Backends(gpu.encoder, gpu.decoder, stored, facts={"tf32": USES_TF32}))
+            facts = {"tf32": USES_TF32}
+            candidates.append(Backends(gpu.encoder, gpu.decoder, stored, batch, facts=facts))
 
-    for name in (GPU_ENCODER, ENCODER) if precision == "int8" else ():
-        if name in manifest.files:
-            graph, few = QuantisedGraph(bundle.folder / name), sum(BATCH_SIZES)
-            candidates.append(default._replace(encoder=graph, most_photos=few))
+    if GPU_ENCODER in manifest.files:
+        graph = SimulatedGraph(bundle, threads)
+        candidates.append(default._replace(encoder=graph, batch_size=0, most_photos=FEWEST_PHOTOS))
     bundle.wait_until_verified()
     if libgla:
         candidates.append(stack.enter_context(closing(Libgla(libgla, bundle.folder, fitting))))

@@ -67,15 +67,6 @@ def forced_errors(expected: Forced, found: Forced) -> dict[str, np.ndarray]:
     }
 
 
-def prediction_errors(expected: Forced, found: Forced) -> dict[str, np.ndarray]:
-    """Each step's [B, T] KL divergence, and whether its likeliest word changes."""
-    p, q = expected.log_probabilities, found.log_probabilities
-    return {
-        "divergence": (np.exp(p) * (p - q)).sum(-1).clip(0),
-        "top_word": p.argmax(-1) != q.argmax(-1),
-    }
-
-
 def first_parting(
     reference: Search,
     other: Search,

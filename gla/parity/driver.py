@@ -1,12 +1,12 @@
-"""Photos through the reference and through each candidate, stage by stage.
+"""Photos through the reference and through each back end, from pixels to captions.
 
-Up to the tokens stage both sides get equal inputs, so that a fault shows at the stage that has it.
+A decoder and the reference's get equal features, so that a fault shows at the stage that has it.
 """
 
 import itertools
-import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from gla.bundle.reader import Bundle
 from gla.core.search import Hypothesis, SearchOptions
-from gla.errors import GlaError, PhotoError
+from gla.errors import GlaError
 from gla.kernels.arrays import Forced
 from gla.parity.candidates import BATCH_SIZES, Backends, Candidate
 from gla.parity.decoder import (
@@ -27,105 +25,66 @@ from gla.parity.decoder import (
     first_parting,
     forced_errors,
     inputs_that_give,
-    prediction_errors,
 )
 from gla.parity.encoder import compare_encodings
 from gla.parity.libgla import Libgla
-from gla.parity.limits import LIMITS, fault
-from gla.parity.probe import QuantisedGraph
-from gla.parity.reference import LoadedModel, identity_faults
-from gla.parity.report import ALL_PHOTOS, Report, Run
-from gla.photos.pixels import UnreadablePhoto, load_pixels
-from gla.runtime.protocols import Encoded, EncoderBackend
+from gla.parity.limits import fault
+from gla.parity.reference import LoadedModel
+from gla.parity.report import Report
+from gla.parity.sample import Photo, stacked
+from gla.parity.tally import Tally
+from gla.runtime.protocols import Encoded
 
-log = logging.getLogger("gla")
-# Sequences and steps of the sweep over all words. They are short because a long run of nonsense
-# makes an LSTM chaotic, and would measure that and not the export.
-SWEEP_SHAPE = (128, 4)
-# Takes a batch's pixels, the reference's encoding and the words [B, T] of its captions.
-Watcher = Callable[[NDArray[np.uint8], Encoded, np.ndarray], None]
+
+@dataclass
+class _Run:
+    """What has been seen of one candidate."""
+
+    candidate: Candidate
+    row: dict[str, Any]
+    encoding: Tally  # shared by the candidates that have the same encoder
+    decoding: Tally
+    captioning: Tally
+    photos: int = 0
+    changed: list[dict[str, str]] = field(default_factory=list)
 
 
 def compare(
     model: LoadedModel,
-    bundle: Bundle,
+    precision: str,
     candidates: Sequence[Candidate],
-    photos: Sequence[Path],
-    watch: Watcher | None = None,
-) -> Report:
-    """The report of every candidate on every photo. It goes on past any fault but of identity."""
-    return Report.of(*measure(model, bundle, candidates, photos, watch))
+    photos: Iterable[Photo],
+    report: Report,
+    sizes: Sequence[int] = BATCH_SIZES,
+) -> None:
+    """Add every candidate on every photo to `report`, in batches of each of `sizes` in turn."""
+    runs, of_encoder = [], dict[str, Tally]()
+    for each in candidates:
+        row: dict[str, Any] = {"photos": 0, "same_captions": 0, "near_ties": 0}
+        if isinstance(each, Libgla):
+            encoder, decoder, kind = f"libgla {each.encoder}", f"libgla {each.decoder}", precision
+        else:
+            encoder, decoder, kind = each.encoder.name, each.decoder.name, each.decoder_precision
+            row |= each.facts
+        pair, row = f"{encoder} + {decoder}", {"encoder": encoder, "decoder": decoder, **row}
+        encoding = of_encoder.setdefault(encoder, Tally(encoder, precision))
+        runs.append(_Run(each, row, encoding, Tally(pair, kind), Tally(pair, precision)))
 
-
-def measure(
-    model: LoadedModel,
-    bundle: Bundle,
-    candidates: Sequence[Candidate],
-    photos: Sequence[Path],
-    watch: Watcher | None = None,
-) -> tuple[list[Run], list[dict[str, str]]]:
-    """Each candidate's differences, not yet judged, and the photos that cannot be read."""
-    runs = [_run_of(candidate, bundle.manifest.precision) for candidate in candidates]
-    unreadable: list[dict[str, str]] = []
-    if faults := list(identity_faults(model, bundle)):
+    remaining = iter(photos)
+    for size in itertools.cycle(sizes):
+        if not (some := list(itertools.islice(remaining, size))):
+            break
+        batch = _Batch(model, some)
         for run in runs:
-            run.tally.fail("identity", ALL_PHOTOS, "; ".join(faults))
-        return runs, unreadable
-
-    batch = None
-    with tqdm(photos, unit="photo", leave=False, disable=None) as progress:
-        for names, pixels in _batches(iter(progress), bundle.manifest.image_size, unreadable):
-            batch = _Batch(model, bundle.manifest.precision, names, pixels)
-            if watch:
-                watch(pixels, batch.expected.encoded, batch.expected.words)
-            for candidate, run in zip(candidates, runs, strict=True):
-                batch.check(candidate, run)
-    if batch is None:
-        cause = "{photo}: {reason}".format_map(unreadable[0])
-        raise PhotoError(f"none of the photos can be read ({cause}); check --photos")
-
-    sweeping = []
-    for candidate, run in zip(candidates, runs, strict=True):
-        if isinstance(candidate, Backends):
-            if isinstance(candidate.encoder, QuantisedGraph):
-                run.tally.record(ALL_PHOTOS, {"unused_range": candidate.encoder.unused_ranges()})
-            if candidate.sweeps_words:
-                sweeping.append((candidate, run))
-    if sweeping:
-        batch.sweep_words(sweeping)
-    return runs, unreadable
-
-
-def _run_of(candidate: Candidate, precision: str) -> Run:
-    if isinstance(candidate, Libgla):
-        names = f"libgla {candidate.encoder}", f"libgla {candidate.decoder}"
-        return Run(*names, precision, precision)
-    names = candidate.encoder.name, candidate.decoder.name
-    return Run(*names, precision, candidate.decoder_precision, candidate.facts)
-
-
-def _batches(
-    photos: Iterator[Path], size: int, unreadable: list[dict[str, str]]
-) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
-    """Paths and pixels, in batches of each size in turn."""
-
-    def readable() -> Iterator[tuple[str, NDArray[np.uint8]]]:
-        for photo in photos:
-            try:
-                yield str(photo), load_pixels(photo, size).square
-            except UnreadablePhoto as cause:
-                unreadable.append({"photo": str(photo), "reason": str(cause)})
-
-    loaded = readable()
-    for count in itertools.cycle(BATCH_SIZES):
-        if not (batch := list(itertools.islice(loaded, count))):
-            return
-        yield [name for name, _ in batch], np.stack([pixels for _, pixels in batch])
-
-
-def _has_finite_objects(found: Encoded) -> bool:
-    is_shown = found.mask[1 : 1 + len(found.scores)]
-    return bool(np.isfinite(found.scores).all() and np.isfinite(found.boxes[is_shown]).all())
+            batch.check(run)
+    if near_ties := max(run.row["near_ties"] for run in runs):
+        report.warnings.append(
+            f"near-ties in the encoder changed what it found in {near_ties} of the photos, so only "
+            "their scene rows were compared"
+        )
+    report.rows += [run.row for run in runs]
+    report.changed += [caption for run in runs for caption in run.changed]
+    report.add([*of_encoder.values(), *(t for r in runs for t in (r.decoding, r.captioning))])
 
 
 class _Decoded(NamedTuple):
@@ -139,193 +98,143 @@ class _Decoded(NamedTuple):
     def inputs(self, photo: int) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(self.encoded.features)[photo, None], self.encoded.mask[photo, None]
 
-    def per_step(self, errors: dict[str, np.ndarray], photo: int) -> dict[str, Any]:
-        steps = self.beams[photo][0].length
-        return {name: dict(enumerate(error[photo, :steps])) for name, error in errors.items()}
-
 
 class _Batch:
-    def __init__(
-        self, model: LoadedModel, precision: str, names: list[str], pixels: NDArray[np.uint8]
-    ) -> None:
-        self._model, self._limits = model, LIMITS[precision]
-        self._names, self._pixels = names, pixels
+    def __init__(self, model: LoadedModel, photos: list[Photo]) -> None:
+        self._model, self._photos, self._options = model, photos, model.search_options
         self._reference = ReferenceDecoder(model.decoder, model.vocabulary)
-        self._options = model.search_options
         with torch.inference_mode():
-            encoded = model.encoder(torch.tensor(pixels)).numpy()
-        self.expected = self._decode(encoded)
-        if not all(self.expected.beams):
+            self._expected = self._decode(model.encoder(torch.tensor(stacked(photos))).numpy())
+        if not all(self._expected.beams):
             raise fault("tokens", "the reference itself gives NaN")
-        self._encodings: dict[EncoderBackend, tuple[_Decoded, list[dict[str, Any]]]] = {}
+        self._encodings: dict[str, tuple[_Decoded, list[bool]]] = {}
 
-    def check(self, candidate: Candidate, run: Run) -> None:
-        stage = "objects"
+    def check(self, run: _Run) -> None:
+        stage = "features"
         try:
-            if isinstance(candidate, Libgla):
-                self._check_libgla(candidate, run)
-            elif len(run.captions) < (candidate.most_photos or math.inf):
-                found, differences = self._encode(candidate.encoder)
+            if isinstance(run.candidate, Libgla):
+                self._check_libgla(run.candidate, run)
+            elif run.photos < (run.candidate.most_photos or math.inf):
+                found, near_ties = self._encode(run.candidate, run.encoding)
                 stage = "attention"
-                self._check_decoder(candidate, run, found, differences)
+                self._check_decoder(run.candidate, run, found, near_ties)
         except GlaError as error:
-            for name in self._names:
-                run.tally.fail(stage, name, str(error))
-
-    def sweep_words(self, runs: Sequence[tuple[Backends, Run]]) -> None:
-        """A few captions read few rows of the embedding, so feed the decoders all of them."""
-        total, chunk = len(self._model.vocabulary), math.prod(SWEEP_SHAPE)
-        photos = np.arange(SWEEP_SHAPE[0]) % len(self._names)
-        encoded = self.expected.encoded
-        inputs = np.asarray(encoded.features)[photos], encoded.mask[photos]
-        for first in range(0, total, chunk):
-            words = np.arange(first, first + chunk) % total
-            arguments = *inputs, words.reshape(SWEEP_SHAPE)
-            expected = self._reference.force(*arguments)
-            for candidate, run in runs:
-                try:
-                    errors = forced_errors(expected, candidate.decoder.force(*arguments))
-                except GlaError as error:
-                    run.tally.fail("attention", ALL_PHOTOS, str(error))
-                    continue
-                for name, values in errors.items():
-                    # A word's largest error, if a small vocabulary feeds it more than once.
-                    flat = np.nan_to_num(values.ravel(), nan=np.inf)
-                    by_word = dict(sorted(zip(words.tolist(), flat, strict=True)))
-                    run.tally.record(ALL_PHOTOS, {f"sweep_{name}": by_word})
+            run.captioning.fail(stage, f"{error}, in the batch of {self._photos[0].name}")
+        run.photos += len(self._photos)
 
     def _decode(self, encoded: Encoded) -> _Decoded:
         beams = self._reference.search(encoded.features, encoded.mask, self._options)
         words = inputs_that_give(beams, self._model.vocabulary.start)
         return _Decoded(encoded, beams, words, self._reference.force(*encoded[:2], words))
 
-    def _encode(self, encoder: EncoderBackend) -> tuple[_Decoded, list[dict[str, Any]]]:
-        if encoder not in self._encodings:
-            found = encoder.encode(self._pixels)
+    def _encode(self, candidate: Backends, tally: Tally) -> tuple[_Decoded, list[bool]]:
+        """With the photos whose rows a near-tie has changed."""
+        if (name := candidate.encoder.name) not in self._encodings:
+            found = candidate.encoder.encode(stacked(self._photos))
             found = found._replace(features=np.asarray(found.features))
-            ours, theirs = (
-                [part.shape for part in e.outputs().values()]
-                for e in (self.expected.encoded, found)
-            )
+            sides = self._expected.encoded.outputs(), found.outputs()
+            ours, theirs = ({output: part.shape for output, part in s.items()} for s in sides)
             if ours != theirs:
                 raise GlaError(f"the encoder's outputs have the shapes {theirs}, and not {ours}")
-            differences = [self._compare(i, found.of(i)) for i in range(len(self._names))]
-            self._encodings[encoder] = self._decode(found), differences
-        return self._encodings[encoder]
+            boxes = found.boxes[found.mask[:, 1 : 1 + found.scores.shape[1]]]
+            floats = np.asarray(found.features)[found.mask], boxes, found.scores, found.support
+            if not all(np.isfinite(part).all() for part in floats if part is not None):
+                raise GlaError("the encoder gives NaN or infinity")
+            near_ties = [self._compare(i, found.of(i), tally) for i in range(len(self._photos))]
+            self._encodings[name] = self._decode(found), near_ties
+        return self._encodings[name]
 
-    def _compare(self, i: int, found: Encoded) -> dict[str, Any]:
-        expected = self.expected.encoded.of(i)
-        return compare_encodings(
-            self._model.encoder, self._pixels[i], expected, found, self._limits
-        )
+    def _compare(self, i: int, found: Encoded, tally: Tally) -> bool:
+        expected = self._expected.encoded.of(i)
+        return compare_encodings(self._model.encoder, self._photos[i], expected, found, tally)
 
     def _check_decoder(
-        self, candidate: Backends, run: Run, found: _Decoded, differences: list[dict[str, Any]]
+        self, candidate: Backends, run: _Run, found: _Decoded, near_ties: list[bool]
     ) -> None:
-        decoder, expected, inputs = candidate.decoder, self.expected, found.encoded[:2]
+        decoder, expected, inputs = candidate.decoder, self._expected, found.encoded[:2]
         forced = decoder.force(*inputs, found.words)
-        on_equal_features = forced_errors(found.forced, forced)
+        errors = forced_errors(found.forced, forced)
         if not np.array_equal(found.words, expected.words):
             forced = decoder.force(*inputs, expected.words)
-        end_to_end = prediction_errors(expected.forced, forced)
+        p, q = expected.forced.log_probabilities, forced.log_probabilities
+        divergences = (np.exp(p) * (p - q)).sum(-1).clip(0)  # [B, T]
 
         for i, beam in enumerate(decoder.search(*inputs, self._options)):
-            name, search = self._names[i], partial(decoder.search, *found.inputs(i))
-            run.tally.record(name, differences[i])
-            if not _has_finite_objects(found.encoded.of(i)):
-                run.tally.fail("objects", name, "a score or a box is NaN or infinite")
-            elif not found.beams[i]:
-                run.tally.fail("features", name, "they hold NaN or infinity")
-            else:
-                run.tally.record(name, found.per_step(on_equal_features, i))
-                self._check_search(run, i, found, beam, search)
-            if beam:
-                is_tie = differences[i]["encoder_near_ties"]
-                if not (is_tie and self._limits.is_exact):
-                    run.tally.record(name, expected.per_step(end_to_end, i))
-                self._check_caption(run, i, beam[0], search, is_tie)
+            name, best = self._photos[i].name, found.beams[i][0]
+            for step in range(best.length):
+                where = f"token {step} of {name}"
+                run.decoding.record("attention", errors["attention"][i, step], where)
+                run.decoding.record("words", errors["log_probabilities"][i, step], where)
+            self._check_search(
+                run.decoding, i, found, beam, partial(decoder.search, *found.inputs(i))
+            )
+            if beam and beam[0].tokens == best.tokens:
+                error = np.abs(beam[0].attention - best.attention).max(initial=0)
+                run.decoding.record("attention", error, f"the search of {name}")
+            if not near_ties[i]:
+                steps = expected.beams[i][0].length
+                run.captioning.record("kl", divergences[i, :steps].sum(), name, steps)
+            self._check_caption(run, i, beam, near_ties[i])
 
     def _check_search(
-        self, run: Run, i: int, found: _Decoded, beam: list[Hypothesis], search: Search
+        self, tally: Tally, i: int, side: _Decoded, beam: list[Hypothesis], search: Search
     ) -> None:
-        name, best = self._names[i], found.beams[i][0]
-        if len(beam) != len(found.beams[i]):
-            detail = f"the search gives {len(beam)} captions, and not {len(found.beams[i])}"
-            run.tally.fail("tokens", name, detail)
-        elif beam[0].tokens == best.tokens:
-            errors = {
-                "search_score": abs(beam[0].score - best.score) / best.length,
-                "search_attention": np.abs(beam[0].attention - best.attention).max(initial=0),
-            }
-            run.tally.record(name, {**errors, "search_near_ties": False})
-        else:
-            step, gap = self._parting(found, i, search)
-            run.tally.record(name, {"near_tie": {step: gap}, "search_near_ties": True})
-            if best.tokens == self.expected.beams[i][0].tokens:
-                run.excuse("near-tie", "tokens", name, f"the choices are {gap:.3g} apart", step)
+        """On the features of `side`, only a near-tie may lead to another caption."""
+        name, expected = self._photos[i].name, side.beams[i]
+        if len(beam) != len(expected):
+            detail = f"the search gives {len(beam)} captions for {name}, and not {len(expected)}"
+            return tally.fail("tokens", detail)
+        score = partial(self._reference.score, *side.inputs(i))
+        has_parted = beam[0].tokens != expected[0].tokens
+        error = beam[0].score - (score(beam[0]) if has_parted else expected[0].score)
+        tally.record("score", abs(error) / beam[0].length, name)
+        if has_parted:
+            reference = partial(self._reference.search, *side.inputs(i))
+            prefix = self._options.tokenised(self._model.vocabulary).prefix
+            step, gap = first_parting(reference, search, score, self._options, len(prefix))
+            tally.record("gap", gap, f"token {step} of {name}")
 
-    def _check_caption(
-        self, run: Run, i: int, found: Hypothesis, search: Search, is_tie: bool
-    ) -> None:
-        """From photo to caption. `is_tie` says that a near-tie changed the encoder's rows."""
-        name, best, is_exact = self._names[i], self.expected.beams[i][0], self._limits.is_exact
-        words = self._model.vocabulary.words
-        run.captions[name] = [words[t] for t in best.tokens], [words[t] for t in found.tokens]
-        is_changed = found.tokens != best.tokens
-        run.tally.record(name, {"changed_captions": is_changed})
-        if not (is_tie and is_exact):
-            inputs = self.expected.inputs(i)
-            score = self._reference.score(*inputs, found) if is_changed else best.score
-            run.tally.record(name, {"caption_score": abs(found.score - score) / found.length})
-        if not is_changed:
-            return
-        if not is_exact:
-            # Features within these limits move a score by more than any useful near-tie.
-            run.excuse("rounding", "captions", name, "within the limits, but the caption changes")
-        elif is_tie:
-            run.excuse("near-tie", "objects", name, "a row is level with the cut")
-        else:
-            step, gap = self._parting(self.expected, i, search)
-            run.tally.record(name, {"caption_near_tie": {step: gap}})
-            run.excuse("near-tie", "captions", name, f"the choices are {gap:.3g} apart", step)
-
-    def _parting(self, side: _Decoded, i: int, search: Search) -> tuple[int, float]:
-        return first_parting(
-            partial(self._reference.search, *side.inputs(i)),
-            search,
-            partial(self._reference.score, *side.inputs(i)),
-            self._options,
-            len(self._options.tokenised(self._model.vocabulary).prefix),
+    def _check_caption(self, run: _Run, i: int, beam: list[Hypothesis], is_near_tie: bool) -> None:
+        photo, words = self._photos[i], self._model.vocabulary.words
+        expected, found = (
+            " ".join(words[token] for best in each[:1] for token in best.tokens)
+            for each in (self._expected.beams[i], beam)
         )
+        # An untrained model scores all captions almost alike.
+        if not (is_near_tie or self._model.untrained):
+            run.captioning.record("changed", expected != found, photo.name)
+        if photo.file:
+            run.row["photos"] += 1
+            run.row["same_captions"] += expected == found
+            run.row["near_ties"] += is_near_tie
+            if expected != found:
+                names = {"subject": run.captioning.subject, "photo": photo.name}
+                run.changed.append(names | {"expected": expected, "found": found})
 
-    def _check_libgla(self, libgla: Libgla, run: Run) -> None:
+    def _check_libgla(self, libgla: Libgla, run: _Run) -> None:
         """Its interface shows pixels, the unmasked objects and captions, but no features."""
         photos: list[Path | NDArray[np.uint8]] = []
-        for name, pixels in zip(self._names, self._pixels, strict=True):
-            try:
-                own = libgla.preprocess(Path(name), len(pixels))
-            except GlaError as error:
-                run.tally.fail("pixels", name, str(error))
-                own = None
+        for name, pixels, file in self._photos:
+            own = libgla.preprocess(file, len(pixels)) if file else None
             if own is not None:
-                run.tally.record(name, {"pixels": np.abs(own.astype(int) - pixels).mean()})
-            photos.append(Path(name) if own is not None and np.array_equal(own, pixels) else pixels)
+                for quantity in ("pixels", "mean_pixels"):
+                    run.encoding.record(quantity, np.abs(own.astype(int) - pixels).mean(), name)
+            photos.append(file if file and np.array_equal(own, pixels) else pixels)  # type: ignore[arg-type]
 
         def search(i: int, options: SearchOptions) -> list[list[Hypothesis]]:
             return [libgla.run(photos[i : i + 1], options)[0].beam]
 
         vocabulary, labels = self._model.vocabulary.words, self._model.encoder.label_names
+        threshold = self._model.encoder.config.score_threshold
         for i, result in enumerate(libgla.run(photos)):
-            name, best, expected = self._names[i], result.beam[0], self.expected.beams[i]
             said = [*result.words, *result.label_names]
-            meant = [vocabulary[token] for token in best.tokens]
+            meant = [vocabulary[token] for token in result.beam[0].tokens]
             meant += [labels[n] if 0 <= n < len(labels) else str(n) for n in result.labels]
             if said != meant:
-                run.tally.fail("identity", name, f"it says {said} for {meant}")
-            if len(result.beam) != len(expected):
-                detail = f"the search gives {len(result.beam)} captions, and not {len(expected)}"
-                run.tally.fail("tokens", name, detail)
-            threshold = self._model.encoder.config.score_threshold
-            differences = self._compare(i, result.padded(self.expected.encoded.of(i), threshold))
-            run.tally.record(name, differences)
-            self._check_caption(run, i, best, partial(search, i), differences["encoder_near_ties"])
+                run.captioning.fail("identity", f"it says {said} for {meant}")
+            found = result.padded(self._expected.encoded.of(i), threshold)
+            is_near_tie = self._compare(i, found, run.encoding)
+            # Below fp32, its features move a score by more than any useful near-tie.
+            if run.decoding.precision == "fp32" and not is_near_tie:
+                self._check_search(run.decoding, i, self._expected, result.beam, partial(search, i))
+            self._check_caption(run, i, result.beam, is_near_tie)

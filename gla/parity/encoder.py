@@ -4,7 +4,8 @@ Objects are a set, and so are the rows without a box: close scores may swap plac
 that shows no features, as libgla, gives rows of width 0.
 """
 
-from collections import defaultdict
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,146 +13,121 @@ import torch
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from torch import Tensor, nn
 
-from gla.model.encoders.base import Encoder, Rivals
-from gla.parity.limits import Limits
+from gla.model.encoders.base import Encoder
+from gla.parity.limits import LIMITS
+from gla.parity.sample import Photo
+from gla.parity.tally import Tally
 from gla.runtime.protocols import Encoded
 
 THRESHOLD_ROUNDING = 1e-3  # an fp16 graph holds the threshold to this
-_UNMATCHED_COST = 1e4  # more than all the close pairs can cost together
+# In each layer. It is far above the rounding of fp32, so that a few trials find any near-tie.
+_NOISE, _TRIALS = 1e-4, 3
 
 
 def compare_encodings(
-    encoder: Encoder, pixels: NDArray[np.uint8], reference: Encoded, found: Encoded, limits: Limits
-) -> dict[str, Any]:
-    """The differences, for a `Tally`. Near-ties inside a detector can change objects altogether."""
-    threshold = encoder.config.score_threshold
-    plain = differences(reference, found, threshold, limits)
-    rows = plain["object_rows"].values()
-    if any(plain["unmatched"].values()) or max(rows, default=0) > limits.features:
-        with torch.inference_mode():
-            possible = encoder.rivals(torch.tensor(pixels), limits.near_tie)
-        if possible and (other := _other_outcome(possible, reference, found, threshold, limits)):
-            return differences(other, found, threshold, limits) | {"encoder_near_ties": True}
-    return plain
+    encoder: Encoder, photo: Photo, reference: Encoded, found: Encoded, tally: Tally
+) -> bool:
+    """Record the differences. Returns whether a near-tie left all but the scene row uncompared."""
+    limits, is_exact = LIMITS[tally.precision], tally.precision == "fp32"
+    errors = _row_errors(reference.features, found.features)  # [F, F]
+    if np.size(found.features):
+        tally.record("scene_row", errors[0, 0], photo.name)
+    objects, nouns = slice(1, 1 + len(reference.scores)), slice(1 + len(reference.scores), None)
+    distances = np.maximum(  # [n, n]
+        np.abs(reference.boxes[:, None] - found.boxes).max(-1),
+        np.abs(reference.scores[:, None] - found.scores),
+    )
+    is_same = distances <= limits.objects
+    if tally.precision != "int8":  # there, the KL divergence measures the rows' noise
+        is_same &= errors[objects, objects] <= limits.features
+    if is_exact:
+        is_same &= reference.labels[:, None] == found.labels
+    wrong = _wrongly_masked(reference, found, encoder.config.score_threshold)
+    totals: dict[str, tuple[Any, int]] = {
+        "masks": (wrong.sum(), len(wrong)),
+        "objects": _unmatched(is_same, reference.mask[objects], found.mask[objects]),
+    }
+    if np.size(found.features):
+        is_same = errors[nouns, nouns] <= limits.features
+        totals["nouns"] = _unmatched(is_same, reference.mask[nouns], found.mask[nouns])
+    if reference.keywords is not None and found.keywords is not None:
+        is_same = reference.keywords[:, None] == found.keywords
+        totals["keywords"] = _unmatched(is_same, reference.keywords >= 0, found.keywords >= 0)
+    if is_exact and reference.support is not None and found.support is not None:
+        totals["support"] = (
+            np.max(abs(reference.support - found.support) / (1 + abs(reference.support))),
+            1,
+        )
+
+    differs = any(total > limits.objects for total, _ in totals.values())
+    differs |= reference.mask.sum() != found.mask.sum()
+    if is_exact and differs and has_near_tie(encoder, photo.pixels):
+        return True
+    for quantity, (total, count) in totals.items():
+        tally.record(quantity, total, photo.name, count)
+    return False
 
 
-def differences(
-    reference: Encoded, found: Encoded, threshold: float, limits: Limits
-) -> dict[str, Any]:
-    """Under "largest_" are the errors of every row, matched or not, which no limit reads."""
+@torch.inference_mode()
+def has_near_tie(encoder: Encoder, pixels: NDArray[np.uint8]) -> bool:
+    """Whether a slight noise makes the outputs jump, through a top-k, NMS or a threshold.
+
+    Opposite noises have opposite smooth effects, so what is left of their sum is a jump.
+    """
+
+    def outputs(seed: int, size: float) -> list[Tensor]:
+        with _noisy(encoder, seed, size):
+            return [
+                part.double() for part in encoder(torch.tensor(pixels[None])).outputs().values()
+            ]
+
+    plain = outputs(0, 0)
+    for seed in range(_TRIALS):
+        parts = zip(plain, outputs(seed, _NOISE), outputs(seed, -_NOISE), strict=True)
+        if any(((up + down - 2 * p).abs() > LIMITS["fp32"].objects).any() for p, up, down in parts):
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def _noisy(encoder: Encoder, seed: int, size: float) -> Iterator[None]:
+    random = torch.Generator().manual_seed(seed)
+
+    def disturb(layer: nn.Module, inputs: Any, result: Tensor) -> Tensor:
+        return result * (1 + size * torch.randn(result.shape, generator=random))
+
+    with contextlib.ExitStack() as hooks:
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(disturb))
+        yield
+
+
+def _wrongly_masked(reference: Encoded, found: Encoded, threshold: float) -> NDArray[np.bool_]:
     objects = slice(1, 1 + len(reference.scores))
-    wrong = found.mask != reference.mask
+    wrong: NDArray[np.bool_] = found.mask != reference.mask
     wrong[objects] = False
     is_by_score = reference.mask[objects] == (reference.scores >= threshold)
     if np.isfinite(threshold) and is_by_score.all():
         # Noise may carry a score across the threshold, but the mask must then follow it.
         wrong[objects] = found.mask[objects] != (found.scores >= threshold)
         wrong[objects] &= np.abs(found.scores - threshold) > THRESHOLD_ROUNDING
-    found = found._replace(mask=found.mask ^ wrong)
-
-    result: dict[str, Any] = defaultdict(dict, masks=dict(enumerate(wrong)))
-    errors = _row_errors(reference.features, found.features)
-    pairs, is_tie = _match_objects(reference, found, errors, threshold, limits, result)
-    if _has_features(found):
-        boxless, is_row_tie = _match_boxless(reference, errors, limits, result)
-        is_tie |= is_row_tie
-        result["object_rows"] = {row - 1: errors[row, other] for row, other in pairs}
-        result["scene_row"] = result["largest_features"][0] = errors[0, 0]
-        expected, lengths = (np.linalg.norm(side.features, axis=-1) for side in (reference, found))
-        result["row_lengths"] = {
-            row: abs(lengths[other] - expected[row]) / max(expected[row], 1e-12)
-            for row, other in ((0, 0), *pairs, *boxless)
-        }
-    result["encoder_near_ties"] = is_tie
-    return result
+    return wrong
 
 
-def _match_objects(
-    reference: Encoded,
-    found: Encoded,
-    errors: NDArray[np.float64],
-    threshold: float,
-    limits: Limits,
-    result: dict[str, Any],
-) -> tuple[list[tuple[int, int]], bool]:
-    """The rows that are one object on both sides, and whether a near-tie excused any other."""
-    count, tie = len(reference.scores), limits.near_tie
-    boxes = np.abs(reference.boxes[:, None] - found.boxes).max(-1)  # [n, n]
-    scores = np.abs(reference.scores[:, None] - found.scores)
-    is_close = (np.maximum(boxes, scores) if limits.is_exact else boxes) <= limits.objects
-    # Features tell duplicate detections apart.
-    costs = np.nan_to_num([boxes + scores, errors[1 : 1 + count, 1 : 1 + count]], nan=1).clip(0, 2)
-    cost = costs.sum(0)
-    if _has_features(found) and (is_shown := reference.mask[1 : 1 + count]).any():
-        # Near 1 if boxes and rows agree on the pairs, however alike the objects or large the noise.
-        together, *apart = (_least_total(each[is_shown]) for each in (cost, *costs))
-        result["row_order"] = together / (sum(apart) + 1e-6)
-    pairs, is_tie = [], False
-    for ours, theirs in _assign(is_close, cost, boxes):
-        shown = reference.mask[1 + ours], found.mask[1 + theirs]
-        if not any(shown):
-            continue
-        score, close = reference.scores[ours], is_close[ours, theirs]
-        if close and (all(shown) or limits.is_exact):
-            pairs.append((1 + ours, 1 + theirs))
-            result["boxes"][ours] = boxes[ours, theirs]
-            changed = reference.labels[ours] != found.labels[theirs]
-            if changed and limits.is_exact and score <= 0.5 + tie:  # another class can be level
-                changed, is_tie = False, True
-            result["labels"][ours] = changed
-        if close:
-            result["scores"][ours] = scores[ours, theirs]
-            near_tie = max(abs(score - threshold), scores[ours, theirs]) <= limits.objects
-        else:
-            # Only an object level with the other side's last pick can have missed the top n.
-            gaps = score - found.scores.min(), found.scores[theirs] - reference.scores.min()
-            near_tie = limits.is_exact and all(np.abs(gaps)[list(shown)] <= tie)
-        unmatched = not (close and all(shown))
-        if unmatched and near_tie:
-            unmatched, is_tie = False, True
-        result["unmatched"][ours] = unmatched
-        result["largest_objects"][ours] = np.fmax(boxes[ours, theirs], scores[ours, theirs])
-        if _has_features(found):
-            result["largest_features"][1 + ours] = errors[1 + ours, 1 + theirs]
-    return pairs, is_tie
-
-
-def _match_boxless(
-    reference: Encoded, errors: NDArray[np.float64], limits: Limits, result: dict[str, Any]
-) -> tuple[list[tuple[int, int]], bool]:
-    """Every pair of rows, and whether a near-tie excused one. They may be a top-k."""
-    first = 1 + len(reference.scores)
-    rows = first + np.flatnonzero(reference.mask[first:])
-    errors = errors[np.ix_(rows, rows)]
-    is_close = errors <= limits.features
-    pairs = _assign(is_close, errors, errors)
-    unmatched = [pair[0] for pair in pairs if not is_close[pair]]
-    is_tie = limits.is_exact and unmatched == [len(rows) - 1]
-    for pair in pairs:
-        row = rows[pair[0]]
-        result["largest_features"][row] = errors[pair]
-        result["unmatched_rows"][row] = not (is_close[pair] or is_tie)
-        if is_close[pair]:
-            result["boxless_rows"][row] = errors[pair]
-    return [(rows[ours], rows[theirs]) for ours, theirs in pairs], is_tie
-
-
-def _assign(
-    is_close: NDArray[np.bool_], cost: NDArray[np.float64], distance: NDArray[np.float64]
-) -> list[tuple[int, int]]:
-    """As many close pairs as can be, at the least cost; the rest go by their distance."""
-    far = _UNMATCHED_COST + np.nan_to_num(distance, nan=2).clip(0, 2)
-    rows, columns = linear_sum_assignment(np.where(is_close, np.nan_to_num(cost), far))
-    return list(zip(rows.tolist(), columns.tolist(), strict=True))
-
-
-def _has_features(found: Encoded) -> bool:
-    return found.features.shape[-1] > 0
-
-
-def _least_total(cost: NDArray[np.float64]) -> float:
-    return float(cost[linear_sum_assignment(cost)].sum())
+def _unmatched(
+    is_same: NDArray[np.bool_], ours: NDArray[np.bool_], theirs: NDArray[np.bool_]
+) -> tuple[int, int]:
+    """How many unmasked items have no partner, of how many. A partner may be masked."""
+    worth = is_same * (ours[:, None].astype(int) + theirs)
+    pairs = linear_sum_assignment(worth, maximize=True)
+    is_alone = ~is_same[pairs]
+    alone = max(
+        (is_alone & side[order]).sum() for side, order in zip((ours, theirs), pairs, strict=True)
+    )
+    return int(alone), int(max(ours.sum(), theirs.sum()))
 
 
 def _row_errors(reference: Any, found: Any) -> NDArray[np.float64]:
@@ -160,30 +136,3 @@ def _row_errors(reference: Any, found: Any) -> NDArray[np.float64]:
         return np.zeros((len(reference), len(found)))
     lengths = np.linalg.norm(reference, axis=-1, keepdims=True)
     return np.asarray(cdist(reference, found) / np.maximum(lengths, 1e-12))
-
-
-def _other_outcome(
-    possible: Rivals, reference: Encoded, found: Encoded, threshold: float, limits: Limits
-) -> Encoded | None:
-    """The reference with its near-ties fallen the candidate's way, if that gives its objects."""
-    features, boxes, labels, scores, certain = (tensor.numpy() for tensor in possible)
-    count = len(found.scores)
-    shown = np.flatnonzero(found.mask[1 : 1 + count])
-    distance = np.maximum(  # [shown, R]
-        np.abs(found.boxes[shown, None] - boxes).max(-1), np.abs(found.scores[shown, None] - scores)
-    )
-    is_close = (distance <= limits.objects) & (found.labels[shown, None] == labels)
-    cost = distance + _row_errors(features, np.asarray(found.features)[1 + shown]).T.clip(0, 1)
-    chosen = [pair[1] for pair in _assign(is_close, cost, distance) if is_close[pair]]
-    # Under wide limits few objects are certain. Still, near-ties swap objects more than drop them.
-    clear = (reference.scores > threshold + limits.near_tie).sum()
-    if len(chosen) < max(len(shown), clear // 2) or certain[chosen].sum() < certain.sum():
-        return None
-    rows = np.array(reference.features)
-    rows[1 + shown] = features[chosen]
-    other = Encoded(
-        rows, reference.mask.copy(), found.boxes.copy(), found.labels, found.scores.copy()
-    )
-    other.mask[1 : 1 + count] = found.mask[1 : 1 + count]
-    other.boxes[shown], other.scores[shown] = boxes[chosen], scores[chosen]
-    return other

@@ -46,7 +46,7 @@ class Expectation:
         trial = _Trial(self.captions, encoder, vocabulary)
         search = trial.passing(decoder, self.searches)
         if search is None:
-            raise fault("expected_captions", self._failure(trial, decoder))
+            raise fault("expected-captions", self._failure(trial, decoder))
         unseen = [name for name, altered in _exchanges(decoder) if trial.passing(altered, [search])]
         scores = sum(caption.score is not None for caption in self.captions)
         if unseen:

@@ -1,24 +1,20 @@
 """Running a graph exactly as it is written, and reading any of its tensors."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
+from gla.bundle.manifest import GPU_ENCODER
+from gla.bundle.reader import Bundle
 from gla.errors import BundleError, one_line
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
 
-# The input of each that holds its output's zero point.
-_QUANTISING = {"QuantizeLinear": 2, "QLinearConv": 7, "QLinearAdd": 7}
-
 
 class Probe:
-    def __init__(self, model: onnx.ModelProto, tensors: Iterable[str]) -> None:
+    def __init__(self, model: onnx.ModelProto, tensors: Iterable[str], threads: int = 0) -> None:
         self._tensors = list(dict.fromkeys(tensors))
         outputs = model.graph.output
         count, declared = len(outputs), {output.name for output in outputs}
@@ -31,77 +27,42 @@ class Probe:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # In the order written, a tensor is measured and freed before the next is made.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        options.log_severity_level = 3
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
 
     def run(self, **inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
         return dict(zip(self._tensors, self._session.run(self._tensors, inputs), strict=True))
 
 
-class RangeProbe:
-    """Runs a graph, which it alters, and gives the least and the largest value of `tensors`."""
-
-    def __init__(self, model: onnx.ModelProto, tensors: Iterable[str]) -> None:
-        graph, self._tensors = model.graph, dict.fromkeys(tensors)
-        self._outputs = [output.name for output in graph.output]
-        nodes, ends = [], []
-        for node in graph.node:
-            nodes.append(node)
-            for name in filter(self._tensors.__contains__, node.output):
-                for operator in ("ReduceMin", "ReduceMax"):
-                    ends.append(f"{name}/{operator}")
-                    nodes.append(helper.make_node(operator, [name], ends[-1:], keepdims=0))
-        del graph.node[:]
-        graph.node.extend(nodes)
-        self._probe = Probe(model, self._outputs + ends)
-
-    def run(
-        self, **inputs: NDArray[Any]
-    ) -> tuple[dict[str, NDArray[Any]], dict[str, tuple[float, float]]]:
-        """The graph's own outputs, and the ranges."""
-        found = self._probe.run(**inputs)
-        return {name: found[name] for name in self._outputs}, {
-            name: (float(found[f"{name}/ReduceMin"]), float(found[f"{name}/ReduceMax"]))
-            for name in self._tensors
-        }
+def load_graph(bundle: Bundle, file: str) -> onnx.ModelProto:
+    try:
+        return onnx.load(bundle.folder / file)
+    except Exception as error:  # protobuf's, which gla does not import
+        raise BundleError(f"{bundle.folder / file} is no ONNX graph: {error}") from error
 
 
-class QuantisedGraph:
-    """An int8 encoder, run as it is written: Q/DQ pairs round values, and stand in for a GPU."""
+class SimulatedGraph:
+    """TensorRT's int8 graph, run as it is written: its Q/DQ pairs round values as a GPU would."""
 
-    def __init__(self, path: Path) -> None:
-        self.name = f"{path.name} simulated on onnxruntime-cpu"
+    name = f"{GPU_ENCODER} simulated"
+
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        model = load_graph(bundle, GPU_ENCODER)
         try:
-            model = onnx.load(path)
-            self._zeros = _zero_points(model.graph)
-            self._probe = RangeProbe(model, self._zeros)
-        except Exception as error:  # those of protobuf and ONNX Runtime share no other base
-            raise BundleError(f"{path}: cannot be loaded: {one_line(error)}") from error
-        # The largest share of each activation's range that a photo has reached.
-        self.used = dict.fromkeys(self._zeros, 0.0)
+            self._probe = Probe(model, bundle.manifest.encoder_outputs, threads)
+        except Exception as error:  # those of ONNX Runtime share no other base
+            raise BundleError(f"{GPU_ENCODER} cannot be loaded: {one_line(error)}") from error
 
     def encode(self, pixels: NDArray[Any], upcoming: NDArray[Any] | None = None) -> Encoded:
-        outputs, ranges = self._probe.run(pixels=pixels)
-        for name, (low, high) in ranges.items():
-            zero = self._zeros[name]
-            levels = np.iinfo(zero.dtype)
-            reach = max(levels.max - int(zero), int(zero) - levels.min)
-            self.used[name] = max(self.used[name], max(high - zero, zero - low) / reach)
-        return Encoded(**outputs)
-
-    def unused_ranges(self) -> Mapping[str, float]:
-        """How many times wider each activation's range is than the photos so far have needed.
-
-        One coarse scale among hundreds adds too little noise to show in the features.
-        """
-        return {name: 1 / max(float(used), 1 / 255) for name, used in self.used.items()}
+        return Encoded(**self._probe.run(pixels=pixels))
 
 
-def _zero_points(graph: onnx.GraphProto) -> dict[str, NDArray[np.integer]]:
-    """Of each quantised activation."""
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    return {
-        node.output[0]: numpy_helper.to_array(constants[node.input[_QUANTISING[node.op_type]]])
-        for node in graph.node
-        if node.op_type in _QUANTISING and node.input[0] not in constants
-    }
+class Replay:
+    """Stands in for an encoder, for the one batch that it has already encoded."""
+
+    def __init__(self, name: str, encoded: Encoded) -> None:
+        self.name, self._encoded = name, encoded
+
+    def encode(self, pixels: NDArray[Any], upcoming: NDArray[Any] | None = None) -> Encoded:
+        return self._encoded

@@ -32,7 +32,7 @@ from gla.zoo.recipe import (
     graph_files,
     source_name,
 )
-from gla.zoo.reference import PHOTO, Reference
+from gla.zoo.reference import PHOTO, Reference, check_layers
 from gla.zoo.weightless import Tensor, Weightless
 
 GRAPHS = (names.ENCODER, names.DECODER_PREPARE, names.DECODER_STEP)
@@ -42,7 +42,9 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
     """Fill the empty `folder`. Raises ParityError unless it then gives the reference outputs."""
     recipe, checkpoint = Recipe.read(model), model / CHECKPOINT_FOLDER
     calibration = Calibration.from_bytes((model / CALIBRATION).read_bytes())
-    write_graphs(folder, filled_graphs(model, recipe), precision, calibration, for_gpu=for_gpu)
+    graphs = write_graphs(
+        folder, filled_graphs(model, recipe), precision, calibration, for_gpu=for_gpu
+    )
 
     config = read_json(checkpoint / "config.json", CheckpointError)["decoder"]
     state = read_weights(checkpoint / "decoder.safetensors")
@@ -71,6 +73,7 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
     }
     seal(folder, Manifest.from_json(fields))
     reference.check(folder, precision)
+    check_layers(folder, graphs, state, config["image_in_candidate"])
 
 
 def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:

@@ -1,33 +1,30 @@
 """Checking a newly built bundle against what its model gave in PyTorch, for one photo."""
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
+from gla.bundle.manifest import DECODER_WEIGHTS
 from gla.bundle.reader import open_bundle
+from gla.core.cpus import allowed_cpus
 from gla.errors import ParityError
-from gla.photos.pixels import load_pixels
+from gla.parity.layers.decoder_weights import check_decoder_weights
+from gla.parity.layers.files import LayerCheck
+from gla.parity.limits import LIMITS, fault
+from gla.parity.report import Report
+from gla.parity.tally import Tally
 from gla.runtime.backends import open_stages
 from gla.runtime.settings import Settings
 
 PHOTO = Path(__file__).parent / "models" / "cat.png"
-
-
-class Differences(NamedTuple):
-    scene: float  # the error of the scene row, relative to its length
-    rows: float  # the median of that over the other unmasked rows, each against its nearest
-    words: float  # the mean error of the log-probabilities of the reference's caption
-
-
-LIMITS = {
-    "fp32": Differences(1e-3, 1e-3, 1e-3),
-    "fp16": Differences(5e-2, 5e-2, 5e-2),
-    "int8": Differences(0.4, 0.4, 0.2),
-}
+# The mean error of the log-probabilities of the reference's caption.
+WORD_LIMITS = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.2}
 
 
 class Reference(NamedTuple):
@@ -44,8 +41,18 @@ class Reference(NamedTuple):
         path.write_bytes(save(self._asdict()))
 
     def check(self, folder: Path, precision: str) -> None:
-        found, limits = self.differences(folder), LIMITS[precision]
-        for what, difference, limit in zip(found._fields, found, limits, strict=True):
+        """Run the bundle as the runtime will. Rounding leaves these limits wide."""
+        bundle = open_bundle(folder)
+        with contextlib.closing(open_stages(bundle, Settings("cpu"))) as stages:
+            scene = np.asarray(stages.encoder.encode(bundle.read_probe().pixels).features)[0, 0]
+            inputs = self.features[None], self.mask[None], self.tokens[None, :-1]
+            predicted = stages.decoder.force(*inputs).log_probabilities[0]  # [T, V]
+        said = predicted[np.arange(len(predicted)), self.tokens[1:]]
+        scene_error = np.linalg.norm(scene - self.features[0]) / np.linalg.norm(self.features[0])
+        for what, difference, limit in (
+            ("scene", scene_error, LIMITS[precision].features),
+            ("words", np.abs(said - self.log_probabilities).mean(), WORD_LIMITS[precision]),
+        ):
             if not difference <= limit:
                 raise ParityError(
                     f"the {precision} bundle built here does not give the model's reference "
@@ -53,24 +60,20 @@ class Reference(NamedTuple):
                     "kept; try another precision, or another version of onnxruntime"
                 )
 
-    def differences(self, folder: Path) -> Differences:
-        bundle = open_bundle(folder)
-        pixels = load_pixels(PHOTO, bundle.manifest.image_size).square
-        with contextlib.closing(open_stages(bundle, Settings("cpu"))) as stages:
-            rows = np.asarray(stages.encoder.encode(pixels[None]).features)[0]  # [F, D]
-            forced = stages.decoder.force(
-                self.features[None], self.mask[None], self.tokens[None, :-1]
-            )
-        expected = self.features[1:][self.mask[1:]]
-        # Near-ties may order the rows differently.
-        nearest = _relative_error(rows[None, 1:], expected[:, None]).min(1)
-        said = forced.log_probabilities[0, np.arange(len(self.tokens) - 1), self.tokens[1:]]
-        return Differences(
-            float(_relative_error(rows[0], self.features[0])),
-            float(np.median(nearest)),
-            float(np.abs(said - self.log_probabilities).mean()),
-        )
 
-
-def _relative_error(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1))
+def check_layers(
+    folder: Path,
+    graphs: Mapping[str, onnx.ModelProto],
+    state: Mapping[str, NDArray[Any]],
+    image_in_candidate: bool,
+) -> None:
+    """The gate's exact check: each layer against `graphs`, and those against PyTorch in fp32."""
+    bundle, report = open_bundle(folder), Report()
+    probe, layers = bundle.read_probe(), LayerCheck(bundle, graphs, allowed_cpus())
+    found, weights = layers.run(probe.pixels), Tally(DECODER_WEIGHTS, bundle.manifest.precision)
+    check_decoder_weights(bundle.read_weights(), state, image_in_candidate, weights)
+    report.add([*layers.tallies, weights])
+    report.raise_on_fault()
+    assert found
+    if wrong := probe.fault(np.asarray(found.features), found.mask, found.boxes.shape[1], "fp32"):
+        raise fault("features", f"the fp32 encoder built here is not the model: {wrong}")

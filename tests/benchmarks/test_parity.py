@@ -5,7 +5,7 @@ import pytest
 
 from gla.kernels.cpu.decoder import instruction_sets
 from gla.model.checkpoint import save_checkpoint
-from gla.parity.limits import LIMITS
+from gla.parity.tally import faults_among
 from gla.runtime.onnx_decoder import OnnxDecoder
 from gla.runtime.onnx_encoder import OnnxEncoder
 from tests.support.stored import BUNDLE, DATA, TINY
@@ -28,7 +28,7 @@ def alter(monkeypatch, owner, name, change):
 
 
 def faults_of(result):
-    return [finding for finding in result.saved["findings"] if finding["verdict"] == "fault"]
+    return faults_among(result.saved["checks"])
 
 
 @pytest.mark.parametrize("bundle", [BUNDLE, TINY / "bundle-fp16", INT8], ids=lambda path: path.name)
@@ -38,11 +38,9 @@ def test_a_sound_bundle_passes_on_every_back_end(check, photos, tmp_path, bundle
     rows = result.saved["rows"]
     decoders = {"onnxruntime-cpu", *(f"fused-{name}" for name in instruction_sets())}
     assert {row["decoder"] for row in rows} == decoders
-    for row in rows:
-        assert row["photos"] == row["same_captions"] + row["near_ties"] + row["rounding"] == 6
-        assert row["largest_differences"]["features"] > 0
-        assert "pixels" not in row["largest_differences"]
-        assert {check["passed"] for check in row["checks"]} == {True}
+    assert {row["photos"] for row in rows} == {6}
+    assert {check["result"] for check in result.saved["checks"]} == {"passed"}
+    assert "its layers were not checked" in result.stderr  # an earlier release made these
     assert "not run: libgla" in result.stderr
     assert "left out" in result.stderr
     assert "broken.jpg" in result.stderr
@@ -64,60 +62,47 @@ def test_a_gpu_that_is_missing_is_reported_and_if_asked_for_is_an_error(check, m
 @pytest.mark.parametrize(
     ("stage", "owner", "name", "change"),
     [
-        ("objects", OnnxEncoder, "encode", lambda e: e._replace(scores=e.scores * np.nan)),
+        ("objects", OnnxEncoder, "encode", lambda e: e._replace(boxes=e.boxes + 0.01)),
         ("features", OnnxEncoder, "encode", lambda e: e._replace(features=e.features * 1.01)),
         ("features", OnnxEncoder, "encode", lambda e: e._replace(features=e.features * np.nan)),
     ],
 )
-def test_a_fault_before_the_decoder_is_found_in_every_photo(
-    check, monkeypatch, stage, owner, name, change
-):
+def test_a_fault_before_the_decoder_is_found(check, monkeypatch, stage, owner, name, change):
     alter(monkeypatch, owner, name, change)
     result = check(status=1)
-    assert {fault["stage"] for fault in faults_of(result)} == {stage}
-    assert {row["faults"] for row in result.saved["rows"]} == {6}
     assert f"parity failed at the {stage} stage" in result.stderr
 
 
-@pytest.mark.parametrize("stage", ["attention", "log_probabilities"])
+@pytest.mark.parametrize("stage", ["attention", "log-probabilities"])
 def test_a_decoders_fault_names_its_back_end_and_first_token(check, monkeypatch, stage):
     def spoil(forced):
-        getattr(forced, stage)[:, 1:] += 0.1
+        getattr(forced, stage.replace("-", "_"))[:, 1:] += 0.1
         return forced
 
     alter(monkeypatch, OnnxDecoder, "force", spoil)
     result = check(status=1)
-    faults = [fault for fault in faults_of(result) if fault["photo"] != "all photos"]
-    assert len(faults) == 6
-    assert {(f["decoder"], f["stage"], f["token"]) for f in faults} == {
-        ("onnxruntime-cpu", stage, 1)
-    }
-    assert all(f["word"] == [*f["expected"].split(), "(end)"][1] for f in faults)
-    assert "at token 1 (" in result.stderr
+    first, *_ = faults_of(result)
+    assert (first["subject"], first["stage"]) == ("onnxruntime-cpu + onnxruntime-cpu", stage)
+    assert "at token 1 of " in result.stderr
 
 
-def test_a_wrong_search_is_a_fault_and_the_same_choice_within_the_limit_a_near_tie(
-    check, monkeypatch
-):
+def test_a_wrong_search_is_a_fault_and_its_captions_are_listed(check, monkeypatch):
     alter(monkeypatch, OnnxDecoder, "search", lambda beams: [beam[::-1] for beam in beams])
-    assert {fault["stage"] for fault in faults_of(check("--sample", 2, status=1))} == {"tokens"}
-
-    lenient = dataclasses.replace(LIMITS["fp32"], near_tie=100)
-    monkeypatch.setitem(LIMITS, "fp32", lenient)
-    *_, row = check("--sample", 2).saved["rows"]
-    assert (row["same_captions"], row["near_ties"], row["faults"]) == (0, 2, 0)
+    result = check("--sample", 2, status=1)
+    assert faults_of(result)[0]["stage"] == "tokens"
+    assert [row["expected"] != row["found"] for row in result.saved["changed"]] == [True, True]
 
 
 def test_other_weights_are_a_fault_and_another_model_is_refused(check, checkpoint, tmp_path):
     checkpoint.decoder.output.bias.data[5] += 1
     save_checkpoint(checkpoint, tmp_path / "other")
     faults = faults_of(check("--sample", 1, checkpoint=tmp_path / "other", status=1))
-    assert (faults[0]["stage"], faults[0]["token"]) == ("log_probabilities", 0)
+    assert faults[0]["where"] == "layer output.bias"
     words = checkpoint.vocabulary.words[::-1]
     other = dataclasses.replace(checkpoint.vocabulary, words=words)
     save_checkpoint(dataclasses.replace(checkpoint, vocabulary=other), tmp_path / "other")
     errors = check(checkpoint=tmp_path / "other", status=1).stderr
-    assert "identity stage: it has another vocabulary" in errors
+    assert "identity stage: manifest.json: it has another vocabulary" in errors
 
 
 def test_no_readable_photo_is_no_pass(check, photos):

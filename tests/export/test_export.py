@@ -16,8 +16,8 @@ from gla.core.vocabulary import Vocabulary
 from gla.export import exporter
 from gla.export import precision as precisions
 from gla.export.fold import fold
-from gla.export.graphs import check_deployable
 from gla.model.decoder import State
+from gla.parity.operators import shape_faults
 from gla.runtime.onnx_session import import_onnxruntime
 from tests.support.pictures import encoded, picture, pictures
 from tests.support.stored import BUNDLE, ROOT
@@ -107,7 +107,7 @@ def test_an_export_is_whole_and_in_its_precision(export, tmp_path, precision, st
     for path in folder.glob("*.onnx"):
         graph = onnx.load(path)
         onnx.checker.check_model(graph, full_check=True)
-        check_deployable(graph)
+        assert not list(shape_faults(graph))
         assert max(graph.graph.initializer, key=lambda w: np.prod(w.dims)).data_type == stored
         assert str(ROOT).encode() not in path.read_bytes()
     with gla.Captioner(folder, "cpu") as captioner:
@@ -123,8 +123,13 @@ def test_an_int8_export_checks_both_of_its_encoders(export, tmp_path):
     assert result.exit_code == 0, result.stderr
     bundle = open_bundle(tmp_path / "out" / "bundle")
     assert bundle.manifest.gpu_encoder == GPU_ENCODER
-    assert f"{GPU_ENCODER} simulated" in result.stdout
-    assert "calibrated on 4 photos; 4 of them are among the gate's 4" in result.stdout
+    verdict, calibration, warning = result.stdout.splitlines()
+    assert "each layer is the model's" in verdict
+    assert "calibrated on 4 photos" in calibration
+    assert "give more --photos" in warning
+    inspected = CliRunner().invoke(main, ["--inspect", str(bundle.folder)]).stdout
+    assert f"{GPU_ENCODER} simulated" in inspected
+    assert "largest int8 kernel error" in inspected
     assert gla.Captioner(bundle.folder, "cpu").backend.precision == "int8"
 
 
@@ -146,7 +151,7 @@ def test_the_gate_fails_when_an_int8_encoder_is_wrong(export, tmp_path, monkeypa
         return graph
 
     monkeypatch.setattr(precisions, form, negated)
-    assert_refused(export("--precision", "int8"), tmp_path, "parity failed at the objects stage")
+    assert_refused(export("--precision", "int8"), tmp_path, "parity failed at the layers stage")
 
 
 @pytest.mark.parametrize("name", open_bundle(BUNDLE).manifest.decoder.tensor_shapes())
@@ -157,22 +162,7 @@ def test_the_gate_fails_when_one_folded_tensor_is_perturbed(export, tmp_path, mo
         return weights
 
     monkeypatch.setattr(exporter, "fold", perturbed)
-    is_attention = name in ("from_features", "keys_bias", "attention_score")
-    assert_refused(
-        export(),
-        tmp_path,
-        "at the attention stage" if is_attention else "at the log-probabilities stage",
-    )
-
-
-def test_the_gate_sees_the_embedding_of_a_word_that_no_caption_holds(export, tmp_path, monkeypatch):
-    def perturbed(*arguments):
-        weights = fold(*arguments)
-        weights["embedding"][2] += 0.1  # <unk>
-        return weights
-
-    monkeypatch.setattr(exporter, "fold", perturbed)
-    assert_refused(export(), tmp_path, "with any word as input")
+    assert_refused(export(), tmp_path, "layers stage: decoder.safetensors: largest weight error")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +170,7 @@ def test_the_gate_sees_the_embedding_of_a_word_that_no_caption_holds(export, tmp
     [
         (0, "class_labels_classifier", "at the objects stage"),
         (0, "scene.encoder.layer.0.mlp.fc2", "at the features stage"),
-        (2, "decoder.output", "on onnxruntime-cpu + onnxruntime-cpu"),
+        (2, "decoder.output", "log-probabilities stage: the traced encoder + decoder"),
     ],
 )
 def test_the_gate_names_the_graph_stage_that_diverges(
@@ -195,12 +185,14 @@ def test_the_gate_reads_the_words_that_were_written(export, tmp_path, monkeypatc
     monkeypatch.setattr(
         Vocabulary, "write", lambda own, path: write(replace(own, words=own.words[::-1]), path)
     )
-    assert_refused(export(), tmp_path, "at the identity stage: it has another vocabulary")
+    assert_refused(
+        export(), tmp_path, "at the identity stage: manifest.json: it has another vocabulary"
+    )
 
 
 def test_fp16_overflow_names_the_layer(export, graphs, tmp_path):
     scale_weight(graphs[0], "scene.encoder.layer.0.mlp.fc1", 3e4)
-    message = "fp16 overflows in encoder.onnx: scene.encoder.layer.0.mlp.fc1/"
+    message = "(limit 65504), at layer scene.encoder.layer.0.mlp.fc1/"
     assert_refused(export("--precision", "fp16"), tmp_path, message)
 
 
@@ -223,8 +215,7 @@ def test_the_gate_does_not_pass_on_unreadable_photos(export, tmp_path):
 @pytest.mark.parametrize("operator", ["If", "Loop", "NonZero", "NonMaxSuppression", "RoiAlign"])
 def test_operators_that_tensorrt_cannot_take_are_refused(graphs, operator):
     graphs[0].graph.node[3].op_type = operator
-    with pytest.raises(gla.GlaError, match=operator):
-        check_deployable(graphs[0])
+    assert operator in next(shape_faults(graphs[0]))
 
 
 def test_inspect_prints_what_a_bundle_holds():

@@ -3,14 +3,15 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from gla.bundle.manifest import ENCODER_OUTPUTS
-from gla.export.graphs import check_deployable
+from gla.bundle.manifest import ENCODER, ENCODER_OUTPUTS
 from gla.export.half import to_half
 from gla.export.int8.calibration import Calibration, Channels
 from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan, calibrate
+from gla.export.precision import float_graphs
 from gla.export.simplify import simplify
+from gla.parity.operators import shape_faults, unsupported_operators
 from gla.parity.probe import Probe
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
@@ -49,6 +50,16 @@ def test_folding_masks_and_norms_changes_no_result(traced, count):
     assert_same(encode(traced[0], PHOTOS[:count]), encode(simple, PHOTOS[:count]))
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_each_attention_is_a_softmax_of_a_product_as_tensorrt_fuses_it(traced, precision):
+    graph = float_graphs({ENCODER: traced[0]}, precision)[ENCODER]
+    makers = {node.output[0]: node.op_type for node in graph.graph.node}
+    softmaxes = [n for n in graph.graph.node if n.op_type == "Softmax" and "att" in n.name]
+    assert len(softmaxes) > 3
+    assert {makers[node.input[0]] for node in softmaxes} == {"MatMul"}
+    assert_same(encode(traced[0]), encode(graph))
+
+
 @pytest.mark.parametrize("form", [cpu_form, gpu_form])
 def test_evening_out_channels_changes_no_result(traced, plan, form):
     for layer in plan.layers.values():
@@ -66,7 +77,7 @@ def test_the_cpu_form_computes_in_integers_whatever_the_batch_mates(plan):
 
 def test_the_gpu_form_is_symmetric_and_standard(plan):
     graph = to_half(gpu_form(plan), "encoder")
-    check_deployable(graph)
+    assert not [*shape_faults(graph), *unsupported_operators(graph)]
     constants = {tensor.name: tensor for tensor in graph.graph.initializer}
     pairs = [n for n in graph.graph.node if n.op_type in ("QuantizeLinear", "DequantizeLinear")]
     assert len(pairs) > 20

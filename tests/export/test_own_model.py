@@ -75,7 +75,9 @@ def test_a_state_dict_exports_only_under_the_right_map(graphs, checkpoint, folde
     assert "lstm1.weight_hh and lstm2.weight_hh exchanged" in wrong.stderr.splitlines()[-1]
     assert not list(folder.glob("*bundle*"))
 
-    assert "gives all 6 captions and 6 scores at beam 3" in run({}).stdout
+    verdict = run({}).stdout
+    assert "gives all 6 captions and 6 scores at beam 3" in verdict
+    assert "unchecked" not in verdict
     with gla.Captioner("bundle", "cpu") as captioner:
         found = captioner.caption([f"photos/{name}" for name in expected])
     assert [caption.text for caption in found] == [caption["text"] for caption in STORED]
@@ -86,6 +88,20 @@ def test_one_token_may_both_start_and_end(graphs, checkpoint, encoder, folder):
     bundle = open_bundle(export(checkpoint.decoder, "bundle", start_token="<end>", **options))
     assert (bundle.vocabulary.start, bundle.vocabulary.end) == (1, 1)
     assert bundle.manifest.parity[0]["same_captions"] == len(STORED)
+    inspected = run_command("gla-export", "--inspect", "bundle").stdout
+    assert "the import itself is unchecked" in inspected
+    assert "the sample chelsea: 'w" in inspected
+
+
+def test_photos_that_are_also_expected_bring_no_advice_to_give_more(
+    graphs, checkpoint, encoder, folder
+):
+    for seed in range(len(STORED), 8):
+        (folder / "photos" / f"{seed}.png").write_bytes(encoded(picture(seed, (48, 48))))
+    expected = {f"photos/{i}.png": caption["text"] for i, caption in enumerate(STORED)}
+    options = {"encoder": encoder, "vocabulary": checkpoint.vocabulary, "photos": "photos"}
+    bundle = export(checkpoint.decoder, "bundle", precision="int8", expect=expected, **options)
+    assert open_bundle(bundle).manifest.parity[0]["warnings"] == []
 
 
 def test_an_untrained_model_says_so_and_keeps_its_search_defaults(

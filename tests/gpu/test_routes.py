@@ -449,7 +449,8 @@ def test_export_builds_and_checks_the_engine_that_the_first_run_then_finds(
         ["fused-cuda"],
         False,
     )
-    assert gpu["largest_differences"]["features"] < 1e-5
+    of_gpu = {c["what"]: c["value"] for c in cpu["results"] if c["subject"] == gpu["encoder"]}
+    assert of_gpu["largest scene row error"] < 1e-5
     caplog.clear()
     gla.Captioner(tmp_path / "out", "cuda").close()
     assert "building" not in caplog.text

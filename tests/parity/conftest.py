@@ -1,4 +1,3 @@
-import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -6,16 +5,16 @@ import onnx
 import pytest
 import torch
 
-from gla.bundle.manifest import ENCODER
+from gla.bundle.manifest import DECODER_PREPARE, DECODER_STEP, ENCODER
 from gla.bundle.reader import open_bundle
 from gla.core.folded import MATRIX_TYPES
 from gla.core.vocabulary import Vocabulary
 from gla.export import exporter
 from gla.export.graphs import decoder_graphs
+from gla.export.precision import float_graphs
 from gla.model.checkpoint import load_checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.parity.candidates import open_candidates
-from gla.parity.driver import compare
+from gla.parity.gate import check_bundle
 from gla.parity.reference import LoadedModel
 from gla.runtime.settings import Settings
 from tests.support.pictures import encoded, pictures
@@ -59,12 +58,23 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bundles(trained, photos, tmp_path_factory):
+def traced(trained):
+    """The trained model's graphs. Its encoder is the stored one, which saves tracing it."""
+    prepare, step = decoder_graphs(trained.decoder, 11)
+    return {ENCODER: onnx.load(BUNDLE / ENCODER), DECODER_PREPARE: prepare, DECODER_STEP: step}
+
+
+@pytest.fixture(scope="session")
+def unrounded(traced):
+    return {precision: float_graphs(traced, precision) for precision in MATRIX_TYPES}
+
+
+@pytest.fixture(scope="session")
+def bundles(trained, unrounded, photos, tmp_path_factory):
     """By precision. Each has passed the export's gate."""
-    folder, graphs = tmp_path_factory.mktemp("bundles"), decoder_graphs(trained.decoder, 11)
+    folder = tmp_path_factory.mktemp("bundles")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exporter, "encoder_graph", lambda *_: onnx.load(BUNDLE / ENCODER))
-        patch.setattr(exporter, "decoder_graphs", lambda *_: graphs)
+        patch.setattr(exporter, "trace_model", lambda _, precision: unrounded[precision])
         for name in MATRIX_TYPES:
             options = {"precision": name, "photos": photos[0].parent, "settings": Settings("cpu")}
             exporter.export_model(lambda: trained, folder / name, **options)
@@ -72,13 +82,12 @@ def bundles(trained, photos, tmp_path_factory):
 
 
 @pytest.fixture
-def check(trained, photos):
+def check(trained, unrounded, photos):
     """The report on a bundle of the trained model."""
 
-    def run(folder, count=4):
-        bundle = open_bundle(folder)
-        with contextlib.ExitStack() as stack:
-            candidates, _ = open_candidates(bundle, Settings("cpu", threads=1), stack)
-            return compare(trained, bundle, candidates, photos[:count])
+    def run(folder, files=photos[:1]):
+        bundle, settings = open_bundle(folder), Settings("cpu", threads=1)
+        graphs = unrounded[bundle.manifest.precision]
+        return check_bundle(trained, lambda: graphs, bundle, files, settings)
 
     return run

@@ -1,22 +1,56 @@
-"""The gate passes a tiny trained model's bundles, and fails each mutant of them."""
+"""The gate passes a tiny trained model's bundles, and refuses each mutant of them."""
 
-import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 from gla import ParityError
 from gla.bundle.manifest import ENCODER, GPU_ENCODER
 from gla.bundle.reader import open_bundle
 from gla.core.folded import MATRIX_TYPES
+from gla.export import exporter
+from gla.export.precision import float_graphs
 from gla.kernels.cpu.decoder import FusedCpuDecoder
-from gla.parity.limits import LIMITS, Bound
-from gla.parity.tally import QUANTITIES, Tally
+from gla.parity.limits import QUANTITIES
+from gla.parity.sample import FEWEST_PHOTOS, read_photos
+from gla.parity.tally import Tally, describe_check
+from gla.runtime.fused_encoder import FusedEncoder
 from gla.runtime.onnx_encoder import OnnxEncoder
-from tests.support.mutants import MUTANTS, mutated, times_8
+from gla.runtime.settings import Settings
+from tests.support.mutants import (
+    FUSED_MUTANTS,
+    GRAPH_MUTANTS,
+    OTHER_MUTANTS,
+    in_fused,
+    in_graph,
+    last_node,
+    mutated,
+)
+from tests.support.pictures import encoded
 
 each_precision = pytest.mark.parametrize("precision", MATRIX_TYPES)
+IN_EVERY_GRAPH = ("photo mirrored", "QuickGELU for GELU", "activation scale / 8")
+
+
+@pytest.fixture
+def flat(tmp_path):
+    """Pictures on which most faults would not show."""
+    for grey in (0, 128, 255):
+        (tmp_path / f"{grey}.png").write_bytes(encoded(np.full((48, 48, 3), grey, np.uint8)))
+    return sorted(tmp_path.glob("*.png"))
+
+
+@pytest.fixture
+def refusal(check, bundles, flat, tmp_path):
+    def run(precision, damage):
+        with pytest.raises(ParityError) as error:
+            check(mutated(bundles[precision], tmp_path / "mutant", damage), flat).raise_on_fault()
+        return str(error.value)
+
+    return run
 
 
 def alter(monkeypatch, owner, name, change):
@@ -25,118 +59,150 @@ def alter(monkeypatch, owner, name, change):
 
 
 @each_precision
-@pytest.mark.parametrize("count", [1, 4])
-def test_a_sound_bundle_passes_on_few_photos(check, bundles, precision, count):
-    report = check(bundles[precision], count)
+def test_one_photo_is_enough_for_every_limit(check, bundles, precision):
+    report = check(bundles[precision])
+    assert {each["result"] for each in report.checks} == {"passed"}
+    assert ({row["photos"] for row in report.rows}, report.warnings) == ({1}, [])
+
+
+@each_precision
+def test_flat_pictures_pass_but_are_too_few_for_some_limits(check, bundles, flat, precision):
+    report = check(bundles[precision], flat)
     report.raise_on_fault()
-    assert {row["photos"] for row in report.rows} == {count}
+    unchecked = {each["what"] for each in report.checks if each["result"] == "not checked"}
+    assert ("changed captions" in unchecked) == (precision != "fp32")
 
 
-@each_precision
-@pytest.mark.parametrize("name", MUTANTS)
-def test_every_mutant_fails_at_its_stage(check, bundles, tmp_path, precision, name):
-    stage, damage = MUTANTS[name]
-    report = check(mutated(bundles[precision], tmp_path / "mutant", damage))
-    with pytest.raises(ParityError, match=f"parity failed at the ({stage}) stage"):
-        report.raise_on_fault()
-
-
-@pytest.mark.parametrize("file", [ENCODER, GPU_ENCODER])
-@pytest.mark.parametrize("place", [0, 0.3, 0.7, 1])
-def test_a_coarse_scale_is_found_in_any_layer_of_either_graph(
-    check, bundles, tmp_path, file, place
-):
-    folder = mutated(bundles["int8"], tmp_path / "mutant", lambda to: times_8(to, file, place))
-    rows = check(folder).rows
-    failed = [(r["encoder"], c["stage"]) for r in rows for c in r["checks"] if not c["passed"]]
-    assert (f"{file} simulated on onnxruntime-cpu", "quantisation") in failed
-
-
-def test_a_failure_gives_the_value_beside_its_limit(check, bundles, tmp_path):
-    _, damage = MUTANTS["features x 0.75"]
-    report = check(mutated(bundles["fp16"], tmp_path / "mutant", damage))
-    message = r"features stage: maximum scene row error: 0\.25\d? \(limit 0\.05\); in .*00\.png"
-    with pytest.raises(ParityError, match=message):
-        report.raise_on_fault()
-
-
-@each_precision
-def test_a_fault_in_one_photo_of_a_batch_is_found(check, bundles, monkeypatch, precision):
-    def last_as_first(found):
-        return found._replace(features=np.concatenate([found.features[:-1], -found.features[:1]]))
-
-    alter(monkeypatch, OnnxEncoder, "encode", lambda e: last_as_first(e) if len(e.mask) == 7 else e)
-    first = check(bundles[precision], 11).findings[0]
-    assert (first["verdict"], first["stage"], first["photo"][-6:]) == (
-        "fault",
-        "features",
-        "10.png",
-    )
-
-
-@each_precision
 @pytest.mark.parametrize(
-    "change",
+    ("precision", "file", "name"),
     [
-        lambda beam: beam[::-1],
-        lambda beam: beam[:1],
-        lambda beam: [],
-        lambda beam: [replace(found, score=found.score - 5) for found in beam],
-        lambda beam: [replace(found, attention=found.attention[:, ::-1]) for found in beam],
+        pytest.param(
+            *graph,
+            name,
+            marks=() if name in IN_EVERY_GRAPH or graph == ("int8", ENCODER) else pytest.mark.slow,
+        )
+        for graph in (*((precision, ENCODER) for precision in MATRIX_TYPES), ("int8", GPU_ENCODER))
+        for name in GRAPH_MUTANTS
+    ],
+)
+def test_a_damaged_graph_is_refused_with_its_layer(refusal, precision, file, name):
+    layer, change = GRAPH_MUTANTS[name]
+    message = refusal(precision, in_graph(file, change))
+    assert message.startswith(f"parity failed at the layers stage: {file}: ")
+    assert re.search(rf"(, at|:) layer .*{layer}", message)
+
+
+@pytest.mark.parametrize("name", FUSED_MUTANTS)
+def test_a_damaged_fused_file_is_refused_with_its_layer(refusal, name):
+    layer, change = FUSED_MUTANTS[name]
+    message = refusal("int8", in_fused(change))
+    assert message.startswith("parity failed at the layers stage: fused_layers.bin: ")
+    assert layer in message.split(", at layer ")[1]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("name", OTHER_MUTANTS)
+def test_any_other_damaged_file_is_refused(refusal, precision, name):
+    message, damage = OTHER_MUTANTS[name]
+    assert message in refusal(precision, damage)
+
+
+def test_a_fault_from_before_the_rounding_meets_the_fp32_limits(
+    trained, traced, flat, tmp_path, monkeypatch
+):
+    graphs = traced | {ENCODER: onnx.ModelProto.FromString(traced[ENCODER].SerializeToString())}
+    GRAPH_MUTANTS["photo mirrored"][1](graphs[ENCODER].graph)
+    monkeypatch.setattr(exporter, "trace_model", lambda *_: float_graphs(graphs, "fp16"))
+    options = {"precision": "fp16", "photos": tmp_path, "settings": Settings("cpu")}
+    with pytest.raises(ParityError, match=r"the traced encoder: .*\(limit 0\.001\)"):
+        exporter.export_model(lambda: trained, tmp_path / "bundle", **options)
+
+
+def fix_the_batch(graph):
+    graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda g: setattr(last_node(g, "Gelu"), "domain", "com.microsoft"), "is a Gelu, which"),
+        (lambda g: setattr(last_node(g, "Gelu"), "op_type", "NonZero"), "is a NonZero, which"),
+        (lambda g: setattr(last_node(g, "Gelu"), "op_type", "Unique"), "which TensorRT lacks"),
+        (fix_the_batch, "the batch must be the one dynamic axis of pixels"),
+    ],
+)
+def test_a_graph_that_tensorrt_cannot_take_is_refused_with_no_gpu(refusal, change, message):
+    assert message in refusal("int8", in_graph(GPU_ENCODER, change))
+
+
+@pytest.mark.parametrize(
+    ("precision", "owner", "output"),
+    [("fp16", OnnxEncoder, "features"), ("int8", FusedEncoder, "boxes")],
+)
+def test_a_batchs_fourth_photo_must_get_its_own_results(
+    check, bundles, flat, monkeypatch, precision, owner, output
+):
+    def fourth_as_first(found):
+        getattr(found, output)[3:4] = getattr(found, output)[:1]
+        return found
+
+    alter(monkeypatch, owner, "encode", fourth_as_first)
+    with pytest.raises(ParityError, match=r"batches stage: .* at photo 4 of a batch of 4"):
+        check(bundles[precision], flat).raise_on_fault()
+
+
+@pytest.mark.parametrize(
+    ("change", "stage"),
+    [
+        (lambda beam: beam[::-1], "tokens"),
+        (lambda beam: beam[:1], "tokens"),
+        (lambda beam: [], "tokens"),
+        (lambda beam: [replace(found, score=found.score - 5) for found in beam], "tokens"),
+        (lambda beam: [replace(h, attention=h.attention[:, ::-1]) for h in beam], "attention"),
     ],
     ids=["reversed", "greedy", "empty", "scores", "attention"],
 )
-def test_a_wrong_search_fails(check, bundles, monkeypatch, precision, change):
+def test_a_wrong_search_fails(check, bundles, monkeypatch, change, stage):
     alter(monkeypatch, FusedCpuDecoder, "search", lambda beams: list(map(change, beams)))
-    with pytest.raises(ParityError, match="tokens stage"):
-        check(bundles[precision]).raise_on_fault()
+    with pytest.raises(ParityError, match=f"{stage} stage"):
+        check(bundles["int8"]).raise_on_fault()
 
 
-def test_int8_is_gated_on_photos_that_calibration_did_not_see(bundles):
+def test_int8_is_gated_on_photos_that_calibration_did_not_see(bundles, photos):
     first, *_ = open_bundle(bundles["int8"]).manifest.parity
-    assert (first["calibration"], first["photos"]) == ({"photos": 10, "also_gated": 0}, 10)
+    assert (first["calibration"], first["photos"], first["warnings"]) == ({"photos": 10}, 10, [])
     assert [skipped["backend"] for skipped in first["not_run"]] == ["libgla"]
+    assert photos[0].parent.name not in str(first)
 
 
-def passes(bound, values):
-    tally = Tally()
-    for number, value in enumerate(values):
-        tally.record(f"photo {number}", {bound.quantity: value})
-    (result,), faults = tally.judge([bound])
-    assert result["passed"] != bool(faults)
-    return result["passed"]
+def test_too_few_photos_are_cropped_and_flipped_into_enough(photos, flat):
+    made = list(read_photos(photos[:2], 48, []))
+    assert len({photo.pixels.tobytes() for photo in made}) == len(made) == FEWEST_PHOTOS
+    assert [photo.file for photo in made] == [*photos[:2], *[None] * (FEWEST_PHOTOS - 2)]
+    assert len(list(read_photos(flat, 48, []))) == len(flat)
+    assert len(list(read_photos(photos, 48, []))) == len(photos)
 
 
-def test_slack_serves_only_a_small_sample():
-    mean, median = Bound("changed_captions", "mean", 0.5, 2), Bound("scene_row", "median", 0.1, 2)
-    assert passes(mean, [1] * 7 + [0] * 3)
-    assert not passes(mean, [1] * 8 + [0] * 2)
-    assert not passes(mean, [1] * 70 + [0] * 30)
-    assert passes(median, [1] * 6 + [0] * 4)
-    assert not passes(median, [1] * 60 + [0] * 40)
-    assert passes(median, [1] * 2)
-    assert not passes(median, [np.nan] * 3)
-
-
-@pytest.mark.parametrize("statistic", ["maximum", "median", "90th percentile", "mean"])
-def test_any_few_photos_pass_exactly_if_the_hardest_few_do(statistic):
-    random, photos, outcomes = np.random.default_rng(0), list("abcdefg"), set()
-    for limit in np.linspace(0.1, 1.2, 30):
-        bound, tally = Bound("boxes", statistic, limit, statistic != "maximum"), Tally()
-        for photo in photos:
-            tally.record(photo, {"boxes": dict(enumerate(random.random(random.integers(4))))})
-        hardest = tally.of(tally.hardest(bound, photos, 3))
-        samples = map(tally.of, itertools.combinations(photos, 3))
-        fails = any(sample.judge([bound])[1] for sample in samples)
-        assert bool(hardest.judge([bound])[1]) == fails
-        outcomes.add(fails)
-    assert outcomes == {False, True}
+@pytest.mark.parametrize(
+    ("changed", "count", "result", "text"),
+    [
+        (5, 5, "not checked", "5 of 5 (not checked: the sample is too small)"),
+        (11, 12, "passed", "11 of 12 (limit 11)"),
+        (12, 12, "FAILED", "12 of 12 (limit 11)"),
+        (56, 100, "FAILED", "56 of 100 (limit 55)"),
+    ],
+)
+def test_slack_serves_only_a_small_sample(changed, count, result, text):
+    tally = Tally("", "int8")
+    tally.record("changed", changed, "", count)
+    (found,) = tally.checks()
+    assert (found["result"], describe_check(found)) == (result, f"changed captions: {text}")
 
 
 @each_precision
-def test_changed_captions_and_near_ties_are_capped(precision):
-    capped = {"encoder_near_ties", "search_near_ties", "top_word", "divergence"}
-    capped |= set() if precision == "fp32" else {"changed_captions"}
-    bounds = LIMITS[precision].bounds
-    assert {bound.quantity for bound in bounds} <= QUANTITIES.keys()
-    assert {bound.quantity for bound in bounds if not passes(bound, [1] * 30)} >= capped
+@pytest.mark.parametrize("count", [1, 5, 12])
+def test_no_limit_is_printed_that_the_worst_sample_would_keep(precision, count):
+    tally = Tally("", precision)
+    for name, quantity in QUANTITIES.items():
+        tally.record(name, count if quantity.statistic == "count" else np.nan, "", count)
+    assert all(("limit" in each) == (each["result"] == "FAILED") for each in tally.checks())

@@ -1,91 +1,95 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from gla.core.search import SearchOptions
+from gla.model.encoders.base import Encoding
 from gla.parity.decoder import ReferenceDecoder, first_parting
-from gla.parity.encoder import differences
-from gla.parity.limits import LIMITS
-from gla.parity.report import Run
+from gla.parity.encoder import compare_encodings
+from gla.parity.sample import Photo
+from gla.parity.tally import Tally, faults_among
 from gla.runtime.protocols import Encoded
 from tests.support.tiny import make_decoder, make_features
 
 
-def encoding(objects, scores, boxless=()):
+class Choosing(nn.Module):
+    """An encoder whose one choice is between two scores that are `gap` apart."""
+
+    config = SimpleNamespace(score_threshold=0.5)
+
+    def __init__(self, gap):
+        super().__init__()
+        self.scores = nn.Linear(1, 2)
+        self.scores.weight.data[:], self.scores.bias.data[:] = 0, torch.tensor([1, 1 + gap])
+
+    def forward(self, pixels):
+        scores, chosen = self.scores(torch.zeros(1, 1)).topk(1)
+        return Encoding(scores, scores > 0, scores, chosen, scores)
+
+
+def encoding(objects, scores, nouns=()):
     """One photo's, of the numbered `objects` and rows without a box."""
     scores, objects = np.array(scores), np.array(objects, int)
     boxes = np.random.default_rng(0).random((30, 4))
-    mask = np.array([1, *scores, *[1] * len(boxless)]) >= 0.5
-    return Encoded(np.eye(30)[[0, *objects, *boxless]], mask, boxes[objects], objects, scores)
+    mask = np.array([1, *scores, *[1] * len(nouns)]) >= 0.5
+    rows, keywords = np.eye(30)[[0, *objects, *nouns]], np.array([4, 2, -1])
+    return Encoded(rows, mask, boxes[objects], objects, scores, keywords, np.array([0.0, 2, -1]))
 
 
-def judged(reference, found, precision="fp32", photos=1):
-    """The report's row, with the first stage at fault."""
-    run = Run("encoder", "decoder", precision, precision)
-    for photo in range(photos):
-        run.tally.record(str(photo), differences(reference, found, 0.5, LIMITS[precision]))
-    row, findings = run.judge()
-    return row | {"stage": findings[0].stage if findings else None}
-
-
-def outcome(*arguments, **options):
-    row = judged(*arguments, **options)
-    return row["stage"], row["object_near_ties"]
-
-
-def test_objects_and_rows_without_a_box_are_compared_as_sets():
-    reference = encoding([1, 2], [0.9, 0.8999], [5, 6, 7])
-    assert outcome(reference, encoding([2, 1], [0.9, 0.8999], [6, 5, 7])) == (None, 0)
-
-
-@pytest.mark.parametrize(
-    ("reference", "found"),
-    [
-        (encoding([1, 2], [0.9, 0.7]), encoding([1, 3], [0.9, 0.7001])),
-        (encoding([1, 2], [0.9, 0.5001]), encoding([1, 2], [0.9, 0.4999])),
-        (encoding([], [], [5, 6, 7]), encoding([], [], [5, 6, 8])),
-    ],
-    ids=["last place", "threshold", "last row without a box"],
-)
-def test_a_near_tie_is_no_fault_unless_most_photos_have_one(reference, found):
-    assert outcome(reference, found) == (None, 1)
-    assert outcome(reference, found, photos=5) == ("objects", 5)
+def outcome(reference, found, precision="fp32", photos=1, gap=0.01):
+    """The first check that fails, or else whether a near-tie excused the photo."""
+    tally, photo = Tally("", precision), Photo("", np.zeros((1, 1, 3), np.uint8))
+    for _ in range(photos):
+        is_near_tie = compare_encodings(Choosing(gap), photo, reference, found, tally)
+    return next((fault["what"] for fault in faults_among(tally.checks())), is_near_tie)
 
 
 SOUND = encoding([1, 2], [0.9, 0.7], [5, 6, 7])
 
 
+def test_objects_nouns_and_keywords_are_compared_as_sets():
+    reordered = encoding([2, 1], [0.7, 0.9], [6, 5, 7])._replace(keywords=np.array([2, 4, -1]))
+    assert outcome(SOUND, reordered) is False
+
+
 @pytest.mark.parametrize(
-    ("stage", "found"),
+    ("what", "found"),
     [
-        ("objects", encoding([3, 2], [0.9, 0.7], [5, 6, 7])),
-        ("objects", encoding([1, 3], [0.9, 0.6], [5, 6, 7])),
-        ("objects", encoding([1, 2], [0.9, np.nan], [5, 6, 7])),
-        ("objects", SOUND._replace(labels=np.array([1, 5]))),
-        ("masks", SOUND._replace(mask=np.arange(6) != 2)),
-        ("masks", SOUND._replace(mask=np.arange(6) != 5)),
-        ("features", encoding([1, 2], [0.9, 0.7], [8, 6, 7])),
-        ("features", encoding([1, 2], [0.9, 0.7], [5, 8, 9])),
-        ("features", SOUND._replace(features=SOUND.features * (np.arange(6) != 5)[:, None])),
+        ("unmatched objects", encoding([3, 2], [0.9, 0.7], [5, 6, 7])),
+        ("unmatched objects", encoding([1, 2], [0.9, 0.698], [5, 6, 7])),
+        ("unmatched objects", SOUND._replace(labels=np.array([1, 5]))),
+        ("unmatched objects", SOUND._replace(features=SOUND.features[[0, 2, 1, 3, 4, 5]])),
+        ("wrongly masked rows", SOUND._replace(mask=np.arange(6) != 2)),
+        ("wrongly masked rows", SOUND._replace(mask=np.arange(6) != 5)),
+        ("unmatched noun rows", encoding([1, 2], [0.9, 0.7], [5, 6, 8])),
+        ("unmatched keywords", SOUND._replace(keywords=np.array([4, -1, -1]))),
+        ("largest error of a word's support", SOUND._replace(support=SOUND.support * 1.01)),
     ],
 )
-def test_any_other_difference_is_a_fault_in_fp32(stage, found):
-    assert judged(SOUND, found)["stage"] == stage
+def test_in_fp32_a_difference_is_a_fault_unless_the_reference_has_a_near_tie(what, found):
+    assert outcome(SOUND, found) == what
+    assert outcome(SOUND, found, gap=1e-5) is True
+    assert outcome(SOUND, found, gap=0) is True
+
+
+def test_no_near_tie_excuses_the_scene_row():
+    found = SOUND._replace(features=SOUND.features * 1.01)
+    assert outcome(SOUND, found, gap=0) == "largest scene row error"
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_below_fp32_a_few_rows_may_change_but_not_most(precision):
     reference = encoding(range(1, 11), [0.9] * 10, range(20, 25))
     few = encoding([*range(1, 10), 11], [0.9] * 10, [*range(20, 24), 25])
-    row = judged(reference, few, precision)
-    assert (row["stage"], row["unmatched_objects"], row["objects"]) == (None, 1, 10)
-    assert row["largest_differences"]["features"] == pytest.approx(2**0.5)  # an unmatched row's
+    assert outcome(reference, few, precision, photos=4) is False
     others = encoding(range(1, 11), [0.9] * 10, range(25, 30))
-    assert judged(reference, others, precision, photos=4)["stage"] == "features"
+    assert outcome(reference, others, precision, photos=4) == "unmatched noun rows"
     nowhere = reference._replace(boxes=reference.boxes + 2)
-    assert judged(reference, nowhere, precision, photos=2)["stage"] == "objects"
+    assert outcome(reference, nowhere, precision, photos=2) == "unmatched objects"
 
 
 def preferring(word, margin):

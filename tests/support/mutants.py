@@ -12,8 +12,7 @@ from safetensors.numpy import load_file, save_file
 from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
 from gla.bundle.writer import seal
-from gla.parity.probe import Probe
-from gla.runtime.protocols import Encoded
+from gla.parity.layers.fused import FusedFile
 
 
 def mutated(bundle, folder, damage):
@@ -23,11 +22,43 @@ def mutated(bundle, folder, damage):
     return folder
 
 
-@contextlib.contextmanager
-def editing_graph(path):
-    model = onnx.load(path)
-    yield model.graph
-    onnx.save(model, path)
+def in_graph(file, change):
+    def damage(folder):
+        model = onnx.load(folder / file)
+        change(model.graph)
+        onnx.save(model, folder / file)
+
+    return damage
+
+
+def in_fused(change):
+    def damage(folder):
+        file = FusedFile(np.fromfile(folder / names.FUSED_LAYERS, np.uint8))
+        change(file)
+        file.data.tofile(folder / names.FUSED_LAYERS)
+
+    return damage
+
+
+def in_json(file, key, change):
+    def damage(folder):
+        saved = json.loads((folder / file).read_text())
+        (folder / file).write_text(json.dumps(saved | {key: change(saved[key])}))
+
+    return damage
+
+
+def in_decoder(name, index=...):
+    """Adds noise of 5% of a folded tensor's spread."""
+
+    def damage(folder):
+        weights = load_file(folder / names.DECODER_WEIGHTS)
+        tensor = weights[name]
+        noise = np.random.default_rng(0).normal(0, 0.05 * tensor.std(dtype=float), tensor.shape)
+        tensor[index] += noise[index]
+        save_file(weights, folder / names.DECODER_WEIGHTS)
+
+    return damage
 
 
 def intercept(graph, tensor, operator, constant, **attributes):
@@ -44,108 +75,33 @@ def intercept(graph, tensor, operator, constant, **attributes):
     graph.node.insert(maker + 1, helper.make_node(operator, inputs, [new], **attributes))
 
 
-def scale_constant(graph, name, factor):
-    (constant,) = (tensor for tensor in graph.initializer if tensor.name == name)
-    values = numpy_helper.to_array(constant)
-    constant.CopyFrom(numpy_helper.from_array((values * factor).astype(values.dtype), name))
-
-
-def in_encoder(tensor, operator, constant, **attributes):
+def after(tensor, operator, constant, **attributes):
     """`constant` may be a function of the rows' numbers and of which rows are objects."""
 
-    def damage(folder, file=names.ENCODER):
-        with editing_graph(folder / file) as graph:
-            sizes = {o.name: o.type.tensor_type.shape.dim[1].dim_value for o in graph.output}
-            rows = np.arange(sizes["mask"])
-            is_object = (rows > 0) & (rows <= sizes["scores"])
-            value = constant(rows, is_object) if callable(constant) else constant
-            intercept(graph, tensor, operator, value, **attributes)
+    def change(graph):
+        sizes = {o.name: o.type.tensor_type.shape.dim[1].dim_value for o in graph.output}
+        rows = np.arange(sizes["mask"])
+        is_object = (rows > 0) & (rows <= sizes["scores"])
+        value = constant(rows, is_object) if callable(constant) else constant
+        intercept(graph, tensor, operator, value, **attributes)
 
-    damage.tensor = tensor
-    return damage
+    return change
 
 
-def on_outputs(damage, encoder, threshold, folder):
-    """`encoder`, with a `damage` to the graph's outputs done to its results; else None."""
-    if getattr(damage, "tensor", None) not in names.ENCODER_OUTPUTS:
-        return None
-
-    def encode(pixels):
-        found = encoder.encode(pixels)._asdict()
-        nodes = [helper.make_node("Identity", [f"sound_{name}"], [name]) for name in found]
-        ends = ([described(f"{p}{name}", v) for name, v in found.items()] for p in ("sound_", ""))
-        graph, opsets = helper.make_graph(nodes, "outputs", *ends), [helper.make_opsetid("", 18)]
-        onnx.save(
-            helper.make_model_gen_version(graph, opset_imports=opsets), folder / names.ENCODER
-        )
-        damage(folder)
-        probe = Probe(onnx.load(folder / names.ENCODER), found)
-        damaged = Encoded(**probe.run(**{f"sound_{name}": v for name, v in found.items()}))
-        if damage.tensor == "scores":  # in the whole graph, the mask is made of them
-            damaged.mask[:, 1 : 1 + damaged.scores.shape[1]] = damaged.scores >= threshold
-        return damaged
-
-    return type("DamagedEncoder", (), {"name": encoder.name, "encode": staticmethod(encode)})()
+@contextlib.contextmanager
+def editing(graph, name):
+    (constant,) = (tensor for tensor in graph.initializer if tensor.name == name)
+    yield (values := numpy_helper.to_array(constant).copy())
+    constant.CopyFrom(numpy_helper.from_array(values, name))
 
 
-def described(name, array):
-    element = helper.np_dtype_to_tensor_dtype(array.dtype)
-    return helper.make_tensor_value_info(name, element, array.shape)
+def last_node(graph, *operators, named=""):
+    return [node for node in graph.node if node.op_type in operators and named in node.name][-1]
 
 
-def mean_off_by(grey_levels):
-    """As if the normalisation's mean were that much lower."""
-
-    def damage(folder):
-        with editing_graph(folder / names.ENCODER) as graph:
-            for cast in [node for node in graph.node if "pixels" in node.input[:1]]:
-                if cast.op_type == "Cast":
-                    element = helper.tensor_dtype_to_np_dtype(
-                        helper.get_node_attr_value(cast, "to")
-                    )
-                    intercept(graph, cast.output[0], "Add", element.type(grey_levels))
-
-    return damage
-
-
-def in_json(file, key, change):
-    def damage(folder):
-        saved = json.loads((folder / file).read_text())
-        (folder / file).write_text(json.dumps(saved | {key: change(saved[key])}))
-
-    return damage
-
-
-def perturb(name, share=0.05, index=...):
-    """Adds noise of `share` of a folded tensor's spread."""
-
-    def damage(folder):
-        weights = load_file(folder / names.DECODER_WEIGHTS)
-        tensor = weights[name]
-        noise = np.random.default_rng(0).normal(0, share * tensor.std(dtype=float), tensor.shape)
-        tensor[index] += noise[index]
-        save_file(weights, folder / names.DECODER_WEIGHTS)
-
-    return damage
-
-
-def times_8(folder, file=names.ENCODER, place=0.5):
-    """One activation's scale in int8; without any, one matrix, and so the activation after it."""
-    with editing_graph(folder / file) as graph:
-        nodes = [n for n in graph.node if n.op_type == "QuantizeLinear"] or [
-            n for n in graph.node if n.op_type == "MatMul" and "mlp.fc1" in n.name
-        ]
-        scale_constant(graph, nodes[int(place * (len(nodes) - 1))].input[1], 8)
-
-
-def in_onnx_decoder(folder):
-    with editing_graph(folder / names.DECODER_STEP) as graph:
-        intercept(graph, "next_c2", "Mul", np.float32(0.9))
-
-
-def scaled_rows(factor, chosen):
-    return in_encoder(
-        "features", "Mul", lambda *rows: np.float32(np.where(chosen(*rows), factor, 1))[:, None]
+def scaled_rows(factor, chosen=lambda rows: rows >= 0):
+    return after(
+        "features", "Mul", lambda r, _: np.float32(np.where(chosen(r), factor, 1))[:, None]
     )
 
 
@@ -154,68 +110,205 @@ def _objects_rolled(rows, is_object):
     return rows
 
 
-def _first_box_nan(rows, is_object):
-    return np.float32(np.where(rows[is_object] == 1, np.nan, 1))[:, None]
+def _mirrored(graph):
+    width = graph.input[0].type.tensor_type.shape.dim[2].dim_value
+    cast = next(node for node in graph.node if node.op_type == "Cast" and "pixels" in node.input)
+    intercept(graph, cast.output[0], "Gather", np.arange(width)[::-1], axis=2)
 
 
-def _is_noun(rows, is_object):
-    return (rows > 0) & ~is_object
+def _mean_off_by_25(graph):
+    cast = next(node for node in graph.node if node.op_type == "Cast" and "pixels" in node.input)
+    element = helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(cast, "to"))
+    intercept(graph, cast.output[0], "Add", element.type(25))
 
 
-def _best_noun_repeated(rows, is_object):
-    return np.minimum(rows, 1 + is_object.sum())
+def _sublayer_dropped(graph):
+    result = last_node(graph, "Add", "MatMulIntegerToFloat", named="mlp.fc2").output[0]
+    addition = next(node for node in graph.node if result in node.input)
+    addition.op_type = "Identity"
+    addition.input.remove(result)
 
 
-def _last_two_swapped(words):
-    return [*words[:-2], words[-1], words[-2]]
+def _block_dropped(graph):
+    """A convolution gives zeros, so its ResNet block passes on the shortcut alone."""
+    convolutions = [node for node in graph.node if node.op_type in ("Conv", "QLinearConv")]
+    convolution = convolutions[max(1, len(convolutions) // 2)]
+    for name in convolution.input[3::5] if convolution.op_type != "Conv" else convolution.input[1:]:
+        weight = next((n.input[0] for n in graph.node if name in n.output), name)
+        with editing(graph, weight) as values:
+            values[:] = 0
 
 
-# Each with the stage that must be blamed.
-MUTANTS = {
-    "mask inverted": ("masks", in_encoder("mask", "Xor", lambda _, is_object: is_object)),
-    "all objects masked": ("masks", in_encoder("mask", "And", lambda _, is_object: ~is_object)),
-    "best object masked": ("masks", in_encoder("mask", "And", lambda rows, _: rows != 1)),
-    "scene masked": ("masks", in_encoder("mask", "And", lambda rows, _: rows != 0)),
-    "features x 0.75": ("features", scaled_rows(0.75, lambda rows, _: rows >= 0)),
-    "features x 0.95": ("features", scaled_rows(0.95, lambda rows, _: rows >= 0)),
-    "scene row zeroed": ("features", scaled_rows(0, lambda rows, _: rows == 0)),
-    "one object row x 2": ("features", scaled_rows(2, lambda rows, _: rows == 1)),
-    "one object row NaN": ("features", scaled_rows(np.nan, lambda rows, _: rows == 1)),
-    "object rows shuffled": (
-        "objects|features",
-        in_encoder("features", "Gather", _objects_rolled, axis=1),
-    ),
-    "x and y swapped": ("objects", in_encoder("boxes", "Gather", [1, 0, 3, 2], axis=2)),
-    "boxes moved by 3%": ("objects", in_encoder("boxes", "Add", np.float32(0.03))),
-    "one box NaN": ("objects", in_encoder("boxes", "Mul", _first_box_nan)),
-    "scores x 0.75": ("objects", in_encoder("scores", "Mul", np.float32(0.75))),
-    "label numbers + 1": ("objects", in_encoder("labels", "Add", np.int64(1))),
-    "BGR for RGB": ("objects|masks|features", in_encoder("pixels", "Gather", [2, 1, 0], axis=3)),
-    "mean not subtracted": ("objects|masks|features", mean_off_by(115)),
-    "labels rotated": ("identity", in_json(names.MANIFEST, "labels", lambda n: n[1:] + n[:1])),
-    "vocabulary reversed": ("identity", in_json(names.VOCABULARY, "words", lambda w: w[::-1])),
-    "two words swapped": ("identity", in_json(names.VOCABULARY, "words", _last_two_swapped)),
-    "another start token": ("identity", in_json(names.VOCABULARY, "start", lambda _: 2)),
-    "special token allowed": ("identity", in_json(names.VOCABULARY, "banned", lambda b: b[:1])),
+def _bias_left_out(graph):
+    node = last_node(graph, "Add", "MatMulIntegerToFloat", named="mlp.fc1")
+    with editing(graph, node.input[-1]) as values:
+        values[:] = 0 if np.abs(values).max() > 0.01 else 0.05  # a seeded model has none
+
+
+def _quick_gelu(graph):
+    node = last_node(graph, "Gelu")
+    (source,), (result,), place = node.input, node.output, list(graph.node).index(node)
+    del graph.node[place]
+    graph.initializer.append(numpy_helper.from_array(np.float32(1.702), "slope"))
+    for parts in (
+        ("Mul", [source, "gate"], [result]),
+        ("Sigmoid", ["steep"], ["gate"]),
+        ("Mul", [source, "slope/cast"], ["steep"]),
+        ("CastLike", ["slope", source], ["slope/cast"]),
+    ):
+        graph.node.insert(place, helper.make_node(*parts))
+
+
+def rescaled(factor):
+    """One activation's int8 step; without any, one matrix, and so the activation after it."""
+
+    def change(graph):
+        nodes = [node for node in graph.node if node.op_type == "QuantizeLinear"]
+        node = nodes[len(nodes) // 2] if nodes else last_node(graph, "MatMul", named="mlp.fc1")
+        with editing(graph, node.input[1]) as values:
+            values *= factor
+
+    return change
+
+
+# Changes to any graph of the encoder, each with a part of the name of the layer at fault.
+GRAPH_MUTANTS = {
+    "mask inverted": ("", after("mask", "Xor", lambda _, is_object: is_object)),
+    "best object masked": ("", after("mask", "And", lambda rows, _: rows != 1)),
+    "features x 0.95": ("", scaled_rows(0.95)),
+    "scene row zeroed": ("", scaled_rows(0, lambda rows: rows == 0)),
+    "last row zeroed": ("", scaled_rows(0, lambda rows: rows == rows[-1])),
+    "one object row NaN": ("", scaled_rows(np.nan, lambda rows: rows == 1)),
+    "object rows shuffled": ("", after("features", "Gather", _objects_rolled, axis=1)),
+    "x and y swapped": ("", after("boxes", "Gather", [1, 0, 3, 2], axis=2)),
+    "boxes moved by 3%": ("", after("boxes", "Add", np.float32(0.03))),
+    "scores x 0.9": ("", after("scores", "Mul", np.float32(0.9))),
+    "label numbers + 1": ("", after("labels", "Add", np.int64(1))),
+    "BGR for RGB": ("to_copy", after("pixels", "Gather", [2, 1, 0], axis=3)),
+    "photo mirrored": ("to_copy", _mirrored),
+    "mean off by 25 grey levels": ("to_copy", _mean_off_by_25),
+    "a sublayer dropped": ("encoder.layer", _sublayer_dropped),
+    "a ResNet block dropped": ("", _block_dropped),
+    "a bias left out": ("mlp.fc1", _bias_left_out),
+    "QuickGELU for GELU": ("mlp.activation", _quick_gelu),
+    "activation scale x 8": ("", rescaled(8)),
+    "activation scale / 8": ("", rescaled(1 / 8)),
+}
+
+
+def _half_the_heads(file):
+    file.operations["heads"][np.flatnonzero(file.operations["heads"] > 1)[-1]] //= 2
+
+
+def _blind_to_most_outputs(file):
+    last = file.operations[np.flatnonzero(file.operations["weights"]["rows"])[-1]]
+    file.view(last["output_affine"])[1, 2:] -= 30
+
+
+def _fused_quick_gelu(file):
+    file.operations["gate"][np.flatnonzero(file.operations["activation"] == 2)[-1]] = 1.702, 0, 0
+
+
+def _fused_sublayer_dropped(file):
+    has_both = file.operations["residual"]["rows"] * file.operations["weights"]["rows"]
+    file.view(file.operations[np.flatnonzero(has_both)[-1]]["output_affine"])[:] = 0
+
+
+FUSED_MUTANTS = {
+    "half the heads": ("att", _half_the_heads),
+    "blind to most outputs": ("", _blind_to_most_outputs),
+    "QuickGELU for GELU": ("mlp.fc1", _fused_quick_gelu),
+    "a sublayer dropped": ("", _fused_sublayer_dropped),
+}
+
+# Each with a part of the message.
+OTHER_MUTANTS = {
+    "labels rotated": ("labels", in_json(names.MANIFEST, "labels", lambda n: n[1:] + n[:1])),
+    "vocabulary reversed": ("vocabulary", in_json(names.VOCABULARY, "words", lambda w: w[::-1])),
+    "another start token": ("start token", in_json(names.VOCABULARY, "start", lambda _: 2)),
+    "special token allowed": ("special", in_json(names.VOCABULARY, "banned", lambda b: b[:1])),
     "another default beam": (
-        "identity",
+        "default beam_size",
         in_json(names.MANIFEST, "search_defaults", lambda given: given | {"beam_size": 2}),
     ),
-    "decoder tensor perturbed": ("log-probabilities", perturb("from_layer1")),
-    "one word's embedding": ("log-probabilities", perturb("embedding", 1, 2)),
-    "ONNX decoder alone": ("log-probabilities", in_onnx_decoder),
-    "activation scale x 8": ("objects|masks|features|quantisation", times_8),
+    "decoder tensor perturbed": ("layer lstm2.weight_ih", in_decoder("from_layer1")),
+    "one word's embedding": ("layer embed.weight", in_decoder("embedding", 2)),
+    "ONNX decoder alone": (
+        "decoder_step.onnx: largest layer error",
+        in_graph(names.DECODER_STEP, lambda g: intercept(g, "next_c2", "Mul", np.float32(0.98))),
+    ),
 }
 
-# Only measured, on the default model: they need its noun rows, or show what the gate lets pass.
-MILD_MUTANTS = {
-    "noun rows zeroed": ("features", scaled_rows(0, _is_noun)),
-    "last noun row zeroed": ("features", scaled_rows(0, lambda rows, _: rows == rows[-1])),
-    "noun rows masked": ("masks", in_encoder("mask", "And", lambda *rows: ~_is_noun(*rows))),
-    "best noun repeated": (
-        "features",
-        in_encoder("features", "Gather", _best_noun_repeated, axis=1),
-    ),
-    "scores x 0.9": ("objects", in_encoder("scores", "Mul", np.float32(0.9))),
-    "mean off by 10%": ("objects|features", mean_off_by(25)),
+
+def damage_values(random, values):
+    """In place: all of them, a slice or one, by anything from a slight change to a gross one."""
+    flat = values.reshape(-1) if values.ndim == 0 else values
+    part = flat[tuple(slice(i, i + 1) for i in random.integers(flat.shape))[: random.integers(3)]]
+    size = 10 ** random.uniform(-2.3, 0)
+    spread = np.abs(np.float64(values)).mean() or 1
+    changed = [
+        part * (1 + size),
+        part + size * spread * random.normal(size=part.shape),
+        part + random.choice([-1, 1]) * max(size * spread, values.dtype.kind != "f"),
+        np.roll(part, 1, -1),
+        0 * part,
+    ][random.integers(5)]
+    with np.errstate(all="ignore"):
+        part[...] = changed
+
+
+_OTHER_OPERATOR = {
+    "Add": "Sub",
+    "Mul": "Div",
+    "Gelu": "Relu",
+    "Relu": "Abs",
+    "Softmax": "LogSoftmax",
 }
+
+
+def damage_a_node(random, graph):
+    """One constant, attribute, input or operator of one node."""
+    constants, before = {tensor.name for tensor in graph.initializer}, graph.SerializeToString()
+    while graph.SerializeToString() == before:
+        node = graph.node[place := random.integers(1, len(graph.node))]
+        side, kind = random.integers(max(1, len(node.input))), random.random()
+        numbers = [
+            each for each in node.attribute if each.type in (each.INT, each.FLOAT, each.INTS)
+        ]
+        if node.input and node.input[side] in constants:
+            with editing(graph, node.input[side]) as values:
+                damage_values(random, values)
+        elif kind < 0.6 and numbers:
+            chosen = numbers[random.integers(len(numbers))]
+            if chosen.ints:
+                chosen.ints[random.integers(len(chosen.ints))] ^= 1
+            elif chosen.type == chosen.INT:
+                chosen.i ^= 1
+            else:
+                chosen.f *= 10 ** random.uniform(0, 5)
+        elif kind < 0.8:
+            node.op_type = _OTHER_OPERATOR.get(node.op_type, node.op_type)
+        elif node.input:
+            node.input[side] = graph.node[random.integers(max(0, place - 8), place)].output[0]
+
+
+def damage_an_operation(random, file):
+    """One field or one constant of one fused operation, whose number it returns."""
+    before = file.data.copy()
+    while np.array_equal(file.data, before):
+        operation = file.operations[number := random.integers(len(file.operations))]
+        names_of_constants = [n for n in operation.dtype.names if operation[n].dtype.names]
+        constants = [operation[n] for n in names_of_constants if operation[n]["is_constant"]]
+        if constants and random.random() < 0.5:
+            matrix = constants[random.integers(len(constants))]
+            values = file.view(matrix)
+            is_int8 = operation["kind"] == 0 and matrix == operation["weights"]
+            damage_values(random, values.view(np.int8) if is_int8 else values)
+            continue
+        words = file.operations[number : number + 1].view("<i4")
+        place = random.integers(len(words))
+        if abs(words[place]) > 1 << 28:  # a float
+            words.view("<f4")[place] *= 1 + 10 ** random.uniform(-2.3, 1)
+        else:
+            words[place] += random.choice([-1, 1, 1, 16, -words[place] // 2])
+    return number

@@ -52,7 +52,12 @@ def write_fused(plan: Plan, folder: Path) -> float:
     if share < LEAST_FUSED_SHARE:
         return 0
     _keep_heads_in_float(operations, plan.least_work)
-    write_network(folder / FUSED_LAYERS, operations, outputs)
+    notes = plan.notes()
+    for step, packed in write_network(folder / FUSED_LAYERS, operations, outputs).items():
+        notes.operations.append({"tensors": step.tensors, "layers": step.layers})
+        if packed is not None:
+            factors = plan.input_notes(plan.layers[step.layers[0]].input)[0]
+            notes.operations[-1]["inputs"] = np.stack([factors * packed[0], packed[1]])
 
     graph = plan.index.model.graph
     inputs = [key for key, operation in matching.inputs.items() if operation in operations]
@@ -67,7 +72,7 @@ def write_fused(plan: Plan, folder: Path) -> float:
         nodes += _to_tensor(output_name(number), layout, name)
         ends.append(_matrix(output_name(number), layout))
     nodes += cpu_nodes(plan, after)
-    onnx.save(plan.index.build(nodes, ends, graph.output), folder / FUSED_AFTER)
+    onnx.save(notes.attach(plan.index.build(nodes, ends, graph.output)), folder / FUSED_AFTER)
     return share
 
 

@@ -158,6 +158,7 @@ class Matching:
             weight=np.concatenate([each.weight for each in layers]) if layers[1:] else layer.weight,
             bias=np.concatenate([each.bias for each in layers]),
             statistics=self._plan.channels[layer.input],
+            layers=tuple(each.output for each in layers),
         )
         before = self._makers.get(layer.input)
         if before and _is_affine(before) and all(readers) and not layer.kernel:
@@ -170,6 +171,7 @@ class Matching:
         parts = np.split(_positions(product), ends[:-1], axis=1)
         for each, layout, part in zip(layers, layouts, parts, strict=True):
             self._views[each.output] = View(product, layout.to_tensor(part))
+            product.tensors += ((each.output, layout.order),)
 
     def _suits_the_kernels(self, layer: Layer) -> bool:
         """In int8, or else by Winograd's method, which ONNX Runtime lacks."""
@@ -264,6 +266,7 @@ class Matching:
             attention = Operation(Kind.ATTENTION, rows, heads * width, parts[0], heads=heads)
             attention.keys, attention.values = parts[1:]
             attention.score_scale = scale * query_scale * key_scale
+            attention.tensors = ((node.output[0], [rank - 2, *range(rank - 2), rank - 1]),)
             self.operations.append(attention)
             positions = _positions(attention).reshape(rows, heads, width).swapaxes(0, 1)
             self._views[node.output[0]] = View(attention, positions.reshape(shape))
@@ -331,6 +334,7 @@ class Matching:
         return maker if maker and is_private and maker.activation == NO_ACTIVATION else None
 
     def _add(self, name: str, operation: Operation, layout: Layout) -> None:
+        operation.tensors = ((name, layout.order),)
         self.operations.append(operation)
         self._makers[name] = operation
         self._views[name] = View(operation, layout.to_tensor(_positions(operation)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from gla.export.fused.operations import Kind, Operand, Operation, Window
 from gla.export.fused.packing import COLUMN_PADDING, Packed, pack, padded
+from gla.export.int8.calibration import Floats
 
 _MAGIC, _VERSION = b"glafused", 1
 _HEADER, _MATRIX = struct.Struct("<8s5i"), struct.Struct("<5i")
@@ -24,8 +25,13 @@ class _Matrix(NamedTuple):
     stride: int = 0
 
 
-def write_network(path: Path, operations: Sequence[Operation], outputs: Sequence[Operand]) -> None:
-    """Each operation comes after those that it reads. The inputs are numbered in that order."""
+def write_network(
+    path: Path, operations: Sequence[Operation], outputs: Sequence[Operand]
+) -> dict[Operation, Floats | None]:
+    """Each operation comes after those that it reads. The inputs are numbered in that order.
+
+    Returns those that the kernels run, each with its `Packed.inputs`.
+    """
     places, workspace_floats = _allocate(operations, outputs)
     inputs = [operation.whole for operation in operations if operation.kind == Kind.INPUT]
     steps = [operation for operation in operations if operation.kind < Kind.INPUT]
@@ -46,7 +52,7 @@ def write_network(path: Path, operations: Sequence[Operation], outputs: Sequence
                     operation.contents, [(0, 0), (0, -operation.columns % COLUMN_PADDING)]
                 )
                 places[operation] = _append(file, rows.astype(np.float32))
-        records = []
+        records, written = [], {}
         for step in steps:
             packed = Packed(np.empty(0, np.float32)) if step.heads else pack(step)
             constants = [_append(file, part) for part in packed[:3]]
@@ -54,10 +60,12 @@ def write_network(path: Path, operations: Sequence[Operation], outputs: Sequence
                 place_of, (step.whole, step.source, step.residual, step.keys, step.values)
             )
             records.append(_record(step, list(operands), constants, packed.longest_half))
+            written[step] = packed.inputs
         file.seek(0)
         counts = len(inputs), len(outputs), len(steps)
         file.write(_HEADER.pack(_MAGIC, _VERSION, workspace_floats, *counts))
         file.writelines([*(_MATRIX.pack(*place_of(end)) for end in ends), *records])
+    return written
 
 
 def _record(

@@ -65,6 +65,10 @@ class Operation:
     heads: int = 0
     score_scale: float = 1.0
     contents: Floats | None = None  # of a constant
+    # For the parity gate: the graph's layers that `weight` stacks, and the tensors that the result
+    # holds side by side, each with the order in which the matrix runs through its axes.
+    layers: tuple[str, ...] = ()
+    tensors: tuple[tuple[str, list[int]], ...] = ()
 
     @property
     def whole(self) -> Operand:

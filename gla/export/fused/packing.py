@@ -29,6 +29,7 @@ class Packed(NamedTuple):
     weights: NDArray[np.int32] | Floats | None = None  # [panels, words]
     output_affine: Floats | None = None  # [2, padded columns]
     longest_half: float = 1.0
+    inputs: Floats | None = None  # [2, source columns] int8's divisors, and the means after them
 
 
 def padded(count: int, unit: int) -> int:
@@ -74,6 +75,7 @@ def pack(operation: Operation) -> Packed:
         np.concatenate(parts),
         _affine(np.concatenate(scales)[:count], bias, count, COLUMN_PADDING),
         32767 / longest - _ROUNDING_LENGTH - 0.01,  # the last allows for floats' own rounding
+        np.stack([divisors, rest[:channels]]),
     )
 
 

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from gla.errors import ParityError
-from gla.parity.probe import Probe
+from gla.parity.layers.evaluation import FloatRun, NodeRunner
 
 Floats = NDArray[np.float32]
 _CODES_AN_OCTAVE, _CODES_A_DEVIATION = 4, 16
@@ -111,14 +111,15 @@ def record(
     channel_axes: Mapping[str, int],
     layer_inputs: Iterable[str],
     photos: Iterable[NDArray[np.uint8]],
+    threads: int,
 ) -> Recording:
     recording = Recording({}, {}, {}, {})
-    if not channel_axes:
-        return recording
-    probe = Probe(model, channel_axes)
+    runner = NodeRunner(model, threads)  # a whole session would hold the weights twice more
     seen: dict[str, list[Floats]] = {name: [] for name in channel_axes}
     for pixels in photos:
-        for name, values in probe.run(pixels=pixels[None]).items():
+        run = FloatRun(model.graph, runner, {"pixels": pixels[None]}, channel_axes)
+        for name in channel_axes:
+            values = run.take(name)
             others = tuple(np.delete(np.arange(values.ndim), channel_axes[name]))
             summary = np.stack([of(values, others) for of in (np.min, np.max, np.mean, np.var)])
             if not np.isfinite(summary).all():

@@ -58,7 +58,10 @@ class Layer:
         product = f"{self.output}/product"
         return [
             helper.make_node("MatMul", [source, weight], [product], self.node.name),
-            helper.make_node("Add", [product, bias], [self.output]),
+            # Named, so that it too stays in fp32 if its module does.
+            helper.make_node(
+                "Add", [product, bias], [self.output], f"{self.node.name or bias}/bias"
+            ),
         ]
 
     def float_nodes(self, index: GraphIndex) -> list[NodeProto]:

@@ -15,9 +15,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
+from gla.core.cpus import allowed_cpus
 from gla.export.graph_index import GraphIndex, is_in_fp32_module
 from gla.export.int8.calibration import Calibration, Channels, Floats, Range, record
 from gla.export.int8.layers import Layer, find_layers
+from gla.parity.layers.notes import Notes
 
 # These commute with a positive factor on each channel.
 _PASSING = ("Relu", "MaxPool", "Add")
@@ -28,10 +30,13 @@ _LEAST_WORK_AFTER_CHOICE = 0.02
 _BALANCED = "/balanced"
 
 
-def calibrate(model: onnx.ModelProto, photos: Iterable[NDArray[np.uint8]]) -> Calibration:
+def calibrate(
+    model: onnx.ModelProto, photos: Iterable[NDArray[np.uint8]], threads: int = 0
+) -> Calibration:
     found = _Structure(model)
     inputs = dict.fromkeys(layer.input for layer in found.layers.values())
-    recording = record(model, found.channel_axes, inputs, photos)
+    recording = record(model, found.channel_axes, inputs, photos, threads or allowed_cpus())
+    del found
     Plan(model, recording)  # asks for every range that a later plan will
     return Calibration(recording.codes, recording.positions, recording.ranges)
 
@@ -86,6 +91,7 @@ class Plan(_Structure):
         self._calibration = calibration
         self.channels = {n: Channels.from_codes(codes) for n, codes in calibration.codes.items()}
         self._divisors: dict[str, Floats] = dict.fromkeys(self.channel_axes, np.ones(1, np.float32))
+        self._factors_of: dict[str, Floats] = {}
         for chain, axis in self.chains:
             self._balance_chain(chain, axis)
         self.ranges = {n: calibration.range(n, n, self._divisors[n]) for n in self.channel_axes}
@@ -101,6 +107,17 @@ class Plan(_Structure):
             noise = _noise(layer.gains, self.channels[layer.input], self.ranges[layer.input])
             layer.is_int8 = noise <= _MOST_NOISE
         self.index.reindex()
+
+    def notes(self) -> Notes:
+        """What the parity gate needs in order to compare each layer with the float graph's."""
+        inputs = {
+            n: self.input_notes(each.input) for n, each in self.layers.items() if each.is_int8
+        }
+        return Notes(factors=self._factors_of, ranges=self.ranges, inputs=inputs)
+
+    def input_notes(self, name: str) -> Floats:
+        means = self.channels[name].means
+        return np.stack([self._factors_of.get(name, np.ones_like(means)).ravel(), means])
 
     def may_be_int8(self, layer: Layer) -> bool:
         return self.may_be_fused(layer) and layer.output not in self._choosing
@@ -161,6 +178,7 @@ class Plan(_Structure):
             layer.weight = layer.weight * factors
         for name in chain:
             self._divisors[name] = by_others
+            self._factors_of[name] = factors[:, None, None] if axis == 1 else factors
             if name in self.channels:
                 self.channels[name] = self.channels[name].divided(factors)
             if source := self.layers.get(name):
@@ -190,6 +208,7 @@ class Plan(_Structure):
         inverse = self.index.add_constant(name, 1 / factors)
         place = next(i for i, node in enumerate(self.index.nodes) if node is readers[0].node)
         self.index.nodes.insert(place, helper.make_node("Mul", [name, inverse], [balanced]))
+        self._factors_of[balanced] = self._factors_of.get(name, 1) * factors
         self.channels[balanced], self.ranges[balanced] = after, narrower
         for layer in readers:
             layer.weight, layer.node.input[0] = layer.weight * factors, balanced

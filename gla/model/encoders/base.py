@@ -11,7 +11,7 @@ from gla.core.pins import Pin
 from gla.model.encoders.configs import EncoderConfig
 from gla.runtime.protocols import Encoded
 
-__all__ = ["Encoder", "EncoderConfig", "Encoding", "Rivals"]
+__all__ = ["Encoder", "EncoderConfig", "Encoding"]
 
 
 class Encoding(NamedTuple):
@@ -54,16 +54,6 @@ Encoding._fields = _OUTPUTS[:5]  # type: ignore  # goes with __iter__
 Encoding._make = classmethod(lambda cls, parts: cls(*parts))  # type: ignore  # and so does this
 
 
-class Rivals(NamedTuple):
-    """Every object that one photo could give if near-ties inside the encoder fell either way."""
-
-    features: Tensor  # [R, D]
-    boxes: Tensor  # [R, 4]
-    labels: Tensor  # [R]
-    scores: Tensor  # [R]
-    certain: Tensor  # [R] bool, true for those that it gives however they fall
-
-
 class Encoder(nn.Module):
     """Maps uint8 pixels [B, S, S, 3] to an `Encoding`."""
 
@@ -81,7 +71,3 @@ class Encoder(nn.Module):
     def tables(self) -> dict[str, Tensor]:
         """What training fitted inside it, which a checkpoint therefore stores."""
         return {}
-
-    def rivals(self, pixels: Tensor, tolerance: float) -> Rivals | None:
-        """For one photo [S, S, 3]; None if the encoder's only choice is its final one."""
-        return None

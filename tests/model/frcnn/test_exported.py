@@ -21,6 +21,8 @@ from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
 from gla.model.encoders.frcnn.boxes import UNIT
 from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
+from gla.parity.encoder import has_near_tie
+from gla.parity.operators import FORBIDDEN_OPERATORS
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
@@ -87,10 +89,10 @@ def captioner(traced, export):
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
 def test_the_graph_equals_torchvision_at_any_batch_size(traced, photos, kind):
     encoder, graph = traced(kind)
-    assert not {node.op_type for node in graph.graph.node} & graphs.FORBIDDEN_OPERATORS
+    assert not {node.op_type for node in graph.graph.node} & FORBIDDEN_OPERATORS
     # In one photo two of the pyramid's proposals are 9e-6 apart, and either may make the cut.
-    clear = photos[[bool(encoder.rivals(photo, 1e-4).certain.all()) for photo in photos]]
-    assert len(clear) >= 9
+    clear = photos[[not has_near_tie(encoder, photo) for photo in photos.numpy()]]
+    assert len(clear) >= 7
     for batch in (clear[:1], clear[1:4], clear[-7:], clear[:2]):
         assert_equal_to_stock(run(graph, batch), stock_detector(encoder), batch)
 
@@ -192,7 +194,7 @@ def test_an_fc7_past_fp16s_range_is_named(traced, export, layer):
     encoder, graph = traced("vgg16")
     (weight,) = (t for t in graph.graph.initializer if t.name == f"{layer}.weight")
     weight.CopyFrom(numpy_helper.from_array(np.full(weight.dims, 6e4, np.float32), weight.name))
-    with pytest.raises(gla.ParityError, match=f"fp16 overflows in encoder.onnx: {layer}/"):
+    with pytest.raises(gla.ParityError, match=f"fp16 activation: .* at layer {layer}/"):
         export(encoder, graph, "fp16")
 
 

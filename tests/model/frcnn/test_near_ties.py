@@ -6,56 +6,30 @@ import pytest
 import torch
 from torch import nn
 
-from gla.model.encoders.frcnn.boxes import ABSENT
-from gla.parity.encoder import compare_encodings, differences
-from gla.parity.limits import LIMITS
-from gla.parity.report import Run
-from gla.runtime.protocols import Encoded
-
-
-def encode(encoder, photos):
-    return Encoded(*(part.numpy() for part in encoder(photos)))
+from gla.parity.encoder import compare_encodings
+from gla.parity.sample import Photo
+from gla.parity.tally import Tally, faults_among
 
 
 def compare(reference, other, photos, precision="fp32"):
-    """The first stage at fault, and the same if near-ties inside the detector did not count."""
-    expected, found, limits = encode(reference, photos), encode(other, photos), LIMITS[precision]
-    runs = [Run("", "", precision, precision) for _ in range(2)]
-    for i, photo in enumerate(photos.numpy()):
-        sides = expected.of(i), found.of(i)
-        runs[0].tally.record(str(i), compare_encodings(reference, photo, *sides, limits))
-        runs[1].tally.record(str(i), differences(*sides, reference.config.score_threshold, limits))
-    return [next((finding.stage for finding in run.judge()[1]), None) for run in runs]
-
-
-def has_exact_tie(encoder, photo):
-    """Which logits come out equal depends on the CPU, and those are a tie at any tolerance."""
-    outputs = encoder.detector.rpn.head(encoder._maps(encoder.normalise(photo[None])))
-    scores = encoder.proposals_fp32.candidates(*outputs, encoder.config.candidates + 1)[1]
-    scores = scores[scores > ABSENT]
-    return len(scores.unique()) < len(scores)
-
-
-@pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
-def test_rivals_with_no_tolerance_are_the_objects_themselves(narrow, photos, kind):
-    encoder = narrow(kind)
-    photo = next(photo for photo in photos if not has_exact_tie(encoder, photo))
-    found = encoder(photo[None])
-    rivals = encoder.rivals(photo, 0.0)
-    expected = found.features[0, 1:], found.boxes[0], found.labels[0], found.scores[0]
-    torch.testing.assert_close(tuple(rivals[:4]), expected)
-    assert rivals.certain.all()
+    """The first stage at fault, and how many photos a near-tie excused."""
+    expected, found, tally = reference(photos).numpy(), other(photos).numpy(), Tally("", precision)
+    near_ties = sum(
+        compare_encodings(reference, Photo("", pixels), expected.of(i), found.of(i), tally)
+        for i, pixels in enumerate(photos.numpy())
+    )
+    return next((fault["stage"] for fault in faults_among(tally.checks())), None), near_ties
 
 
 def test_a_near_tie_between_proposals_is_no_fault_but_a_wider_gap_is(narrow, photos):
     reference = narrow()
     logits = reference.detector.rpn.head.cls_logits
-    logits.weight[:], logits.bias[:] = logits.weight[0].clone(), torch.arange(9) * 5e-5
+    logits.weight[:], logits.bias[:] = logits.weight[0].clone(), torch.arange(9) * 5e-7
     other = copy.deepcopy(reference)
     other.detector.rpn.head.cls_logits.bias *= -1
-    assert compare(reference, other, photos[:2]) == [None, "objects"]
+    assert compare(reference, other, photos[:2]) == (None, 2)
 
-    logits.bias *= 1000
+    logits.bias *= 1e5
     assert compare(reference, other, photos[:2])[0] == "objects"
 
 

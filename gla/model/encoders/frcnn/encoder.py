@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gla.errors import CheckpointError
-from gla.model.encoders.base import Encoder, EncoderConfig, Encoding, Rivals
+from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
 from gla.model.encoders.configs import FasterRcnnConfig
-from gla.model.encoders.frcnn import near_ties
 from gla.model.encoders.frcnn.boxes import ABSENT, take
 from gla.model.encoders.frcnn.pooling import RoiPooling
 from gla.model.encoders.frcnn.stages import Detections, Proposals
@@ -78,23 +77,6 @@ class Vgg16Frcnn(Encoder):
             torch.where(is_object, found.labels, 0),
             scores,
         )
-
-    def rivals(self, pixels: Tensor, tolerance: float) -> Rivals:
-        maps = self._maps(self.normalise(pixels[None]))
-        logits, deltas = self.detector.rpn.head(maps)
-        boxes, certain = near_ties.of_proposals(self.proposals_fp32, logits, deltas, tolerance)
-        boxes, certain, sampling = near_ties.of_sampling(
-            self.pooling_fp32, boxes, certain, tolerance
-        )
-        fc7, logits, deltas = self._heads(
-            self.pooling_fp32(maps[: self.pooled_maps], boxes, sampling)
-        )
-        found, certain = near_ties.of_detections(
-            self.detections_fp32, logits, deltas, boxes, certain, tolerance
-        )
-        features = self._widened(fc7[found.proposals])
-        fractions = found.boxes / self.detections_fp32.frame
-        return Rivals(features, fractions, found.labels, found.scores, certain)
 
     def _maps(self, image: Tensor) -> list[Tensor]:
         maps = self.detector.backbone(image)
