@@ -7,6 +7,8 @@ from click.testing import CliRunner
 from PIL import Image
 from pycocoevalcap.cider.cider import Cider as PublishedCider
 
+import gla
+from gla.cli import export
 from gla.cli.train import main
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
@@ -209,3 +211,16 @@ def test_the_reward_is_the_published_cider():
     assert cider.scores(tokens[:, None], torch.arange(3))[:, 0].tolist() == pytest.approx(
         expected, rel=1e-5
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_the_bundle_gives_the_models_captions_keywords_and_confidence(precision, folder, tmp_path):
+    arguments = [folder / "model", "-o", tmp_path / "bundle", "--precision", precision]
+    ran = CliRunner().invoke(export.main, [*map(str, arguments), "--photos", str(folder)])
+    assert ran.exit_code == 0, ran.stderr
+    with gla.Captioner(tmp_path / "bundle") as captioner:
+        apple, jay = captioner.caption([folder / "0.png", folder / "1.png"])
+    assert (apple.text, jay.text) == CAPTIONS
+    assert (apple.keywords[0], jay.keywords[0]) == ("apple", "blue jay")
+    assert 0 < apple.confidence < 1

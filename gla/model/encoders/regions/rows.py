@@ -117,14 +117,14 @@ class RegionRows(WordRows):
     def _support(self, standout: Tensor, presence_logits: Tensor) -> Tensor:
         """[B, V]: how far a word's noun stands out, or else how surely its class is absent."""
         of_nouns = functional.pad(standout.relu(), (0, 1))[:, self.word_nouns]
-        absence = functional.pad((-presence_logits).clamp(0, LARGEST_EVIDENCE), (0, 1))
+        absence = functional.pad((-presence_logits).clamp(0.0, LARGEST_EVIDENCE), (0, 1))
         return of_nouns - absence[:, self.word_classes].amin(-1)
 
 
 def _keywords(standout: Tensor, presence_logits: Tensor) -> Tensor:
     """The head decides on its own classes, with SigLIP's help, and SigLIP on the other nouns."""
     classes = presence_logits.shape[1]
-    of_classes = presence_logits + standout[:, :classes].clamp(0, LARGEST_EVIDENCE)
+    of_classes = presence_logits + standout[:, :classes].clamp(0.0, LARGEST_EVIDENCE)
     margins = torch.cat([of_classes, standout[:, classes:]], dim=1) - KEYWORD_EVIDENCE
     best, nouns = functional.pad(margins, (0, KEYWORDS), value=-1.0).topk(KEYWORDS)
     return torch.where(best > 0, nouns, -1)
