@@ -1,25 +1,23 @@
-"""The tables, chart and notes of a parity result."""
+"""The tables and notes of a parity result."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Table
 from gla.parity.tally import describe_fault, faults_among, figures, share_of_limit
 
 _MOST_LISTED = 20
 _COUNTS = (
-    Column("encoder", "{encoder}", is_text=True),
-    Column("decoder", "{decoder}", is_text=True),
+    Column("back end", "{encoder} + {decoder}", True, "What ran the encoder, and the decoder."),
     Column("same captions", "{same_captions}/{photos}"),
 )
 _CHECKS = (
     Column("check", "{what}", is_text=True),
+    Column("result", "{result}", True, "Not checked means that the photos are too few to fail."),
     Column("measured", "{value}"),
     Column("limit", "{limit}"),
-    Column("result", "{result}", is_text=True),
-    Column("in", "{subject}", is_text=True),
-    Column("at", "{where}", is_text=True),
+    Column("in", "{subject}", True, "The bundle's file or the back end that was checked."),
+    Column("at", "{where}", True, "The layer or the photo that was measured."),
 )
 _CHANGED = (
     Column("photo", "{photo}", is_text=True),
@@ -28,37 +26,35 @@ _CHANGED = (
     Column("on", "{subject}", is_text=True),
 )
 _METHOD = (
-    "Each layer of the bundle was compared with the model's, on the model's own inputs and with "
-    "its rounding taken out. Then each photo went through the PyTorch model and through every back "
+    "Each layer of the bundle is compared with the model's, on the model's own inputs and with "
+    "its rounding taken out. Then each photo goes through the PyTorch model and through every back "
     "end, to measure what that rounding costs."
 )
 
 
 def parity_report(result: dict[str, Any]) -> Report:
     nearest = {check["what"]: check for check in sorted(result["checks"], key=share_of_limit)}
-    lines, bars = [], []
+    lines = []
     for check in reversed(nearest.values()):
         value, limit = figures(check)
         lines.append(check | {"value": value, "limit": limit})
-        if limit:
-            share = min(share_of_limit(check), 2)
-            bars.append(Bar(check["what"], share, f"{value} (limit {limit})", True))
     tables = [
         Table("Captions", _COUNTS, result["rows"]),
         Table("Each check, where it is nearest its limit", _CHECKS, lines),
         Table("Changed captions", _CHANGED, result["changed"][:_MOST_LISTED]),
     ]
-    chart = Chart("Those checks, as a share of their limits", [*bars, Bar("the limit", 1, "100%")])
     if faults := faults_among(result["checks"]):
         title = "Parity: faults found"
-        headline = f"The first fault is in {describe_fault(faults[0])}."
+        headline = f"The bundle fails, and its first fault is in {describe_fault(faults[0])}."
     else:
         title = "Parity: no fault"
         headline = (
-            "The bundle is within every limit, and {same_captions} of its {photos} captions equal "
-            "the model's.".format_map(result["rows"][0])
+            "The bundle passes every check that could be made, and gives the same caption as "
+            "PyTorch for {same_captions} of {photos} photos.".format_map(result["rows"][0])
         )
-    return Report(title, result, tables, [chart], list(_notes(result)), _METHOD, headline)
+    return Report(
+        title, result, tables, notes=list(_notes(result)), method=_METHOD, headline=headline
+    )
 
 
 def _notes(result: dict[str, Any]) -> Iterator[str]:
