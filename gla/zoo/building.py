@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import tempfile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import onnx
@@ -40,10 +42,18 @@ GRAPHS = (names.ENCODER, names.DECODER_PREPARE, names.DECODER_STEP)
 
 def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) -> None:
     """Fill the empty `folder`. Raises ParityError unless it then gives the reference outputs."""
+    # Only int8 can leave the fp32 weights on disk: in other precisions the graph holds them all.
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        _build(model, folder, precision, for_gpu, scratch if precision == "int8" else None)
+
+
+def _build(
+    model: Path, folder: Path, precision: str, for_gpu: bool, scratch: IO[bytes] | None
+) -> None:
     recipe, checkpoint = Recipe.read(model), model / CHECKPOINT_FOLDER
     calibration = Calibration.from_bytes((model / CALIBRATION).read_bytes())
     graphs = write_graphs(
-        folder, filled_graphs(model, recipe), precision, calibration, for_gpu=for_gpu
+        folder, filled_graphs(model, recipe, scratch), precision, calibration, for_gpu=for_gpu
     )
 
     config = read_json(checkpoint / "config.json", CheckpointError)["decoder"]
@@ -76,8 +86,10 @@ def build_bundle(model: Path, folder: Path, precision: str, *, for_gpu: bool) ->
     check_layers(folder, graphs, state, config["image_in_candidate"])
 
 
-def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:
-    """The fp32 graphs that gla-export would trace."""
+def filled_graphs(
+    model: Path, recipe: Recipe, scratch: IO[bytes] | None = None
+) -> dict[str, onnx.ModelProto]:
+    """The fp32 graphs that gla-export would trace. The encoder's matrices may go to `scratch`."""
     trained = checkpoint_tensors(model / CHECKPOINT_FOLDER)
     pretrained: dict[str, NDArray[np.uint8]] = {}  # each tensor's bytes, and those after it
     for wanted in recipe.downloads:
@@ -91,7 +103,10 @@ def filled_graphs(model: Path, recipe: Recipe) -> dict[str, onnx.ModelProto]:
             return trained[name]
         return np.frombuffer(pretrained[name].data, "<f4", math.prod(shape)).reshape(shape)
 
-    return {name: _weightless(model, name).filled(source) for name in GRAPHS}
+    return {
+        name: _weightless(model, name).filled(source, scratch if name == names.ENCODER else None)
+        for name in GRAPHS
+    }
 
 
 def checkpoint_tensors(checkpoint: Path) -> dict[str, Tensor]:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import tempfile
 from unittest.mock import Mock
 
 import huggingface_hub.constants
@@ -19,9 +20,11 @@ from gla.cli.fetch import main as fetch
 from gla.core.files import cache_folder
 from gla.core.shipped import DEFAULT_MODEL
 from gla.errors import NotEnoughMemoryError
+from gla.export.int8.calibration import Calibration
+from gla.export.precision import write_graphs
 from gla.zoo import building
 from gla.zoo.bundles import shipped_bundle
-from gla.zoo.recipe import Recipe
+from gla.zoo.recipe import CALIBRATION, Recipe
 from tests.support.pictures import encoded, picture, pictures
 from tests.support.stored import BUNDLE, TINY, finish, run_python, start_python
 from tests.test_installing import WITHOUT
@@ -51,6 +54,19 @@ def test_the_filled_graphs_are_the_traced_ones(hub, models):
     model = models / DEFAULT_MODEL
     for name, graph in building.filled_graphs(model, Recipe.read(model)).items():
         assert graph == onnx.load(BUNDLE / name)
+
+
+def test_weights_that_wait_on_disk_give_the_same_int8_graphs(hub, models, tmp_path):
+    model, written = models / DEFAULT_MODEL, []
+    calibration = Calibration.from_bytes((model / CALIBRATION).read_bytes())
+    with tempfile.TemporaryFile() as file:
+        for scratch in (None, file):
+            graphs = building.filled_graphs(model, Recipe.read(model), scratch)
+            (folder := tmp_path / str(len(written))).mkdir()
+            write_graphs(folder, graphs, "int8", calibration)
+            written.append({path.name: path.read_bytes() for path in folder.iterdir()})
+        assert file.tell() > 0
+    assert written[0] == written[1]
 
 
 def test_the_bundle_captions_as_the_exported_one(hub):
