@@ -119,4 +119,5 @@ class WordRows(nn.Module):
 
 
 def unit(vectors: Tensor) -> Tensor:
-    return vectors / (vectors.square().sum(-1, keepdim=True) + 1e-12).sqrt()
+    # Adding so small a number would not do: the ONNX optimiser takes it for 0.
+    return vectors / vectors.square().sum(-1, keepdim=True).clamp(min=1e-12).sqrt()

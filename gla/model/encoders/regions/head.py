@@ -99,7 +99,8 @@ def best_objects(predictions: Predictions, count: int) -> Detections:
     kept = 1 - ramp(with_better, *NMS_IOU)
 
     _, best = (scores * kept).topk(count)
-    votes = _rows((overlaps - VOTING_IOU).relu(), best) * scores[:, None].square() + 1e-12
+    votes = _rows((overlaps - VOTING_IOU).relu(), best) * scores[:, None].square()
+    votes = votes.clamp(min=1e-12)  # a box with no area has no IoU even with itself
     voted_boxes = (votes / votes.sum(-1, keepdim=True)) @ boxes
     return Detections(_rows(probabilities * kept[..., None], best), voted_boxes)
 
@@ -108,7 +109,7 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     """Of corners [..., 4], which broadcast."""
     sides = first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])
     shared = sides[..., 0].relu() * sides[..., 1].relu()
-    return shared / (area(first) + area(second) - shared + 1e-9)
+    return shared / (area(first) + area(second) - shared).clamp(min=1e-9)
 
 
 def area(boxes: Tensor) -> Tensor:
