@@ -40,7 +40,7 @@ class SleepingDevice:
 
     def search(self, features: Any, mask: Any, options: SearchOptions) -> list[list[Hypothesis]]:
         self._sleep(len(mask))
-        return Beams(*(part.repeat(len(mask), 0) for part in self._beams)).hypotheses(options)
+        return Beams._make(part.repeat(len(mask), 0) for part in self._beams).hypotheses(options)
 
     def _sleep(self, photos: int) -> None:
         start, seconds = time.perf_counter(), photos * self._seconds / 2

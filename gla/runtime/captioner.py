@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, overload
 
@@ -139,7 +140,7 @@ class BundleCaptioner:
     ) -> Iterator[Caption | FailedCaption]:
         size, threads = self._bundle.manifest.image_size, self._threads
         batches = load_batches(photos, size, self._batch_size, threads)
-        results = run_on_batches(lambda *pair: self._search(*pair, options), batches, threads)
+        results = run_on_batches(partial(self._search, options), batches, threads)
         with contextlib.closing(results):
             for batch, searched in results:
                 outcomes = iter(searched)
@@ -152,7 +153,7 @@ class BundleCaptioner:
                         yield self._describe(photo, file, *outcome)
 
     def _search(
-        self, batch: Batch, following: Batch | None, options: SearchOptions
+        self, options: SearchOptions, batch: Batch, following: Batch | None
     ) -> list[tuple[Encoded, list[Hypothesis]] | str]:
         """Each readable photo's outputs and beam, or the cause of its failure."""
         if not len(pixels := batch.pixels):

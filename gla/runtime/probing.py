@@ -22,9 +22,9 @@ def check_encoder(encoder: EncoderBackend, bundle: Bundle, batch_size: int) -> N
         pixels, features, masks = np.concatenate([probe.pixels] * copies), [], []
         for first in range(0, len(pixels), size):
             found = encoder.encode(pixels[first : first + size])
-            features.extend(np.asarray(found.features))
-            masks.extend(found.mask)
-        outputs = (np.split(np.stack(output), copies) for output in (features, masks))
+            features.append(np.asarray(found.features))
+            masks.append(found.mask)
+        outputs = (np.split(np.concatenate(output), copies) for output in (features, masks))
         for rows, mask in zip(*outputs, strict=True):
             if fault := probe.fault(rows, mask, found.boxes.shape[1], bundle.manifest.precision):
                 raise WrongEngineError(

@@ -97,10 +97,7 @@ class TensorRtEncoder:
 
             loaded = self._engine  # a weak proxy; a traceback must not keep the context alive
             self._tensorrt.forget_log()
-            checked(
-                loaded.context.set_input_shape("pixels", pixels.shape),
-                f"take pixels {pixels.shape}",
-            )
+            checked(loaded.context.set_input_shape("pixels", pixels.shape), f"take {count} photos")
             checked(loaded.context.set_tensor_address("pixels", source.address), "bind the pixels")
             checked(loaded.context.execute_async_v3(stream.handle), "run the encoder", count)
             small = {
