@@ -20,17 +20,11 @@ class Encoded(NamedTuple):
 
     def outputs(self) -> dict[str, Any]:
         """The five or seven that this encoder gives, by name."""
-        return {name: part for name in self._fields if (part := getattr(self, name)) is not None}
-
-    def __iter__(self):  # type: ignore[no-untyped-def]  # until every caller uses outputs()
-        return iter(self.outputs().values())
+        return {name: part for name, part in self._asdict().items() if part is not None}
 
     def of(self, photo: int) -> "Encoded":
         """One photo's, without the batch axis."""
-        return Encoded(*(part[photo] for part in self.outputs().values()))
-
-
-Encoded._make = classmethod(lambda cls, parts: cls(*parts))  # type: ignore  # goes with __iter__
+        return Encoded._make(None if part is None else part[photo] for part in self)
 
 
 class EncoderBackend(Protocol):

@@ -85,7 +85,7 @@ def stock_detector(encoder):
 def assert_equal_to_stock(encoding, detector, pixels):
     """Gives torchvision's objects, photo by photo."""
     stock = [stock_objects(detector, photo) for photo in pixels]
-    for expected, *parts in zip(stock, *encoding, strict=True):
+    for expected, *parts in zip(stock, *encoding.outputs().values(), strict=True):
         features, mask, boxes, labels, scores = (torch.as_tensor(part) for part in parts)
         count, width = expected["features"].shape
         assert mask.tolist() == [True] * (1 + count) + [False] * (len(scores) - count)

@@ -28,13 +28,10 @@ class Encoding(NamedTuple):
 
     def outputs(self) -> dict[str, Tensor]:
         """The five or seven that this encoder gives, by name."""
-        return {name: part for name in _OUTPUTS if (part := getattr(self, name)) is not None}
+        return {name: part for name, part in self._asdict().items() if part is not None}
 
     def numpy(self) -> Encoded:
         return Encoded(**{name: part.numpy(force=True) for name, part in self.outputs().items()})
-
-    def __iter__(self):  # type: ignore[no-untyped-def]  # until every caller uses outputs()
-        return iter(self.outputs().values())
 
     @classmethod
     def of_scene(cls, scene: Tensor) -> "Encoding":
@@ -47,11 +44,6 @@ class Encoding(NamedTuple):
             scene.new_zeros(count, 0, dtype=torch.int64),
             scene.new_zeros(count, 0),
         )
-
-
-_OUTPUTS = Encoding._fields
-Encoding._fields = _OUTPUTS[:5]  # type: ignore  # goes with __iter__
-Encoding._make = classmethod(lambda cls, parts: cls(*parts))  # type: ignore  # and so does this
 
 
 class Encoder(nn.Module):

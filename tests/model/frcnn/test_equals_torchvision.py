@@ -64,7 +64,7 @@ def test_the_mask_counts_the_objects_above_the_threshold(narrow, photos, count):
 def test_slots_past_the_last_detection_are_empty(narrow, photos):
     encoder = narrow("vgg16-pool5", proposals=2, score_threshold=0.0)
     assert all(3 <= len(found["scores"]) <= 6 for found in compare(encoder, photos[:3]))
-    assert not any(part[:, -4:].any() for part in encoder(photos[:3]))
+    assert not any(part[:, -4:].any() for part in encoder(photos[:3]).outputs().values())
 
 
 @pytest.mark.parametrize("kind", MAIN_KINDS)
@@ -77,8 +77,9 @@ def test_boxes_outside_the_frame_leave_no_object(narrow, photos, kind, layer):
 
 def test_batch_mates_change_nothing(narrow, photos):
     encoder = narrow()
-    alone = [torch.cat(parts) for parts in zip(*map(encoder, photos[:3].split(1)), strict=True)]
-    torch.testing.assert_close(list(encoder(photos[:3])), alone, rtol=1e-4, atol=1e-5)
+    each = (encoder(photo).outputs().values() for photo in photos[:3].split(1))
+    alone = [torch.cat(parts) for parts in zip(*each, strict=True)]
+    torch.testing.assert_close([*encoder(photos[:3]).outputs().values()], alone, rtol=1e-4, atol=1e-5)
 
 
 def test_the_scene_row_is_fc7_of_torchvisions_vgg(narrow, photos):
