@@ -79,7 +79,9 @@ def test_batch_mates_change_nothing(narrow, photos):
     encoder = narrow()
     each = (encoder(photo).outputs().values() for photo in photos[:3].split(1))
     alone = [torch.cat(parts) for parts in zip(*each, strict=True)]
-    torch.testing.assert_close([*encoder(photos[:3]).outputs().values()], alone, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(
+        [*encoder(photos[:3]).outputs().values()], alone, rtol=1e-4, atol=1e-5
+    )
 
 
 def test_the_scene_row_is_fc7_of_torchvisions_vgg(narrow, photos):
