@@ -71,8 +71,8 @@ def failure_card(name: str, cause: str) -> str:
 def card(caption: Caption, origin: Origin, picture: bytes | None, name: str | None = None) -> str:
     shares = np.rint(100 * caption.attention).astype(int)  # [words, 1 + objects]
     rows = _row_names(caption)
-    # Each row's colour and weights, as the start of a style attribute.
     named = _named_rows(caption)
+    # Each row's colour and weights, as the start of a style attribute.
     looks = [_look(row, caption.attention[:, row], named) for row in range(len(rows))]
     words = " ".join(
         _word(index, word, shares[index], rows, named[index])
