@@ -6,7 +6,7 @@ from pathlib import Path
 from gla.datasets.cleaning import with_words
 from gla.datasets.coco import coco_images
 from gla.datasets.images import CaptionedImage
-from gla.datasets.rows import of_splits, table_images
+from gla.datasets.rows import table_images
 from gla.datasets.sidecars import sidecar_images
 from gla.datasets.splits import TRAINING_SPLITS, Splits
 from gla.datasets.table_files import read_table
@@ -34,7 +34,7 @@ def read_captions(
     content = None if path.is_dir() else read_table(path, chosen, may_be_sentences=not with_photos)
     if isinstance(content, Table):
         columns = (photo_column, caption_column, with_photos)
-        found = table_images(of_splits(content, wanted), *columns) if content.rows else []
+        found = table_images(wanted.of_table(content), *columns) if content.rows else []
     elif chosen and with_photos:
         raise GlaError(f"{path}: only a table or JSON lines has columns to choose from")
     elif content is None:

@@ -6,28 +6,15 @@ import logging
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 from gla.datasets import columns
 from gla.datasets.images import CaptionedImage
 from gla.datasets.names import CAPTION_NUMBER, is_photo_name
-from gla.datasets.splits import Splits, is_split_name
-from gla.datasets.tables import Table, has_value, plain, warn_of
+from gla.datasets.tables import Table, has_value, warn_of
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")
-_SPLIT_HEADING = re.compile("(data(set)?)?(split|(sub)?set|partition|fold|phase)(name)?")
-
-
-def of_splits(table: Table, splits: Splits) -> Table:
-    others = [column for column in table.columns if _SPLIT_HEADING.fullmatch(plain(column))]
-    found = table.named("split") or [c for c in others if c in table.mostly(is_split_name)]
-    if not found:
-        splits.refuse(table.path)
-        return table
-    names = [row.cells.get(found[0], "") for row in table.rows]
-    return replace(table, rows=splits.choose(table.path, table.rows, names))
 
 
 def table_images(

@@ -1,17 +1,22 @@
 """Keeping training and test images apart, in tables and in Karpathy's files."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from gla.datasets.tables import plain
+from gla.datasets.tables import Table, plain
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")
 Entry = TypeVar("Entry")
 TRAINING_SPLITS, TEST_SPLITS = ("train", "restval"), ("test",)
+_SPLIT_NAME = re.compile(
+    r"(train(ing)?|test(ing)?|(rest|e)?val(id|idation)?|dev|h[eo]ld.?out)(.?set)?\d*", re.I
+)
 _KNOWN = (*TRAINING_SPLITS, *TEST_SPLITS, "val", "dev")
 _SYNONYMS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
 
@@ -40,6 +45,15 @@ class Splits(NamedTuple):
             )
         return [entry for entry, name in zip(entries, names, strict=True) if name in wanted]
 
+    def of_table(self, table: Table) -> Table:
+        """Under any other heading than split, a column must hold several splits' names."""
+        for column in table.named("split") + table.mostly(_is_split_name):
+            names = [str(row.cells.get(column, "")) for row in table.rows]
+            if plain(column) == "split" or len(set(map(plain, filter(_is_split_name, names)))) > 1:
+                return replace(table, rows=self.choose(table.path, table.rows, names))
+        self.refuse(table.path)
+        return table
+
     def refuse(self, path: Path) -> None:
         """For a file that has no splits."""
         if self.named:
@@ -49,8 +63,8 @@ class Splits(NamedTuple):
             )
 
 
-def is_split_name(value: object) -> bool:
-    return _standard(value) in _KNOWN
+def _is_split_name(value: object) -> bool:
+    return bool(_SPLIT_NAME.fullmatch(str(value).strip()))
 
 
 def _standard(split: object) -> str:

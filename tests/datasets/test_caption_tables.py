@@ -20,6 +20,11 @@ RECORDS = [{"file_name": name, "text": text} for name, texts in EXPECTED for tex
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 
 
+@pytest.fixture(autouse=True)
+def only_warnings(caplog):
+    caplog.set_level("WARNING", "gla")  # any command that has run in this process lowered it
+
+
 @pytest.fixture
 def read(tmp_path):
     def write_and_read(name, text, *arguments, **options):
@@ -183,7 +188,7 @@ def test_captions_with_no_words_and_images_with_no_caption_are_counted(read, cap
     assert "images that have no caption: 2\n" in caplog.text
 
 
-@pytest.mark.parametrize("heading", ["split", "Set", "data_split"])
+@pytest.mark.parametrize("heading", ["split", "Set", "data_split", "usage"])
 def test_test_rows_are_never_trained_on_and_an_unknown_split_is_named(read, caplog, heading):
     text = f"photo,caption,{heading}\na.jpg,a,Training\nb.jpg,b,test\nc.jpg,c,validation\n"
     assert read("c.csv", text) == [("a.jpg", ["a"])]
@@ -195,8 +200,14 @@ def test_test_rows_are_never_trained_on_and_an_unknown_split_is_named(read, capl
         read("c.csv", text.replace("Training", "learn"))
 
 
+@pytest.mark.parametrize("held_out", ["test2014", "Eval", "held-out", "test_set"])
+def test_a_column_of_splits_needs_no_heading(read, held_out):
+    assert read("c.csv", f"a.jpg,a bus,train\nb.jpg,a cat,{held_out}") == [("a.jpg", ["a bus"])]
+
+
 def test_a_column_named_set_that_holds_other_things_is_no_split(read):
     assert len(read("c.csv", "photo,caption,set\na.jpg,a,train\nb.jpg,b,tea\nc.jpg,c,chess")) == 3
+    assert len(read("c.csv", "photo,caption,kind\na.jpg,a,train\nb.jpg,b,train\nc.jpg,c,bus")) == 3
 
 
 def test_a_column_named_split_works_as_karpathys(read):
