@@ -27,10 +27,10 @@ class Ledger:
     """
 
     def __init__(self, database: sqlite3.Connection, done: Iterable[EarlierRow], form: Format):
-        self._database, self._format = database, form
+        self._database, self._format, self._order = database, form, "id"
         self._lock = threading.Lock()  # inputs may be drawn on another thread than results
         self._real_folder = functools.lru_cache(maxsize=64)(os.path.realpath)
-        self.done_earlier = self.outdated = self._last_written = 0
+        self.done_earlier = self._last_written = 0
         for row in done:
             # Where its path is unknown, a row has the path that it shows. COCO's show none.
             path = row.path or (None if isinstance(form, Coco) else row.stored_path)
@@ -55,12 +55,10 @@ class Ledger:
             "UPDATE rows SET text = ? WHERE id = ?", text and _bytes(text), self._last_written
         )
 
-    def rows(self, *, in_input_order: bool = False) -> Iterator[str]:
-        """In input order, rows of photos that are no longer among the inputs come first."""
-        order = "input_number, id" if in_input_order else "id"
+    def rows(self) -> Iterator[str]:
         with self._lock:
             found = self._database.execute(
-                f"SELECT text FROM rows WHERE text NOTNULL ORDER BY {order}"
+                f"SELECT text FROM rows WHERE text NOTNULL ORDER BY {self._order}"
             )
         while True:
             with self._lock:
@@ -69,13 +67,17 @@ class Ledger:
                 return
             yield row[0].decode("utf-8", "surrogatepass")
 
-    def is_out_of_order(self) -> bool:
-        return bool(
-            self._query(
-                "SELECT 1 FROM (SELECT input_number < lag(input_number) OVER (ORDER BY id) AS back "
-                "FROM rows WHERE input_number NOTNULL AND text NOTNULL) WHERE back LIMIT 1"
-            )
-        )
+    def finish(self) -> None:
+        """Put a retried or a new photo's row in its place, after those of former inputs."""
+        # A run that is stopped leaves a changed photo's old row beside its new one.
+        taken = "SELECT text FROM rows WHERE input_number NOTNULL"
+        self._query(f"DELETE FROM rows WHERE input_number IS NULL AND text IN ({taken})")
+        self.done_earlier -= self._query("SELECT changes()")[0][0]
+        if self._query(
+            "SELECT 1 FROM (SELECT input_number < lag(input_number) OVER (ORDER BY id) AS back "
+            "FROM rows WHERE input_number NOTNULL AND text NOTNULL) WHERE back LIMIT 1"
+        ):
+            self._order = "input_number, id"
 
     def _row_of(self, path: str) -> int | None:
         """The id of a row that no other input has taken. Stale ones are deleted on the way."""
@@ -92,7 +94,7 @@ class Ledger:
                 if not is_stale:
                     return int(row)
                 self._query("DELETE FROM rows WHERE id = ?", row)
-                self.done_earlier, self.outdated = self.done_earlier - 1, self.outdated + 1
+                self.done_earlier -= 1
         return None
 
     def _location(self, path: str) -> bytes:

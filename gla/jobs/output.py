@@ -122,14 +122,12 @@ class FileOutput(Output):
     def _continue(self, ledger: Ledger, rows: Iterator[Row]) -> None:
         self._job_file.append(self._state)
         self.can_resume = True
-        outdated = ledger.outdated
         self._rewrite(ledger.rows)
         has_rows = self._journal.stat().st_size > len(self._format.header)
         with text_sink(self._journal, self._path, append=True) as write:
             self._write_rows(write, rows, after_rows=has_rows)
-        is_out_of_order = ledger.is_out_of_order()  # a retried or a new photo belongs further up
-        if is_out_of_order or ledger.outdated > outdated:
-            self._rewrite(lambda: ledger.rows(in_input_order=is_out_of_order), self._format.footer)
+        ledger.finish()
+        self._rewrite(ledger.rows, self._format.footer)
 
     def _rewrite(self, rows: Callable[[], Iterator[str]], footer: str = "") -> None:
         """Make the journal hold just these rows. It is not touched if it does already."""

@@ -32,12 +32,14 @@ def write_job(format_name, paths, *, resume):
         inputs=(),
         remedy="",
     )
+    todo = []
+
+    def row_for(path):
+        todo.append(path)
+        return path, Outcome(error="bad") if "bad" in path else Outcome(f'-a "{len(path)}"', -1.25)
+
     with output.claimed_for(Job("bundle", SearchOptions(), format_name)):
-        todo = list(output.remaining(iter(paths)))
-        output.write(
-            (path, Outcome(error="bad") if "bad" in path else Outcome(f'-a "{len(path)}"', -1.25))
-            for path in todo
-        )
+        output.write(map(row_for, output.remaining(iter(paths))))
     return todo
 
 
@@ -200,6 +202,22 @@ def test_an_edited_photo_is_captioned_again(names, name):
     )
     caption(*options, "-o", "anew")
     assert before != Path("out").read_bytes() == Path("anew").read_bytes()
+
+
+def test_photos_that_lost_their_times_get_one_row_each_though_the_resume_is_stopped(names):
+    write_job("jsonl", names, resume=False)
+    whole = Path("out").read_bytes()
+    for photo in names:
+        os.utime(photo, (5, 5))
+
+    def until_stopped():
+        yield from names[:4]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_job("jsonl", until_stopped(), resume=True)
+    assert write_job("jsonl", names, resume=True) == names[4:]
+    assert Path("out").read_bytes() == whole
 
 
 @pytest.mark.parametrize("name", ["text", "csv", "coco"])
