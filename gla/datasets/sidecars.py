@@ -1,16 +1,12 @@
 """A folder of text files, each of which holds a photo's captions, one to a line."""
 
-import os
-import unicodedata
 from pathlib import Path
 
 from gla.core.files import read_lines
 from gla.datasets.images import CaptionedImage
 from gla.datasets.tables import warn_of
 from gla.errors import GlaError
-from gla.photos.finding import Skipped, find_photos
-
-_SUFFIXES = (".txt", ".TXT")
+from gla.photos.finding import Skipped, find_photos, find_sidecars
 
 
 def sidecar_images(folder: Path) -> list[CaptionedImage]:
@@ -41,9 +37,7 @@ def sidecar_images(folder: Path) -> list[CaptionedImage]:
 def _sidecars_beside(photos: list[Path]) -> dict[Path, Path]:
     photo_of: dict[Path, Path] = {}
     for photo in photos:
-        names = [stem + suffix for stem in (photo.name, photo.stem) for suffix in _SUFFIXES]
-        names += [unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")]
-        sidecar = next(filter(os.path.isfile, map(photo.with_name, names)), None)
+        sidecar = next(filter(Path.is_file, find_sidecars(photo, ".txt")), None)
         if sidecar and (other := photo_of.setdefault(sidecar, photo)) != photo:
             raise GlaError(
                 f"{sidecar} could describe {other.name} or {photo.name}; rename it to "

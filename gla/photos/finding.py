@@ -1,4 +1,4 @@
-"""Finding photos: in folders, and among the samples that scikit-image ships."""
+"""Finding photos in folders, their sidecars, and the samples that scikit-image ships."""
 
 import importlib.util
 import itertools
@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import stat
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -35,13 +36,13 @@ _UNSUPPORTED_SUFFIXES = {
     "SVG": "svgz?",
 }
 # Where NAS boxes and operating systems keep thumbnails and deleted photos; photo managers' own
-# libraries and previews; and the backups and video thumbnails of exiftool and cameras.
+# libraries and previews; and backups, and cameras' thumbnails of videos.
 _SYSTEM_NAME = re.compile(
     r"@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|@__thumb|\$RECYCLE\.BIN|RECYCLER"
     r"|System Volume Information|__MACOSX|lost\+found"
     r"|.*\.(lrdata|lrcat-data|lrlibrary|photoslibrary|(migrated)?(photo|ap)library|cocatalog"
     r"|imovielibrary|fcpbundle)|iPhoto Library|iPod Photo Cache|CaptureOne|THMBNL"
-    r"|.*\.[a-z0-9]{2,4}_(original|exiftool_tmp)|.*\.thm",
+    r"|.*\.[a-z0-9]{2,4}(_original|_exiftool_tmp|~|\.bak|\.orig)|.*\.thm",
     re.I | re.S,
 )
 NAMES_IN_MEMORY = 2_000
@@ -189,6 +190,21 @@ def _why_no_photo_file(path: Path) -> str | None:
     except OSError as error:
         # A folder that may be listed but not entered hides what its entries are.
         return None if isinstance(error, PermissionError) and not os.path.lexists(path) else by_name
+
+
+def sidecar_stems(photo: Path) -> list[str]:
+    """cat.jpg and cat for cat.jpg. But beside it, cat.jpg.webp has only its whole name."""
+    other = photo.with_suffix("")
+    is_taken = PHOTO_SUFFIX.fullmatch(other.suffix) and os.path.isfile(other)
+    return [photo.name] if is_taken else [photo.name, photo.stem]
+
+
+def find_sidecars(photo: Path, suffix: str) -> Iterator[Path]:
+    """Those that exist, the long name first, with the suffix in any case and any Unicode form."""
+    suffixes = (suffix, suffix.upper(), suffix.title())
+    names = [stem + suffix for stem in sidecar_stems(photo) for suffix in suffixes]
+    names += [unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")]
+    return filter(os.path.lexists, map(photo.with_name, dict.fromkeys(names)))
 
 
 def sample_photos() -> list[Path]:

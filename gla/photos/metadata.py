@@ -51,6 +51,7 @@ _IPTC = {  # by their numbers in record 2. digiKam takes all of these from a sid
 _PNG_TEXT = {
     "Description": "dc:description",
     "Title": "dc:title",
+    "Comment": "exif:UserComment",
     "Author": "dc:creator",
     "Copyright": "dc:rights",
 }
@@ -65,6 +66,7 @@ def read_metadata(photo: Path) -> tuple[bytes, list[tuple[str, list[str]]]]:
             fields += [(name, [blocks[key]]) for key, name in _PNG_TEXT.items() if key in blocks]
             with contextlib.suppress(Exception):  # as in browsers, damaged EXIF counts as absent
                 fields.extend(_exif_fields(blocks.get("exif") or b""))
+            fields.append(("exif:UserComment", [_text(blocks.get("comment", b""))]))
     except (UnreadablePhoto, MemoryError):
         raise
     except Exception as error:  # the readers report damage with almost any type
@@ -81,10 +83,11 @@ def _blocks(file: BinaryIO, format: str) -> dict[Any, Any]:
 
         file.seek(0)
         return dict(pillow_heif.open_heif(file).info)
+    image = open_image(file, format)
     if format == "GIF":  # Pillow passes over its XMP
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return {"xmp": data[data.find(b"<x:xmpmeta") : data.find(b"</x:xmpmeta>") + 12]}
-    image = open_image(file, format)
+            packet = data[data.find(b"<x:xmpmeta") : data.find(b"</x:xmpmeta>") + 12]
+        return image.info | {"xmp": packet}
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         iptc = image.tag.tagdata.get(TiffImagePlugin.IPTC_NAA_CHUNK, b"")
         return image.info | {"exif": image.getexif(), "iptc": iptc}
@@ -120,9 +123,9 @@ def _iptc_fields(block: bytes) -> Iterator[tuple[str, list[str]]]:
 
 
 def _exif_fields(exif: Image.Exif | bytes) -> Iterator[tuple[str, list[str]]]:
-    if isinstance(block := exif, bytes):
-        (exif := Image.Exif()).load(block)
-    assert isinstance(exif, Image.Exif)
+    if isinstance(exif, bytes):
+        block, exif = exif, Image.Exif()
+        exif.load(block)
     for tag in sorted(exif.keys() & _EXIF):
         value = exif[tag]  # Pillow reads text as Latin-1, though most programs write UTF-8
         data = value if isinstance(value, bytes) else str(value).encode("latin-1", "replace")

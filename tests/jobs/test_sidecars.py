@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gla
+from gla.datasets import read_captions
 from gla.jobs.sidecars import library
 from gla.runtime.captioner import BundleCaptioner
 from tests.support.captioning import caption, files_in, save_photos, start_caption
@@ -61,6 +62,18 @@ def test_a_text_file_of_any_of_its_names_is_kept_unless_it_is_empty(names):
     result = caption(*names[:5], "--sidecar", "txt", "--force")
     assert result.stderr.endswith("1 done, 0 failed; 4 had a sidecar\n")
     assert contents() == before | {"photos/0004.TXT": f"{expected(names[4])}\n".encode()}
+
+
+def test_no_text_file_is_written_that_training_would_prefer_to_a_typed_one(names):
+    for photo in ("a.png", "a.png.webp", "e\u0301.png", "b.png"):
+        shutil.copy(names[0], photo)
+    for text in ("a.txt", "\u00e9.txt", "b.Txt"):
+        Path(text).write_text("mine")
+    shutil.rmtree("photos")
+    assert "1 done, 0 failed; 3 had a sidecar" in caption(".", "--sidecar", "txt").stderr
+    read = {image.id: image.texts for image in read_captions(Path())}
+    assert read.pop("a.png.webp") == [expected("a.png.webp")]
+    assert list(read.values()) == [["mine"]] * 3
 
 
 @for_both_kinds
@@ -136,10 +149,11 @@ def test_a_doubtful_photo_gets_no_sidecar_and_is_counted(names, kind):
 def test_a_programs_own_library_and_backups_get_no_sidecar(names):
     os.makedirs("photos/Photos Library.photoslibrary/resources")
     others = ["Photos Library.photoslibrary/resources/1.png", "0000.png_original", "MVI_1.THM"]
+    others += ["0001.png~", "0002.png.bak"]
     for other in others:
         shutil.copy(names[0], f"photos/{other}")
     result = caption("photos", "--sidecar", "txt")
-    assert result.stderr.endswith("6 done, 0 failed; skipped 3 system\n")
+    assert result.stderr.endswith("6 done, 0 failed; skipped 5 system\n")
     assert len(contents()) == 2 * len(names) + len(others)
 
 

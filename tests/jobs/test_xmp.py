@@ -60,6 +60,7 @@ LAYOUTS = {
 <m:Pantry xmlns:m="http://ns.adobe.com/xap/1.0/mm/"><rdf:Bag><rdf:li><rdf:Description
  dc:description="of a part"/></rdf:li></rdf:Bag></m:Pantry></rdf:Description>""").encode(),
 }
+TWICE = '<rdf:Description dc:description="Mine"/><rdf:Description dc:description=""/>'
 TYPED = Shown("Zoë's day", {"Rome"}, 5, "Früh", "© Me", "Zoë")
 EMBEDDED = {
     "XMP": "XMP-dc:Description XMP-dc:Subject XMP-xmp:Rating XMP-dc:Title XMP-dc:Rights XMP-dc:Creator",  # noqa: E501
@@ -127,12 +128,64 @@ def test_a_new_sidecar_repeats_what_was_typed_into_the_photo(exiftool, kind, nam
         "XMP-dc:Description=SONY DSC",
         "XMP-exif:UserComment=Screenshot",
         "EXIF:UserComment=filter: 0; sceneMode: 12;",
+        "Comment=Created with GIMP",
+        "Comment=Lavc58.134.100",
     ],
 )
 def test_what_a_camera_fills_in_is_no_caption(exiftool, boilerplate):
     exiftool.write(save_photo("a.jpg"), f"-{boilerplate}")
     run("a.jpg")
     assert in_all_three(exiftool, "a.jpg") == Shown(*model_says("a.jpg"), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "tag", "text"),
+    [
+        ("a.jpg", "Comment", "Zoë's old house"),
+        ("a.gif", "Comment", "Our old house"),
+        ("a.png", "PNG:Comment", "Our old house"),
+        ("a.jpg", "XPComment", "Grandma"),
+    ],
+)
+def test_a_comment_is_the_caption_of_a_photo_that_has_no_other(exiftool, name, tag, text):
+    exiftool.write(save_photo(name), f"-{tag}={text}")
+    run(name)
+    assert in_all_three(exiftool, name).caption == text
+
+
+def test_acdsees_categories_are_keywords(exiftool):
+    rome = '<Category Assigned="1">Rome &amp; Ostia</Category>'
+    categories = f'<Categories><Category Assigned="0">Places{rome}</Category></Categories>'
+    exiftool.write(save_photo("a.jpg"), f"-XMP-acdsee:Categories={categories}")
+    run("a.jpg")
+    assert in_all_three(exiftool, "a.jpg").tags == {"Rome & Ostia"} | model_says("a.jpg")[1]
+
+
+@pytest.mark.parametrize(("sidecar", "runs_before"), [("a.xmp", 0), ("a.xmp", 1), ("a.jpg.xmp", 0)])
+def test_a_corrected_date_is_not_hidden_by_the_cameras(exiftool, sidecar, runs_before):
+    scanned, taken = "2020:01:01 00:00:00", "1965:01:01 00:00:00"
+    dates = (f"-EXIF:DateTimeOriginal={scanned}", f"-XMP:CreateDate={scanned}")
+    exiftool.write(save_photo("a.jpg"), *dates)
+    for _ in range(runs_before):
+        run("a.jpg")
+    exiftool.write(sidecar, f"-XMP:CreateDate={taken}")
+    run("a.jpg")
+    tags = exiftool.read("a.jpg.xmp")
+    assert (tags["CreateDate"], tags.get("DateTimeOriginal")) == (taken, None)
+    assert run("a.jpg").endswith("1 had a sidecar")
+
+
+@pytest.mark.parametrize("source", ["a.jpg", "a.xmp"])
+def test_any_field_that_is_typed_later_is_carried_over_but_no_edit(exiftool, source):
+    run(save_photo("a.jpg"))
+    typed = {"RegionName": "Ann", "PersonInImage": "Bo", "UsageTerms": "Ask", "PickLabel": 3}
+    exiftool.write(source, *(f"-XMP:{tag}={value}" for tag, value in typed.items()))
+    exiftool.write(source, "-XMP-crs:Exposure2012=1", "-XMP-tiff:Orientation#=6")
+    run("a.jpg")
+    tags = exiftool.read("a.jpg.xmp")
+    assert {tag: tags.get(tag) for tag in typed} == typed
+    assert not tags.keys() & {"Exposure2012", "Orientation"}
+    assert run("a.jpg").endswith("1 had a sidecar")
 
 
 def test_what_belongs_to_the_photos_bytes_is_not_repeated_and_its_date_is_not_hidden(exiftool):
@@ -283,9 +336,10 @@ def test_exiftool_reads_any_text_back(exiftool):
         (encoded(picture(0)), "not XML"),
         (b"<svg/>", "not XMP"),
         (b'<!DOCTYPE x [<!ENTITY a "b">]>' + DARKTABLE.encode(), "DOCTYPE"),
+        (packet(TWICE).encode(), "dc:description twice"),
         (None, "at most 16 MB"),
     ],
-    ids=["text", "cut", "photo", "other XML", "DOCTYPE", "2 GB"],
+    ids=["text", "cut", "photo", "other XML", "DOCTYPE", "twice", "2 GB"],
 )
 def test_a_sidecar_that_cannot_be_read_is_neither_edited_nor_hidden(name, other, cause):
     Path(name).write_bytes(other or b"")

@@ -11,6 +11,7 @@ it wrote itself, which it records in the sidecar:
     gla:KeywordHashes     of a person's keywords, once they have been added to every list
 """
 
+import html
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,13 +28,18 @@ from gla.jobs.sidecars.sources import (
     typed_text,
 )
 from gla.jobs.sidecars.xmp import MAX_BYTES, Xmp
+from gla.photos.finding import find_sidecars
 from gla.version import VERSION
 
-# A new sidecar gets all of its sources' fields. These it also gets later, as they change.
-_FOLLOWED = re.compile(
-    r"dc:(?!description|subject).*|(photoshop|Iptc4xmpCore):.*|xmp:(Rating|Label)"
-    r"|exif:(DateTimeOriginal|UserComment|GPS.*)"
+# A new sidecar gets all of its sources' fields, and later it follows their changes. Not so for a
+# history of edits or a file's own details, which must not be mixed with another's, nor for lists
+# of keywords, which are merged.
+_NOT_FOLLOWED = re.compile(
+    r"(darktable|tiff):.*|exif:Pixel.*|\{http://ns.adobe.com/(camera-raw|xap/1.0/mm/).*"
+    r"|dc:subject|lr:hierarchicalSubject|digiKam:TagsList"
 )
+# Programs choose among these, so one source's would hide another's. They come from one alone.
+_DATES = ("exif:DateTimeOriginal", "xmp:CreateDate", "photoshop:DateCreated")
 _SWAP_SEPARATORS = str.maketrans("/|", "|/")
 # Here a keyword is a path such as Places|Rome. This is how each list spells it.
 _KEYWORD_LISTS: dict[str, Callable[[str], str]] = {
@@ -48,25 +54,19 @@ class XmpSidecar:
 
     @staticmethod
     def path_of(photo: Path) -> Path:
-        long = _existing(photo, photo.name)
-        return long[0] if long else photo.with_name(f"{photo.name}.xmp")
+        long = (path for path in find_sidecars(photo, ".xmp") if path.stem == photo.name)
+        return next(long, photo.with_name(f"{photo.name}.xmp"))
 
     def __init__(self, photo: Path, path: Path) -> None:
         """Raises ValueError if one of the photo's sidecars cannot be read."""
         self._xmp = xmp = _read(path) if path.exists() else Xmp()
         # One with the short name may belong to a raw twin, so it is only ever read.
-        others = _existing(photo, photo.name) + _existing(photo, photo.stem)
-        others = [other for other in others if not (path.exists() and other.samefile(path))]
-        self._sources = [*map(_read, others), embedded_xmp(photo)]
+        others = filter(Path.exists, find_sidecars(photo, ".xmp"))
+        sidecars = [other for other in others if not (path.exists() and other.samefile(path))]
+        self._sources = [*map(_read, sidecars), embedded_xmp(photo)]
         entries = (entry.partition(" ") for entry in xmp.values("gla:FieldHashes"))
         self._hashes = {name: hashed for name, _, hashed in entries}
-        is_new = not xmp.names()
-        source_of = {name: source for source in self._sources[::-1] for name in source.names()}
-        for name, source in source_of.items():
-            if _FOLLOWED.fullmatch(name) and source.values(name):
-                self._follow(name, source)
-            elif is_new and not (name in CAPTIONS or name.startswith("gla:")):
-                xmp.copy(name, source)
+        self._take_from_sources()
         self._typed_caption = self._find_typed_caption()
         self._set_caption(self._typed_caption or typed_text(xmp, CAPTION))
         self._set_keywords(xmp.values("gla:ModelKeywords"))
@@ -90,11 +90,24 @@ class XmpSidecar:
         self._xmp.set("gla:FieldHashes", map(" ".join, sorted(self._hashes.items())))
         file.write(bytes(self._xmp))
 
+    def _take_from_sources(self) -> None:
+        is_new, source_of = not self._xmp.names(), dict[str, Xmp]()
+        for source in reversed(self._sources):
+            dates = _DATES if any(map(source.values, _DATES)) else ()
+            source_of |= dict.fromkeys([*source.names(), *dates], source)
+        for name, source in source_of.items():
+            if name in CAPTIONS or name.startswith("gla:"):
+                continue
+            if not _NOT_FOLLOWED.fullmatch(name):
+                self._follow(name, source)
+            elif is_new:
+                self._xmp.copy(name, source)
+
     def _follow(self, name: str, source: Xmp) -> None:
         """Copy a field that is new or has changed in its source, unless a person's is there."""
         hashed = key_of(source.values(name))
-        is_free = not self._xmp.values(name) or self._is_as_written(name)
-        if is_free and hashed != self._hashes.get(name):
+        present = filter(self._xmp.values, _DATES if name in _DATES else [name])
+        if all(map(self._is_as_written, present)) and hashed != self._hashes.get(name):
             self._xmp.copy(name, source)
             self._hashes[name] = hashed
 
@@ -160,12 +173,9 @@ def _keywords_in(packets: Sequence[Xmp]) -> dict[str, None]:
     slashed = values("digiKam:TagsList", "MicrosoftPhoto:LastKeywordXMP")
     paths += [path.translate(_SWAP_SEPARATORS) for path in slashed]
     levels = {level for path in paths for level in path.split("|")}
-    return dict.fromkeys(paths + [word for word in values("dc:subject") if word not in levels])
-
-
-def _existing(photo: Path, stem: str) -> list[Path]:
-    paths = (photo.with_name(stem + suffix) for suffix in (".xmp", ".XMP", ".Xmp"))
-    return [path for path in paths if path.exists()]
+    categories = re.findall('Assigned="1">([^<]+)', "".join(values("acdsee:categories")))
+    words = [*values("dc:subject"), *map(html.unescape, categories)]
+    return dict.fromkeys(paths + [word for word in words if word not in levels])
 
 
 def _read(path: Path) -> Xmp:

@@ -15,7 +15,12 @@ _CAMERA_BOILERPLATE = re.compile(  # in the case that cameras use, which people 
     r"|<(?i:Digimax|KENOX|Samsung|VLUU) .*>|Exif_JPEG_\w+|DCIM[\\/]\S*|LEAD Technologies Inc\. V.*"
     r"|default|dav|sdr|r?hdr|cof|mde|ptr|bty|(oz)?nor"
 )
-_APP_DATA = re.compile(r"[!-~]+$|.*[=;{}_]", re.S)  # one word, or settings; phones leave both
+_APP_DATA = re.compile(  # what phones and editors leave as a comment: a code, settings or a credit
+    r"Screenshot$|(?![A-Z]?[a-z]+[.!]?$)[!-~]+$|.*([=;{}_]|://|JPEG|Imaging)"
+    r"|(?i:(file )?(creat|generat|optimi[sz]|compress|process|convert|edit|cropp|resiz|sav)ed"
+    r"|file written|made) (with|by|using) ",
+    re.S,
+)
 # Of a photo's own XMP, these tell how the file was made. From a sidecar, a turn or a history of
 # edits would be applied a second time.
 _ONLY_FOR_THE_FILE = re.compile(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gla.jobs.rows import Outcome
+from gla.photos.finding import find_sidecars, sidecar_stems
 
 _MAX_BYTES = 2**16  # a longer file is no caption of gla's
 
@@ -22,9 +23,8 @@ class TextSidecar:
     @staticmethod
     def path_of(photo: Path) -> Path:
         """Of several, the one that gla-train reads."""
-        names = [stem + end for stem in (photo.name, photo.stem) for end in (".txt", ".TXT")]
-        existing = filter(os.path.lexists, map(photo.with_name, names))
-        return next(existing, photo.with_name(f"{photo.stem}.txt"))
+        new = photo.with_name(f"{sidecar_stems(photo)[-1]}.txt")
+        return next(find_sidecars(photo, ".txt"), new)
 
     def __init__(self, photo: Path, path: Path) -> None:
         self._is_empty, self._is_own = not os.path.lexists(path), False

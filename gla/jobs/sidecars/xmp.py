@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lxml import etree
@@ -65,20 +65,19 @@ class Xmp:
         self._descriptions = rdf.findall("*") or [etree.SubElement(rdf, f"{_RDF}Description")]
         self._properties: dict[str, Any] = {}
         for description in self._descriptions:
-            prefixes = {namespace: prefix for prefix, namespace in description.nsmap.items()}
-            for tag, text in description.items():  # a simple value may be an attribute
-                if (space := etree.QName(tag).namespace) in prefixes and not tag.startswith(_RDF):
-                    element = etree.Element(tag, nsmap={prefixes[space]: space})
-                    element.text, self._properties[_name_of(tag)] = text, element
-            self._properties |= {_name_of(str(e.tag)): e for e in description.findall("*")}
+            for element in (*_attributes(description), *description.findall("*")):
+                if not self.values(name := _name_of(str(element.tag))):
+                    self._properties[name] = element
+                elif not recover and _text_of(element) != _text_of(self._properties[name]):
+                    raise ValueError(f"it has {name} twice")
         self.is_changed = False
 
     def __bytes__(self) -> bytes:
         return etree.tostring(self._tree, encoding="UTF-8", xml_declaration=True) + b"\n"
 
     def names(self) -> list[str]:
-        """A property of a namespace that gla does not know is named {namespace}name."""
-        return list(self._properties)
+        """Of those with a value. In a namespace that gla does not know, it is {namespace}name."""
+        return [name for name in self._properties if self.values(name)]
 
     def values(self, name: str) -> list[str]:
         """The texts of an array's items, the default language's first; or the one value."""
@@ -112,7 +111,8 @@ class Xmp:
 
     def copy(self, name: str, source: "Xmp") -> None:
         self._remove(name)
-        self._add(name, copy.deepcopy(source._properties[name]))
+        if name in source._properties:
+            self._add(name, copy.deepcopy(source._properties[name]))
 
     def _items(self, name: str) -> list[Any]:
         if (element := self._properties.get(name)) is None:
@@ -132,6 +132,16 @@ class Xmp:
         first.insert(0, element)
         first.text, element.tail = "\n   ", first.text or "\n  "
         self._properties[name] = element
+
+
+def _attributes(description: Any) -> Iterator[Any]:
+    """A simple value may be stored as an attribute. Each is given as an element."""
+    prefixes = {namespace: prefix for prefix, namespace in description.nsmap.items()}
+    for tag, text in description.items():
+        if (space := etree.QName(tag).namespace) in prefixes and not tag.startswith(_RDF):
+            element = etree.Element(tag, nsmap={prefixes[space]: space})
+            element.text = text
+            yield element
 
 
 def _name_of(tag: str) -> str:
