@@ -97,7 +97,7 @@ def test_a_damaged_fused_file_is_refused_with_its_layer(refusal, name):
     layer, change = FUSED_MUTANTS[name]
     message = refusal("int8", in_fused(change))
     assert message.startswith("parity failed at the layers stage: fused_layers.bin: ")
-    assert layer in message.split(", at layer ")[1]
+    assert re.search(rf"(, at|:) layer .*{layer}", message)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

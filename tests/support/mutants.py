@@ -214,7 +214,14 @@ def _fused_sublayer_dropped(file):
     file.view(file.operations[np.flatnonzero(has_both)[-1]]["output_affine"])[:] = 0
 
 
+def _attention_removed(file):
+    place = np.flatnonzero(file.operations["heads"])[-1]
+    file.operations[place:-1] = file.operations[place + 1 :]
+    file.header["operations"] -= 1
+
+
 FUSED_MUTANTS = {
+    "an attention removed": ("att", _attention_removed),
     "half the heads": ("att", _half_the_heads),
     "blind to most outputs": ("", _blind_to_most_outputs),
     "QuickGELU for GELU": ("mlp.fc1", _fused_quick_gelu),

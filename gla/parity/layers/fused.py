@@ -5,6 +5,7 @@ float graph's result. An int8 product must match numpy with the same rounding, a
 that rounding must give the float graph's result.
 """
 
+import itertools
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -67,12 +68,15 @@ def check_fused(
         for (inputs, _), (workspace, _) in zip(photos, runs, strict=True):
             for matrix, values in zip(file.inputs, inputs, strict=True):
                 file.view(matrix, workspace)[:] = values
-        steps = list(zip(file.operations, comparison.notes.operations, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copyfile(path, Path(folder) / path.name)
-        for operation, notes in steps:
+        for operation, notes in itertools.zip_longest(file.operations, comparison.notes.operations):
+            if notes is None:
+                comparison.refuse("output", "more operations follow it than the export wrote")
             tensors = [*notes["layers"], notes["tensors"][-1][0]]
             layer = " to ".join(dict.fromkeys(map(comparison.layer, (tensors[0], tensors[-1]))))
+            if operation is None:
+                comparison.refuse(layer, "its operation is missing")
             with comparison.blaming(layer):
                 step = _Step(file, operation, copy, comparison, notes, layer)
                 for workspace, expected in runs:
