@@ -10,13 +10,12 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir
 import onnxscript.optimizer
 import torch
-from onnx_ir.passes.common import NameFixPass
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 from torch import Tensor, nn
 
 from gla.bundle.manifest import DECODER_MEMORY, DECODER_STATE, ENCODER_OUTPUTS, KEYWORD_OUTPUTS
@@ -91,7 +90,8 @@ def optimise(traced: onnx.ModelProto) -> onnx.ModelProto:
         optimised = onnxscript.optimizer.optimize(onnx_ir.load(_fold_constants(path)))
     optimised.opset_imports.clear()
     optimised.opset_imports[""] = OPSET
-    model = _without_notes(onnx_ir.to_proto(optimised))
+    ClearMetadataAndDocStringPass()(optimised)  # its stack traces hold the user's paths
+    model: onnx.ModelProto = onnx_ir.to_proto(optimised)
     del optimised
     gc.collect()  # its nodes refer to each other
     for tensor in (*model.graph.input, *model.graph.output):
@@ -120,10 +120,10 @@ def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) 
     assert program is not None
     del program.model.graph.outputs[len(outputs) :]  # those that are None
     NameFixPass()(program.model)  # a buffer and a node may share a name
-    return named_by_module(program.model_proto)
+    return _named_by_module(program.model_proto)
 
 
-def named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
+def _named_by_module(model: onnx.ModelProto) -> onnx.ModelProto:
     """So that an error message can name the layer."""
     for node in model.graph.node:
         notes = {note.key: note.value for note in node.metadata_props}
@@ -146,17 +146,6 @@ def _store_copies_once(model: onnx.ModelProto) -> onnx.ModelProto:
                 del weights[index]
     for node in model.graph.node:
         node.input[:] = [originals.get(name, name) for name in node.input]
-    return model
-
-
-def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The exporter's notes are stack traces, which hold the user's paths."""
-    graph = model.graph
-    tensors = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
-    parts: list[Any] = [model, graph, *graph.node, *tensors]
-    for part in parts:
-        del part.metadata_props[:]
-        part.ClearField("doc_string")
     return model
 
 

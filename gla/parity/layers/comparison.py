@@ -112,7 +112,9 @@ def relative_error(found: Array, expected: Array, residual: Array | None = None)
         return 0 if np.array_equal(found, expected) else np.inf
     if not np.abs(expected).max(initial=0) < HUGE:
         is_odd = ~(np.abs(expected) < HUGE)
-        ours, theirs = (side[is_odd].clip(-LARGEST_HALF, LARGEST_HALF) for side in (found, expected))
+        ours, theirs = (
+            side[is_odd].clip(-LARGEST_HALF, LARGEST_HALF) for side in (found, expected)
+        )
         if not np.array_equal(ours, theirs, equal_nan=True):
             return np.inf
         found, expected = (np.where(is_odd, 0, side) for side in (found, expected))
