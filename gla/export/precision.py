@@ -13,10 +13,11 @@ from gla.errors import PhotoError
 from gla.export.fused.form import write_fused
 from gla.export.half import to_half
 from gla.export.int8.calibration import Calibration
-from gla.export.int8.cpu_form import cpu_form
+from gla.export.int8.cpu_form import cpu_nodes
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
+from gla.parity.weight_file import save_in_pieces
 from gla.photos.pixels import UnreadablePhoto, load_pixels
 
 log = logging.getLogger("gla")
@@ -89,8 +90,9 @@ def _write_int8(folder: Path, plan: Plan, for_gpu: bool) -> None:
         log.info("the fused CPU kernels take %.0f%% of the layers' work", 100 * share)
     else:
         log.info("this encoder's layers do not suit the fused CPU kernels, so ONNX Runtime runs it")
-    onnx.save(plan.notes().attach(cpu_form(plan)), folder / ENCODER)
-    if for_gpu:
-        graph = plan.notes().attach(gpu_form(plan))
-        del plan  # it holds all the weights, and narrowing copies the graph
-        onnx.save(to_half(graph, GPU_ENCODER), folder / GPU_ENCODER)
+    index, notes, on_cpu = plan.index, plan.notes(), cpu_nodes(plan, plan.index.nodes)
+    on_gpu = notes.attach(gpu_form(plan)) if for_gpu else None
+    del plan  # it holds all the weights, and building, saving and narrowing each copy a graph
+    save_in_pieces(notes.attach(index.build(on_cpu)), folder / ENCODER)
+    if on_gpu:
+        onnx.save(to_half(on_gpu, GPU_ENCODER), folder / GPU_ENCODER)

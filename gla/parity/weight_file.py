@@ -1,12 +1,13 @@
-"""fp32 weights that wait in a scratch file, so that a graph's layers are read one at a time."""
+"""Reading and writing a graph's weights one at a time, so that a build needs little memory."""
 
 import io
 import math
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, numpy_helper
 
 
 def set_aside(tensor: TensorProto, values: NDArray[np.float32], file: IO[bytes]) -> None:
@@ -31,3 +32,13 @@ def with_values(tensor: TensorProto) -> TensorProto:
     """`tensor`, or a copy that holds its values if they were set aside."""
     is_aside = external_data_helper.uses_external_data(tensor)
     return numpy_helper.from_array(values_of(tensor), tensor.name) if is_aside else tensor
+
+
+def save_in_pieces(model: ModelProto, path: Path) -> None:
+    """Like onnx.save, without its two copies of all weights. It takes them out of `model`."""
+    weights = list(model.graph.initializer)
+    del model.graph.initializer[:]
+    with path.open("wb") as file:  # protobuf reads messages that follow each other as one
+        file.write(model.SerializeToString())
+        for weight in weights:
+            file.write(ModelProto(graph=GraphProto(initializer=[weight])).SerializeToString())

@@ -61,7 +61,8 @@ def _to_srgb(light: NDArray[np.float32]) -> NDArray[np.uint8]:
     light = light * (_KNEE + excess / (1 + excess / (1 - _KNEE))) / peak
     steps = np.linspace(0, 1, _STEPS + 1)
     curve = np.where(steps <= 0.0031308, 12.92 * steps, 1.055 * steps ** (1 / 2.4) - 0.055)
-    return np.rint(255 * curve).astype(np.uint8).take(np.rint(light * _STEPS).astype(np.uint16))
+    levels = np.rint(255 * curve).astype(np.uint8)
+    return np.asarray(levels[np.rint(light * _STEPS).astype(np.uint16)])
 
 
 def _heif_codes(file: memoryview) -> tuple[int, ...] | None:

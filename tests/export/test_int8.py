@@ -6,7 +6,7 @@ from onnx import TensorProto, numpy_helper
 from gla.bundle.manifest import ENCODER, ENCODER_OUTPUTS
 from gla.export.half import to_half
 from gla.export.int8.calibration import Calibration, Channels
-from gla.export.int8.cpu_form import cpu_form, unsaturated_scales
+from gla.export.int8.cpu_form import cpu_nodes, unsaturated_scales
 from gla.export.int8.gpu_form import gpu_form
 from gla.export.int8.plan import Plan, calibrate
 from gla.export.precision import float_graphs
@@ -35,6 +35,10 @@ def operators(graph):
 def assert_same(expected, found):
     for a, b in zip(expected.outputs().values(), found.outputs().values(), strict=True):
         np.testing.assert_allclose(np.float32(a), np.float32(b), atol=1e-4)
+
+
+def cpu_form(plan):
+    return plan.index.build(cpu_nodes(plan, plan.index.nodes))
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from gla.export.int8.cpu_form import cpu_nodes
 from gla.export.int8.plan import Plan
 from gla.export.static_graph import StaticGraph
 from gla.kernels.cpu.network import input_name, output_name
+from gla.parity.weight_file import save_in_pieces
 
 # With less of the work than this, the kernels would not repay running photos one by one.
 LEAST_FUSED_SHARE = 0.5
@@ -72,7 +73,7 @@ def write_fused(plan: Plan, folder: Path) -> float:
         nodes += _to_tensor(output_name(number), layout, name)
         ends.append(_matrix(output_name(number), layout))
     nodes += cpu_nodes(plan, after)
-    onnx.save(notes.attach(plan.index.build(nodes, ends, graph.output)), folder / FUSED_AFTER)
+    save_in_pieces(notes.attach(plan.index.build(nodes, ends, graph.output)), folder / FUSED_AFTER)
     return share
 
 

@@ -5,6 +5,7 @@ followed as a view: where each of its elements lies in an operation's result. Re
 positions about, and an operation matches if its operands' positions form the matrices it needs.
 """
 
+import functools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -344,7 +345,12 @@ class Matching:
 
 
 def _positions(operation: Operation) -> NDArray[np.int32]:
-    return np.arange(operation.rows * operation.columns, dtype=np.int32).reshape(operation.rows, -1)
+    return _counting(operation.rows * operation.columns).reshape(operation.rows, -1)
+
+
+@functools.lru_cache(8)  # one for each tensor would take as much memory as the weights
+def _counting(count: int) -> NDArray[np.int32]:
+    return np.arange(count, dtype=np.int32)
 
 
 def _copy_of(source: Operand) -> Operation:

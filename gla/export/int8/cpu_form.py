@@ -9,17 +9,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 from onnx import NodeProto, helper
 
 from gla.export.graph_index import RUNTIME_DOMAIN
 from gla.export.int8.calibration import Floats
 from gla.export.int8.layers import Layer
 from gla.export.int8.plan import Plan
-
-
-def cpu_form(plan: Plan) -> onnx.ModelProto:
-    return plan.index.build(cpu_nodes(plan, plan.index.nodes))
 
 
 def cpu_nodes(plan: Plan, nodes: Iterable[NodeProto]) -> list[NodeProto]:
