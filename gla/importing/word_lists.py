@@ -15,12 +15,6 @@ from gla.importing.special_tokens import SpecialTokens
 
 log = logging.getLogger("gla")
 Words: TypeAlias = str | os.PathLike[str] | Sequence[str] | Mapping[Any, Any] | Vocabulary
-# What scripts call the table, where it is one member of a larger object.
-TABLE_NAMES = (
-    *("itos", "idx2word", "ix_to_word", "idx_to_word", "id2word", "index2word", "index_word"),
-    *("stoi", "word2idx", "word_to_ix", "word_to_idx", "word2id", "word2index", "word_index"),
-    *("word_map", "words", "vocab", "vocabulary"),
-)
 _FORMS = "a vocabulary is a list of words, or an object from word to index or from index to word"
 _WORD_AND_NUMBER = re.compile(r"\S+[\s,;]+-?[\d.]+|\d+[\s,;:]+\S+")
 _WORD_PIECE = re.compile("##\\w+|[\u0120\u2581]\\w+|\\w+(@@|</w>)")
@@ -32,7 +26,7 @@ def read_vocabulary(given: Words, size: int, specials: SpecialTokens) -> Vocabul
     if isinstance(given, str | os.PathLike):
         source, table = str(given), _read(Path(given), size)
     known = table if isinstance(table, Vocabulary) else None
-    words = list(known.words) if known else _words_of(_inner_table(table), size, specials, source)
+    words = list(known.words) if known else _words_of(table, size, specials, source)
     repeat = _first_repeat(words)
     if len(words) != size:
         cause = repeat if repeat and len(words) > size else _why_sizes_differ(len(words), size)
@@ -68,14 +62,6 @@ def _words_in_lines(text: str, size: int, path: Path) -> list[str]:
         )
     # Some tokenisers pad with the empty word. The decoder's size says whether a blank is one.
     return lines if len(lines) == size else words
-
-
-def _inner_table(table: Any) -> Any:
-    for name in TABLE_NAMES:
-        member = table.get(name) if isinstance(table, Mapping) else getattr(table, name, None)
-        if isinstance(member, Mapping | list | tuple):
-            return _inner_table(member)
-    return table
 
 
 def _words_of(table: Any, size: int, specials: SpecialTokens, source: str) -> list[str]:

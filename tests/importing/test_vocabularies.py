@@ -1,6 +1,5 @@
 import json
 import logging
-from types import SimpleNamespace
 
 import pytest
 
@@ -37,7 +36,6 @@ def read(tmp_path):
         {word: str(index) for word, index in INDICES.items()},
         {word: float(index) for word, index in INDICES.items()},
         {index: word for word, index in INDICES.items()},
-        {"word2idx": INDICES, "counts": dict.fromkeys(WORDS, 5), "size": 10},
         {"words": WORDS, "start": 9, "end": 1, "banned": [6, 9]},
     ],
 )
@@ -45,7 +43,7 @@ def test_every_form_gives_the_same_vocabulary(read, content):
     assert read(content) == EXPECTED
 
 
-@pytest.mark.parametrize("given", [WORDS, INDICES, EXPECTED, SimpleNamespace(stoi=INDICES)])
+@pytest.mark.parametrize("given", [WORDS, INDICES, EXPECTED])
 def test_python_objects_do_too(given):
     assert read_vocabulary(given, 10, SpecialTokens()) == EXPECTED
 
@@ -72,7 +70,7 @@ def test_an_index_with_no_word(read):
     padded = Vocabulary(("", "<s>", "</s>", "x"), 1, 2, (0, 1))
     assert read({"<s>": 1, "</s>": 2, "x": 3}, 4) == padded
     assert read("\n<s>\n</s>\nx\n", 4) == padded
-    numbered = read({"ix_to_word": {"1": "x"}}, 3, start=2, end=0)
+    numbered = read({"1": "x"}, 3, start=2, end=0)
     assert numbered == Vocabulary(("", "x", ""), 2, 0, (2,))
 
 
@@ -103,6 +101,7 @@ def test_word_pieces_get_a_warning(read, caplog):
         ({w: i for w, i in INDICES.items() if i != 3}, {}, "index 3 has none"),
         (INDICES | {"a": 0.5}, {}, "the entry 'a' is 0.5"),
         ([*WORDS[:-1], None], {}, "entry 9 is None"),
+        ({"word2idx": INDICES, "size": 10}, {}, "the entry 'word2idx' is .*; a vocabulary is a"),
         (7, {}, "is of type int"),
         ([*WORDS[:-1], "^"], {}, r"no start token .* --start-token .* '\^' \(9\)"),
         (["<eos>", *WORDS[1:]], {}, r"end token could be any of '<eos>' \(0\), '<end>' \(1\)"),
