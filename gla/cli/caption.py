@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,17 +19,16 @@ from gla.captioner import Captioner
 from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
 from gla.cli.progress import Progress
-from gla.core.outputs import check_output_file
-from gla.core.scratch import scratch_database
+from gla.core.outputs import check_output_file, is_stream
 from gla.core.search import SearchOptions
 from gla.errors import GlaError, OptionError
 from gla.jobs.captioning import caption_paths
 from gla.jobs.explaining import explained
-from gla.jobs.formats import FORMATS, Coco, CocoIds, Format, Parquet
-from gla.jobs.inputs import Inputs, PathGroups, spooled
+from gla.jobs.formats import FORMATS, Coco, Format, Parquet
+from gla.jobs.inputs import Inputs, PathGroups, claims, spooled
 from gla.jobs.job_file import Job, JobFile
 from gla.jobs.model_choice import ModelChoice
-from gla.jobs.output import Output, choose_output
+from gla.jobs.output import FileOutput, Output
 from gla.jobs.parquet import import_pyarrow
 from gla.jobs.ray_actor import Task
 from gla.jobs.ray_job import caption_on_ray
@@ -80,10 +80,9 @@ def main(**given: Any) -> None:
     photos = inputs.groups()
     with contextlib.ExitStack() as stack:
         if isinstance(form, Coco):
-            ids = CocoIds(stack.enter_context(scratch_database(CocoIds.SCHEMA)), form)
-            photos = map(ids.distinct, photos)
+            photos = map(partial(form.distinct, claim=stack.enter_context(claims())), photos)
             if not inputs.is_piped:  # so that a clash is refused before any work
-                _, photos = spooled(photos)
+                _, photos = stack.enter_context(spooled(photos))
         asked = ModelChoice(flags.bundle, flags.model, flags.precision)
         choice = asked.continuing(destination.earlier_job())
         if flags.min_confidence is not None:
@@ -113,17 +112,21 @@ def _checked_destination(flags: Flags, file: Path | None, form: Format) -> Outpu
     inputs: list[object] = [*flags.paths, flags.files_from]
     if bundle := named_bundle(flags.bundle, flags.model):
         inputs += [bundle / name for name in ALL_FILES]
-    remedy = "pass --resume to continue it, or --force to replace it"
-    if flags.sidecar:
-        remedy = "name another file, or pass --force to replace it and caption every photo again"
-    destination = choose_output(
-        file, form, force=flags.force, resume=flags.resume, inputs=inputs, remedy=remedy
-    )
     if flags.explain:
         check_output_file(flags.explain, force=flags.force, inputs=inputs)
     if isinstance(form, Parquet):
         import_pyarrow()
-    return destination
+    if file is None or is_stream(file):
+        if flags.resume or isinstance(form, Parquet):
+            option = "--resume" if flags.resume else "--format parquet"
+            raise OptionError(f"{option} needs -o with a regular file")
+        return Output(file, form)
+    remedy = "pass --resume to continue it, or --force to replace it"
+    if flags.force or flags.resume:
+        remedy = ""
+    elif flags.sidecar:
+        remedy = "name another file, or pass --force to replace it and caption every photo again"
+    return FileOutput(file, form, resume=flags.resume, inputs=inputs, remedy=remedy)
 
 
 def _check_gives_confidence(flags: Flags, choice: ModelChoice, settings: Settings) -> None:
@@ -183,17 +186,16 @@ def _run(
         with contextlib.ExitStack() as stack:
             photos = map(destination.remaining, photos)
             if flags.sidecar:
-                claims = stack.enter_context(scratch_database(Sidecars.SCHEMA))
                 sidecars = Sidecars(
                     flags.sidecar,
-                    claims,
+                    stack.enter_context(claims()),
                     progress.fail,
                     force=flags.force,
                     min_confidence=flags.min_confidence,
                 )
                 photos = map(sidecars.remaining, photos)
             if (has_bar or isinstance(form, Coco)) and not inputs.is_piped:
-                total, photos = spooled(photos)
+                total, photos = stack.enter_context(spooled(photos))
             rows: Iterable[Row] = stack.enter_context(contextlib.closing(caption(photos)))
             if sidecars:
                 rows = sidecars.written(rows)

@@ -3,14 +3,13 @@
 import csv
 import io
 import json
-import os
 import re
-import sqlite3
 from collections.abc import Iterable, Iterator
 
 from gla.datasets.names import coco_id
 from gla.errors import GlaError
 from gla.jobs import parquet
+from gla.jobs.inputs import Claim
 from gla.jobs.rows import Record
 
 
@@ -81,6 +80,12 @@ class Coco(Json):
                 "name, and this has none or is a hash; use --format jsonl"
             )
         return str(image_id)
+
+    def distinct(self, paths: Iterable[str], claim: Claim) -> Iterator[str]:
+        for path in paths:
+            if other := claim(image_id := self.stored_path(path), path):
+                raise GlaError(f"{other} and {path} would both be COCO image {image_id}")
+            yield path
 
 
 class Parquet(Format):
@@ -163,20 +168,3 @@ def _as_text(cell: str | float) -> str | float:
 
 
 FORMATS = {form.name: form for form in (Text, JsonLines, Json, Csv, Coco, Parquet)}
-
-
-class CocoIds:
-    SCHEMA = "CREATE TABLE seen (id TEXT PRIMARY KEY, path BLOB)"
-
-    def __init__(self, seen: sqlite3.Connection, form: Coco) -> None:
-        self._seen, self._format = seen, form
-
-    def distinct(self, paths: Iterable[str]) -> Iterator[str]:
-        for path in paths:
-            image_id = self._format.stored_path(path)
-            for (other,) in self._seen.execute("SELECT path FROM seen WHERE id = ?", (image_id,)):
-                raise GlaError(
-                    f"{os.fsdecode(other)} and {path} would both be COCO image {image_id}"
-                )
-            self._seen.execute("INSERT INTO seen VALUES (?, ?)", (image_id, os.fsencode(path)))
-            yield path

@@ -1,16 +1,16 @@
 """The paths of a job, as a stream."""
 
+import contextlib
 import itertools
 import os
-import pickle
 import queue
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
 from gla.core.files import read_path_list
+from gla.core.scratch import scratch_database
 from gla.errors import GlaError
 from gla.jobs.stores import find_objects, is_url
 from gla.photos.finding import Skipped, find_photos
@@ -18,6 +18,8 @@ from gla.photos.finding import Skipped, find_photos
 # Each group is captioned to its end before the next is read, so that a program which writes one
 # path to a pipe gets its answer without waiting for a batch to fill.
 PathGroups: TypeAlias = Iterator[Iterator[str]]
+# Takes a name for a photo, or gives the photo that has it already.
+Claim: TypeAlias = Callable[[str | Path, str], str | None]
 _PAUSE_SECONDS = 0.02  # of silence on a pipe, which end a group
 _PATHS_READ_AHEAD = 1024
 
@@ -94,23 +96,26 @@ def _as_they_arrive(paths: Iterator[str]) -> PathGroups:
         yield group()
 
 
-def spooled(groups: PathGroups) -> tuple[int, PathGroups]:
-    """Run through the paths now, and give their number and a replay, by way of a temporary file."""
-    file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115
-    try:
-        for path in itertools.chain.from_iterable(groups):
-            pickle.dump(path, file)
-            count += 1
-        file.seek(0)
-    except OSError as error:
-        raise GlaError(
-            f"cannot keep the list of photos in {tempfile.gettempdir()}: {error.strerror}; "
-            "set TMPDIR to a folder with room"
-        ) from error
-    return count, iter([_replay(file, count)])
+@contextlib.contextmanager
+def spooled(groups: PathGroups) -> Iterator[tuple[int, PathGroups]]:
+    """Run through the paths now, and give their number and a replay from the disk."""
+    with scratch_database("CREATE TABLE paths (path BLOB)") as database:
+        paths = ((os.fsencode(path),) for group in groups for path in group)
+        count = database.executemany("INSERT INTO paths VALUES (?)", paths).rowcount
+        replay = database.execute("SELECT path FROM paths ORDER BY rowid")
+        yield count, iter([(os.fsdecode(path) for (path,) in replay)])
 
 
-def _replay(file: IO[bytes], count: int) -> Iterator[str]:
-    with file:
-        for _ in range(count):
-            yield pickle.load(file)
+@contextlib.contextmanager
+def claims() -> Iterator[Claim]:
+    """For names that two photos must not share, such as a sidecar's or a COCO id."""
+
+    def claim(name: str | Path, photo: str) -> str | None:
+        key = os.fsencode(name)
+        for (other,) in database.execute("SELECT photo FROM claims WHERE name = ?", (key,)):
+            return os.fsdecode(other)
+        database.execute("INSERT INTO claims VALUES (?, ?)", (key, os.fsencode(photo)))
+        return None
+
+    with scratch_database("CREATE TABLE claims (name PRIMARY KEY, photo)") as database:
+        yield claim

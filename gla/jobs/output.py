@@ -7,9 +7,9 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from gla.core.outputs import check_output_file, is_stream, replacing
+from gla.core.outputs import check_output_file, replacing
 from gla.core.scratch import scratch_database
-from gla.errors import GlaError, OptionError
+from gla.errors import GlaError
 from gla.jobs import parquet
 from gla.jobs.earlier_rows import EarlierRow, EarlierRows, parquet_lines, receipt_for, text_lines
 from gla.jobs.formats import Format, Parquet
@@ -67,11 +67,14 @@ class FileOutput(Output):
 
     _path: Path
 
-    def __init__(self, path: Path, form: Format, check: Callable[[Path], None], resume: bool):
-        """`check` refuses a file that may not be replaced."""
+    def __init__(
+        self, path: Path, form: Format, *, resume: bool, inputs: Sequence[object], remedy: str
+    ) -> None:
+        """`remedy` is the advice for a file that exists. With none, that is resumed or replaced."""
         super().__init__(path, form)
         self._journal = Path(f"{path.resolve()}.partial") if isinstance(form, Parquet) else path
-        self._job_file, self._check, self._resume = JobFile(path), check, resume
+        self._job_file, self._resume = JobFile(path), resume
+        self._inputs, self._remedy = inputs, remedy
         self._ledger: Ledger | None = None
         self._refuse_to_overwrite()
 
@@ -168,29 +171,7 @@ class FileOutput(Output):
     def _refuse_to_overwrite(self) -> None:
         if self._journal != self._path and self._journal.exists() and not self._job_file.job():
             raise GlaError(f"{self._journal} is in the way, and no job wrote it; move it")
-        self._check(self._path)
-        self._check(self._journal)
-
-
-def choose_output(
-    path: Path | None,
-    form: Format,
-    *,
-    force: bool,
-    resume: bool,
-    inputs: Sequence[object],
-    remedy: str,
-) -> Output:
-    """`remedy` is the advice for a file that exists."""
-
-    def check(file: Path) -> None:
-        check_output_file(file, force=True, inputs=inputs)
-        if file.exists() and file.stat().st_size and not (force or resume):
-            raise GlaError(f"{file} already exists; {remedy}")
-
-    if path and not is_stream(path):
-        return FileOutput(path, form, check, resume)
-    if resume or isinstance(form, Parquet):
-        option = "--resume" if resume else f"--format {form.name}"
-        raise OptionError(f"{option} needs -o with a regular file")
-    return Output(path, form)
+        for file in (self._path, self._journal):
+            check_output_file(file, force=True, inputs=self._inputs)
+            if self._remedy and file.exists() and file.stat().st_size:
+                raise GlaError(f"{file} already exists; {self._remedy}")

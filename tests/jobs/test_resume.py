@@ -13,7 +13,7 @@ import pytest
 from gla.core.search import SearchOptions
 from gla.jobs.formats import FORMATS
 from gla.jobs.job_file import Job
-from gla.jobs.output import choose_output
+from gla.jobs.output import FileOutput
 from gla.jobs.rows import Outcome
 from tests.support.captioning import caption, start_caption
 from tests.support.stored import BUNDLE, ROOT, TINY, finish
@@ -24,14 +24,8 @@ AWKWARD = ['=a,"b"\n\r1.png', "é\t\udce9 2.png", "bad3.png", "s3://b//4.png", "
 
 def write_job(format_name, paths, *, resume):
     """Returns the paths that had to be captioned."""
-    output = choose_output(
-        Path("out"),
-        FORMATS[format_name](details=False),
-        force=False,
-        resume=resume,
-        inputs=(),
-        remedy="",
-    )
+    form = FORMATS[format_name](details=False)
+    output = FileOutput(Path("out"), form, resume=resume, inputs=(), remedy="")
     todo = []
 
     def row_for(path):

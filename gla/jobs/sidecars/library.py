@@ -1,13 +1,12 @@
 """Which photos of a library need a caption, and writing their sidecars."""
 
 import errno
-import os
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gla.core.outputs import is_read_only, replacing
+from gla.jobs.inputs import Claim
 from gla.jobs.rows import Outcome, Row
 from gla.jobs.sidecars.merging import XmpSidecar
 from gla.jobs.sidecars.text import TextSidecar
@@ -23,19 +22,17 @@ class _FinishedMeanwhile(Exception):
 
 
 class Sidecars:
-    SCHEMA = "CREATE TABLE claims (sidecar BLOB PRIMARY KEY, photo BLOB) WITHOUT ROWID"
-
     def __init__(
         self,
         kind: str,
-        claims: sqlite3.Connection,
+        claim: Claim,
         fail: Callable[[str], None],
         *,
         force: bool,
         min_confidence: float | None,
     ) -> None:
         """`fail` is told of each photo that can have no sidecar."""
-        self._kind, self._claims, self._fail = KINDS[kind], claims, fail
+        self._kind, self._claim, self._fail = KINDS[kind], claim, fail
         self._force, self._min_confidence = force, min_confidence
         self._counts = Counter[str]()
 
@@ -78,7 +75,7 @@ class Sidecars:
             raise ValueError("no such local file, so it can have no sidecar")
         if (path := self._kind.path_of(photo)) == photo:
             raise ValueError("its sidecar would be the photo itself; rename it")
-        if other := self._claim(path, photo):
+        if other := self._claim(path.parent.resolve() / path.name, photo.name):
             if other != photo.name:
                 raise ValueError(f"it would share {path} with {other}; rename one")
             return False
@@ -94,14 +91,6 @@ class Sidecars:
             self._write(photo, None)
             self._counts["had a sidecar that was brought up to date"] += 1
         return False
-
-    def _claim(self, sidecar: Path, photo: Path) -> str | None:
-        """The name of the photo that has it already, if one does."""
-        key = os.fsencode(sidecar.parent.resolve() / sidecar.name)
-        for (other,) in self._claims.execute("SELECT photo FROM claims WHERE sidecar = ?", (key,)):
-            return os.fsdecode(other)
-        self._claims.execute("INSERT INTO claims VALUES (?, ?)", (key, os.fsencode(photo.name)))
-        return None
 
     def _write(self, photo: Path, outcome: Outcome | None) -> None:
         with replacing(path := self._kind.path_of(photo)) as file:
