@@ -1,6 +1,5 @@
 """A user's tensor names to ours."""
 
-import difflib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -43,7 +42,7 @@ def sort_tensors(
     tensors: Tensors, name_map: NameMap, decoder_names: Collection[str], misfits: Misfits
 ) -> SortedTensors:
     """Any prefix may stand before our names. That is safe because nothing may be left over."""
-    renamed = _renamed(tensors, name_map, decoder_names, misfits)
+    renamed = _renamed(tensors, name_map, misfits)
     found = SortedTensors()
     # The map's choices come first, so that it is another claimant that is left over.
     for theirs in sorted(renamed, key=lambda name: renamed[name] == name):
@@ -68,16 +67,13 @@ def _bare(name: str) -> str:
     return without_compile_marks(name.strip().removesuffix("*").strip("."))
 
 
-def _renamed(
-    names: Collection[str], name_map: NameMap, decoder_names: Collection[str], misfits: Misfits
-) -> dict[str, str]:
+def _renamed(names: Collection[str], name_map: NameMap, misfits: Misfits) -> dict[str, str]:
     """Each name that is not left out, and what it becomes."""
     claims: dict[str, list[tuple[int, int, str | None]]] = {name: [] for name in names}
     for key, target in name_map.items():
         spans = _spans(key, names)
         if not spans and target is not None:
-            detail = _why_unmatched(key, target, names, decoder_names)
-            misfits.add("in the map, but not in the model", key, detail)
+            misfits.add("in the map, but not in the model", key, "(a key is one of your names)")
         for name, (start, end) in spans.items():
             claims[name].append((start, end, target))
 
@@ -104,13 +100,3 @@ def _spans(key: str, names: Collection[str]) -> dict[str, tuple[int, int]]:
     if not inside and key.startswith("module."):
         return _spans(key.removeprefix("module."), names)
     return inside
-
-
-def _why_unmatched(
-    key: str, target: str, names: Collection[str], decoder_names: Collection[str]
-) -> str:
-    if _spans(key, decoder_names) and _spans(target, names):
-        return "(the map goes from your names to gla's, and this entry is the other way round)"
-    layers = {name.rpartition(".")[0] for name in names}
-    nearest = difflib.get_close_matches(key, [*names, *sorted(layers)], n=1, cutoff=0)
-    return f"(the nearest is {nearest[0]})" if nearest else ""
