@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from types import TracebackType
 from typing import Any, Self, overload
 
 import numpy as np
@@ -120,17 +119,15 @@ class BundleCaptioner:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_stages(self) -> Stages:
+    def _refuse_fork(self) -> None:
         if os.getpid() != self._process:
             raise GlaError("a Captioner cannot be used across fork; make a new one in this process")
+
+    def _open_stages(self) -> Stages:
+        self._refuse_fork()
         if (stages := self._stages) is None:
             raise GlaError("this Captioner is closed")
         return stages
@@ -138,8 +135,16 @@ class BundleCaptioner:
     def _stream(
         self, photos: Iterable[Photo], options: SearchOptions
     ) -> Iterator[Caption | FailedCaption]:
+        def until_failure() -> Iterator[Photo]:
+            try:
+                for photo in photos:  # noqa: UP028 - `yield from` would close the caller's generator
+                    yield photo
+            except Exception as error:
+                failures.append(error)
+
+        failures: list[Exception] = []  # raised only after the photos that came before
         size, threads = self._bundle.manifest.image_size, self._threads
-        batches = load_batches(photos, size, self._batch_size, threads)
+        batches = load_batches(until_failure(), size, self._batch_size, threads)
         results = run_on_batches(partial(self._search, options), batches, threads)
         with contextlib.closing(results):
             for batch, searched in results:
@@ -151,6 +156,9 @@ class BundleCaptioner:
                         yield FailedCaption(PhotoError(f"{name}: {outcome}"))
                     else:
                         yield self._describe(photo, file, *outcome)
+                self._refuse_fork()  # a child would wait for ever for threads that it lacks
+        if failures:
+            raise failures.pop()
 
     def _search(
         self, options: SearchOptions, batch: Batch, following: Batch | None

@@ -322,3 +322,35 @@ def test_memory_is_flat_over_photos_of_distinct_sizes():
     )
     early, late = map(int, out.split())
     assert late < 1.05 * early
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_photos_given_before_their_source_fails_are_still_captioned(threads):
+    def photos():
+        yield from pictures(7)
+        raise OSError("the camera is gone")
+
+    with gla.Captioner(BUNDLE, "cpu", batch_size=2, threads=threads) as captioner:
+        stream = captioner.caption_iter(photos())
+        assert texts(itertools.islice(stream, 7)) == texts(captioner.caption(pictures(7)))
+        with pytest.raises(OSError, match="the camera is gone"):
+            next(stream)
+
+
+def test_a_stream_that_goes_on_in_a_forked_child_raises_and_does_not_hang():
+    out, _ = run_python(
+        """
+        import itertools, os, signal, sys, numpy, gla
+        captioner = gla.Captioner(sys.argv[1], "cpu", batch_size=1, threads=2)
+        next(stream := captioner.caption_iter(itertools.repeat(numpy.zeros((9, 9), "uint8"))))
+        if os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        signal.alarm(120)
+        try:
+            list(stream)
+        except gla.GlaError as error:
+            print(error)
+        """,
+        BUNDLE,
+    )
+    assert "cannot be used across fork" in out
