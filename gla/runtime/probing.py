@@ -19,17 +19,28 @@ def check_encoder(encoder: EncoderBackend, bundle: Bundle, batch_size: int) -> N
     probe = bundle.read_probe() if PROBE in bundle.manifest.files else _probe_from_cpu(bundle)
     for size in sorted({1, batch_size}):
         copies = math.ceil(size / len(probe.pixels))
-        pixels, features, masks = np.concatenate([probe.pixels] * copies), [], []
-        for first in range(0, len(pixels), size):
-            found = encoder.encode(pixels[first : first + size])
-            features.append(np.asarray(found.features))
-            masks.append(found.mask)
-        outputs = (np.split(np.concatenate(output), copies) for output in (features, masks))
-        for rows, mask in zip(*outputs, strict=True):
-            if fault := probe.fault(rows, mask, found.boxes.shape[1], bundle.manifest.precision):
-                raise WrongEngineError(
-                    f"{encoder.name} does not give the reference's outputs at batch {size}: {fault}"
-                )
+        _check_batches(encoder, bundle, probe, size, [probe.pixels] * copies)
+        if copies > 1:  # equal photos would hide an engine that mixes up those of a batch
+            negatives = [~probe.pixels] * (copies - 1)
+            _check_batches(encoder, bundle, probe, size, [*negatives, probe.pixels])
+
+
+def _check_batches(
+    encoder: EncoderBackend, bundle: Bundle, probe: Probe, size: int, groups: list[np.ndarray]
+) -> None:
+    """Encodes `groups` in batches of `size`, and judges those that are the probe's photos."""
+    pixels, features, masks = np.concatenate(groups), [], []
+    for first in range(0, len(pixels), size):
+        found = encoder.encode(pixels[first : first + size])
+        features.append(np.asarray(found.features))
+        masks.append(found.mask)
+    outputs = (np.split(np.concatenate(output), len(groups)) for output in (features, masks))
+    for group, rows, mask in zip(groups, *outputs, strict=True):
+        fault = probe.fault(rows, mask, found.boxes.shape[1], bundle.manifest.precision)
+        if fault and group is probe.pixels:
+            raise WrongEngineError(
+                f"{encoder.name} does not give the reference's outputs at batch {size}: {fault}"
+            )
 
 
 def _probe_from_cpu(bundle: Bundle) -> Probe:
