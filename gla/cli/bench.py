@@ -15,6 +15,7 @@ from gla.cli.help_page import HelpGroup
 
 @click.group(
     cls=HelpGroup,
+    commands=[chart, decoder, doctor, paper, parity, quality, throughput],
     context_settings=SETTINGS,
     examples=["gla-bench doctor", "gla-bench throughput --help"],
 )
@@ -22,14 +23,6 @@ from gla.cli.help_page import HelpGroup
 def main() -> None:
     """Measure gla's speed, its agreement with PyTorch and the quality of its captions."""
 
-
-main.add_command(chart)
-main.add_command(decoder)
-main.add_command(doctor)
-main.add_command(paper)
-main.add_command(parity)
-main.add_command(quality)
-main.add_command(throughput)
 
 if __name__ == "__main__":
     main()

@@ -12,11 +12,12 @@ import click
 from gla.cli.bench_output import about_run, publish, report_options
 from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, backend_options, device_option, threads_option
+from gla.cli.model_options import batch_size_option
 from gla.cli.search_options import search_options
 from gla.cli.training_options import refuse_given, split_option
 from gla.core.search import OPTION_NAMES
 from gla.errors import needing_extra
-from gla.runtime.settings import MAX_BATCH, Settings
+from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
 CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", *OPTION_NAMES)
@@ -75,9 +76,7 @@ CAPTIONING = ("bundle", "photos", "device", "encoder", "decoder", "batch_size", 
 @search_options
 @device_option
 @backend_options
-@click.option(
-    "--batch-size", type=click.IntRange(1, MAX_BATCH), help="How many photos are encoded at once."
-)
+@batch_size_option
 @threads_option
 @report_options
 def quality(

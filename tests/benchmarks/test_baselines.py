@@ -75,19 +75,16 @@ def test_an_int8_baselines_product_errs_by_no_more_than_its_rounding(monkeypatch
     inputs = np.random.default_rng(0).uniform(0.5, 1, (batch, 3, width)).astype(np.float32)
     extremes = np.float32([[[0] * width, [1] * width, [1] * width]])
     graph = Graph(
-        "encoder",
-        "",
-        module,
-        lambda _: [inputs, inputs.copy()],
-        lambda: [[extremes] * 2],
-        "",
+        "encoder", "", module, lambda _: [inputs, inputs.copy()], lambda: [[extremes] * 2]
     )
     expected = torch_modules.on_arrays(module)([inputs] * 2)
     # Each term is off by half a step of its 8-bit input and of its 7-bit weight, both at most 1.
     bound = width * ((1 + 0.5 / 255) * (1 + 0.5 / 63) - 1)
 
     def errors(kind):
-        engine = kind("", "int8", SimpleNamespace(thread_count=2), None)
+        engine = kind(
+            "", "int8", SimpleNamespace(thread_count=2), SimpleNamespace(calibration_key="")
+        )
         found = engine.load("encoder", engine.build(graph, batch), batch)([inputs] * 2)
         return [np.abs(a - b).max() for a, b in zip(found, expected, strict=True)]
 

@@ -151,13 +151,11 @@ def test_engines_take_turns_and_the_median_is_reported(monkeypatch):
     clock = iter([0, 1, 0, 5, 0, 9, 0, 6, 0, 2, 0, 7])
     monkeypatch.setattr(timing, "perf_counter", lambda: next(clock))
     first, second = timing.time_in_turns([list, list], 3, 0)
-    assert (first, second) == (
-        timing.Timing(2000, 1000, 9000),
-        timing.Timing(6000, 5000, 7000),
-    )
+    assert (first["median_ms"], first["min_ms"], first["max_ms"]) == (2000, 1000, 9000)
+    assert (second["median_ms"], second["min_ms"], second["max_ms"]) == (6000, 5000, 7000)
 
 
 def test_scatter_makes_a_run_unstable_and_one_slow_turn_does_not():
-    assert timing.Timing.of([80, 90, 100, 110, 120]).fields()["unstable"]
-    assert not timing.Timing.of([99, 100, 100, 101, 500]).fields()["unstable"]
-    assert timing.Timing.of([1, 9]).spread is None
+    assert timing.timing_of([80, 90, 100, 110, 120])["unstable"]
+    assert not timing.timing_of([99, 100, 100, 101, 500])["unstable"]
+    assert timing.timing_of([1, 9])["spread"] is None

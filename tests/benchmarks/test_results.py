@@ -14,7 +14,7 @@ from gla.benchmarks.speed.columns import ENGINES
 from gla.benchmarks.speed.engines.table import BUNDLE_ENGINES, MODEL_ENGINES
 from gla.benchmarks.speed.ratios import add_ratios, agreement, check_comparable, compare, name_of
 from gla.benchmarks.speed.summary import speed_report
-from gla.benchmarks.speed.timing import Timing
+from gla.benchmarks.speed.timing import timing_of
 from gla.core.search import SearchOptions
 from gla.errors import GlaError
 
@@ -32,7 +32,7 @@ TIMES = {
 def rows_of(times, batch=1):
     rows = [
         dict(zip(("engine", "precision"), name.split(), strict=True))
-        | {"batch": batch, **Timing.of([time] * 3).fields(), **agreement([[1]], [[1]])}
+        | {"batch": batch, **timing_of([time] * 3), **agreement([[1]], [[1]])}
         for name, time in times.items()
         if time
     ]
@@ -76,7 +76,7 @@ def test_a_result_from_before_a_search_option_is_of_its_default():
         check_comparable(old, new | {"search": asdict(SearchOptions(no_repeat_ngram_size=3))}, "")
 
 
-OTHER = "the fastest other runtime, ONNX Runtime in int8"
+OTHER = "the fastest other runtime in this run, ONNX Runtime in int8"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ OTHER = "the fastest other runtime, ONNX Runtime in int8"
         ({"gla-onnx-cpu int8": [25] * 3}, f"int8 is 1.50 times as fast as {OTHER}"),
         (
             {"openvino fp32": [25] * 3},
-            "int8 is 1.25 times as fast as the fastest other runtime, OpenVINO in fp32",
+            "int8 is 1.25 times as fast as the fastest other runtime in this run, OpenVINO in fp32",
         ),
         ({"gla int8": [50] * 3}, f"fp16 takes 1.33 times as long as {OTHER}"),
         ({"gla int8": [29.5] * 3}, f"int8 ties with {OTHER}"),
@@ -101,7 +101,7 @@ def test_the_headline_has_the_margin_over_the_fastest_other_runtime(times, outco
     rows = rows_of(TIMES | {"gla-onnx-cpu int8": 99})
     for row in rows:
         if changed := times.get(name_of(row)):
-            row |= Timing.of(changed).fields()
+            row |= timing_of(changed)
     assert speed_report(result_of(rows)).headline == (
         f"At batch 1, gla in {outcome}, and it gives the same caption as PyTorch for 1 of 1 photo."
     )
@@ -140,7 +140,7 @@ def test_word_agreement_is_graded():
 def test_the_page_loads_nothing_keeps_text_as_text_and_flags_an_unstable_run():
     attack = '<script src="x">&'
     rows = rows_of(TIMES | {"gla-copy int8": 9})
-    rows[-1] |= {"engine": "gla", "bundle": attack, **Timing.of([5, 9, 13]).fields()}
+    rows[-1] |= {"engine": "gla", "bundle": attack, **timing_of([5, 9, 13])}
     text = page(speed_report(result_of(rows) | {"command": attack}))
     assert not re.search('<script|<b>|src="|url\\(|@import', text)
     assert re.findall('href="(.*?)"', text) == ["data:,"]
@@ -211,7 +211,7 @@ def test_no_labels_overlap_on_a_desktop_or_a_phone():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium (apt-get install chromium)")
     rows = rows_of(TIMES | {"openvino-streams int8": 21, "gla-copy int8": 9})
-    rows[-1] |= {"engine": "gla", "bundle": "a-long-name-" * 9, **Timing.of([5, 9, 13]).fields()}
+    rows[-1] |= {"engine": "gla", "bundle": "a-long-name-" * 9, **timing_of([5, 9, 13])}
     report = speed_report(result_of(rows) | {"command": "gla-bench " + "/folder" * 40})
     picture = f'<body style="margin:0">{svg(report.charts, "a caption")}'
     with sync_playwright() as playwright:

@@ -17,7 +17,7 @@ from gla.benchmarks.speed.engines.on_gla import FusedDecoder
 from gla.benchmarks.speed.engines.on_pytorch import start_torch
 from gla.benchmarks.speed.failures import noting_failure
 from gla.benchmarks.speed.ratios import agreement
-from gla.benchmarks.speed.roofline import WEIGHT_BYTES, Rates, roofline_of, weights_of
+from gla.benchmarks.speed.roofline import measured_roofline
 from gla.benchmarks.speed.timing import pause_for, time_in_turns
 from gla.core.files import key_of
 from gla.core.folded import DecoderShape
@@ -81,23 +81,23 @@ class DecoderBenchmark:
         if settings.needs_gpu:
             decoder = copy.deepcopy(decoder).to(settings.device)
         self._reference = ReferenceDecoder(decoder, model.vocabulary)
-        self._model, self._repeats = model, repeats
-        self._rates, self._pause = Rates(settings), pause_for(settings)
+        self._model, self._settings, self._repeats = model, settings, repeats
 
     def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
-        photos = self._model.features(batch, seed=batch)
+        photos, shape = self._model.features(batch, seed=batch), self._model.shape
         expected = best_tokens(self._reference.search(*photos, OPTIONS))
         ready = []
         for engine in cast(Sequence[ModelEngine], engines):
             with noting_failure(not_run, engine.fields(batch)):
                 call = engine.decoder_call(*photos)
                 ready.append((engine, call, best_tokens(call())))  # which also warms it up
-        timings = time_in_turns([call for _, call, _ in ready], self._repeats, self._pause)
+        calls = [call for _, call, _ in ready]
+        timings = time_in_turns(calls, self._repeats, pause_for(self._settings))
 
         rows = []
         for (engine, _, found), timing in zip(ready, timings, strict=True):
             row: Row = {**engine.fields(batch), "backend": engine.backend}
-            row |= timing.fields() | agreement(expected, found)
+            row |= timing | agreement(expected, found)
             rows.append(row)
             if isinstance(engine, FusedDecoder):
                 differing = [i for i in range(batch) if found[i] != expected[i]]
@@ -106,8 +106,10 @@ class DecoderBenchmark:
                     for i in differing
                 )
                 with noting_failure(not_run, engine.fields(batch) | {"engine": "roofline"}):
-                    row |= self._roofline(engine.precision, batch)
-                    row["times_floor"] = timing.median_ms / row["floor_ms"]
+                    row |= measured_roofline(
+                        shape, engine.precision, batch, OPTIONS, self._settings
+                    )
+                    row["times_floor"] = timing["median_ms"] / row["floor_ms"]
         return rows
 
     def _is_near_tie(self, engine: FusedDecoder, features: np.ndarray, mask: np.ndarray) -> bool:
@@ -116,8 +118,3 @@ class DecoderBenchmark:
         score = partial(self._reference.score, features, mask)
         gap = first_parting(expected, found, score, OPTIONS)[1]
         return gap <= LIMITS[engine.precision].near_tie
-
-    def _roofline(self, precision: str, batch: int) -> Row:
-        shape, rates = self._model.shape, self._rates
-        bandwidth = rates.bandwidth(weights_of(shape)[1] * WEIGHT_BYTES[precision])
-        return roofline_of(shape, precision, batch, OPTIONS, bandwidth, rates.arithmetic(precision))

@@ -54,43 +54,15 @@ def roofline_of(
     }
 
 
-class Rates:
-    """This machine's, at their best. Each is measured when first asked for."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._torch, self._threads = start_torch(settings), settings.thread_count
-        self._device, self._kind = settings.device, settings.device.partition(":")[0]
-        self._read_rate = cache(self._measure_reading)
-        self._product_rate = cache(self._measure_product)
-
-    def bandwidth(self, working_set: int) -> float:
-        """Bytes a second. Weights that are read at every step may stay in a cache; so may these."""
-        sizes = (max(working_set, _SMALLEST_BUFFER), _BYTES_A_TRY[self._kind])
-        return max(map(self._read_rate, sizes))
-
-    def arithmetic(self, precision: str) -> float:
-        """Operations a second, two for each multiply-add, in a tuned library's large product."""
-        is_widened = precision == "fp16" and self._kind == "cpu"
-        return self._product_rate("fp32" if is_widened else precision)
-
-    def _measure_reading(self, size: int) -> float:
-        values = self._torch.ones(size // 4096, 1024, device=self._device)
-        vector, passes = values[0].clone(), max(1, _BYTES_A_TRY[self._kind] // size)
-
-        def rate(read: Callable[[], Any]) -> float:
-            seconds = _least_seconds(lambda: [read() for _ in range(passes)][-1].cpu())
-            return passes * int(values.nbytes) / seconds
-
-        # Which of the two reads faster depends on the CPU.
-        return max(rate(values.sum), rate(lambda: values @ vector))
-
-    def _measure_product(self, precision: str) -> float:
-        if precision == "int8":
-            return _int8_product_rate(self._threads)
-        torch, size = self._torch, _PRODUCT_SIZE[self._kind]
-        dtype = torch.float16 if precision == "fp16" else torch.float32
-        left, right, out = torch.rand(3, size, size, dtype=dtype, device=self._device)
-        return 2 * size**3 / _least_seconds(lambda: torch.mm(left, right, out=out)[0, 0].item())
+def measured_roofline(
+    shape: DecoderShape, precision: str, batch: int, options: SearchOptions, settings: Settings
+) -> Row:
+    # Weights that are read at every step may stay in a cache, and so may a buffer of their size.
+    weights = max(weights_of(shape)[1] * WEIGHT_BYTES[precision], _SMALLEST_BUFFER)
+    bandwidth = max(_read_rate(size, settings) for size in (weights, _BYTES_A_TRY[_kind(settings)]))
+    is_widened = precision == "fp16" and not settings.needs_gpu
+    arithmetic = _product_rate("fp32" if is_widened else precision, settings)
+    return roofline_of(shape, precision, batch, options, bandwidth, arithmetic)
 
 
 def int8_peak(threads: int) -> float:
@@ -98,28 +70,54 @@ def int8_peak(threads: int) -> float:
     return max(2 * network.int8_peak(threads), _int8_product_rate(threads))
 
 
+@cache
+def _read_rate(size: int, settings: Settings) -> float:
+    """Bytes a second, from a buffer of `size` bytes."""
+    values = start_torch(settings).ones(size // 4096, 1024, device=settings.device)
+    vector, passes = values[0].clone(), max(1, _BYTES_A_TRY[_kind(settings)] // size)
+
+    def rate(read: Callable[[], Any]) -> float:
+        seconds = _least_seconds(lambda: [read() for _ in range(passes)][-1].cpu())
+        return passes * int(values.nbytes) / seconds
+
+    # Which of the two reads faster depends on the CPU.
+    return max(rate(values.sum), rate(lambda: values @ vector))
+
+
+@cache
+def _product_rate(precision: str, settings: Settings) -> float:
+    """Operations a second, two for each multiply-add, in a tuned library's large product."""
+    if precision == "int8":
+        return _int8_product_rate(settings.thread_count)
+    torch, size = start_torch(settings), _PRODUCT_SIZE[_kind(settings)]
+    dtype = torch.float16 if precision == "fp16" else torch.float32
+    left, right, out = torch.rand(3, size, size, dtype=dtype, device=settings.device)
+    return 2 * size**3 / _least_seconds(lambda: torch.mm(left, right, out=out)[0, 0].item())
+
+
 def _int8_product_rate(threads: int) -> float:
     """Operations a second in ONNX Runtime's large product: PyTorch's is fast only with VNNI."""
-    from onnx import TensorProto, helper, numpy_helper
+    import onnx
 
     size = _PRODUCT_SIZE["cpu"]
-    graph = helper.make_graph(
-        [helper.make_node("MatMulInteger", ["left", "right"], ["out"])],
-        "product",
-        [helper.make_tensor_value_info("left", TensorProto.UINT8, [size, size])],
-        [helper.make_tensor_value_info("out", TensorProto.INT32, [size, size])],
-        [numpy_helper.from_array(np.ones((size, size), np.int8), "right")],
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 20]> product (uint8[{size}, {size}] left) '
+        f"=> (int32[{size}, {size}] out) {{ out = MatMulInteger (left, right) }}"
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    left = np.ones((size, size), np.uint8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(left.astype(np.int8), "right"))
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
-    inputs = {"left": np.ones((size, size), np.uint8)}
-    return 2 * size**3 / _least_seconds(lambda: session.run(None, inputs))
+    return 2 * size**3 / _least_seconds(lambda: session.run(None, {"left": left}))
+
+
+def _kind(settings: Settings) -> str:
+    return "cuda" if settings.needs_gpu else "cpu"
 
 
 def _least_seconds(call: Callable[[], object]) -> float:
-    return time_in_turns([call], _TRIES, 0)[0].min_ms / 1000
+    return float(time_in_turns([call], _TRIES, 0)[0]["min_ms"]) / 1000

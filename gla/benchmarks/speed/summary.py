@@ -86,7 +86,7 @@ def _outcome(rows: Sequence[Row]) -> str:
 
 
 def _margin(ours: Row, theirs: Row) -> str:
-    other = f"the fastest other runtime, {_title(theirs)}"
+    other = f"the fastest other runtime in this run, {_title(theirs)}"
     faster, slower = sorted(row["median_ms"] for row in (ours, theirs))
     if slower / faster - 1 <= max((ours["spread"] or 0) + (theirs["spread"] or 0), _LEAST_NOISE):
         return f"ties with {other}"

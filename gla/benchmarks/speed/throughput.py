@@ -19,8 +19,8 @@ from gla.benchmarks.speed.engines.on_gla import BundleEngine
 from gla.benchmarks.speed.failures import noting_failure
 from gla.benchmarks.speed.ratios import agreement
 from gla.benchmarks.speed.roofline import int8_peak
-from gla.benchmarks.speed.timing import Timing, pause_for, time_in_turns
-from gla.benchmarks.speed.workers import Pass, Worker
+from gla.benchmarks.speed.timing import pause_for, time_in_turns, timing_of
+from gla.benchmarks.speed.workers import Host, Pass, Worker
 from gla.photos.pixels import load_pixels
 from gla.runtime.settings import Settings
 
@@ -67,13 +67,13 @@ class ThroughputBenchmark:
                 for each in running:
                     sleep(pause_for(self.settings))
                     with noting_failure(not_run, each.engine.fields(batch)):
-                        each.passes.append(each.worker.caption(batches))
+                        each.passes.append(each.worker.call(Host.caption, batches))
                 running = [each for each in running if len(each.passes) > turn]
             for each in running:
                 with noting_failure(not_run, each.engine.fields(batch)):
                     row = each.row | _speed(each, batch) | self._agreement(each)
                     row |= self._folder_rates(each)
-                    rows.append(row | each.worker.profile(batches[0]))
+                    rows.append(row | each.worker.call(Host.profile, batches[0]))
         with noting_failure(not_run, {"engine": "roofline", "precision": "int8", "batch": batch}):
             self._add_shares_of_peak(rows)
         return rows
@@ -82,10 +82,10 @@ class ThroughputBenchmark:
         sleep(pause_for(self.settings))
         start = perf_counter()
         worker = workers.enter_context(Worker())
-        row = engine.fields(len(files)) | {"backend": worker.open(engine, len(files))}
-        worker.caption([files])
+        row = engine.fields(len(files)) | {"backend": worker.call(Host.open, engine, len(files))}
+        worker.call(Host.caption, [files])
         row["cold_start_s"] = perf_counter() - start
-        worker.caption([files] * math.ceil(WARM_UP_PHOTOS / len(files) - 1))
+        worker.call(Host.caption, [files] * math.ceil(WARM_UP_PHOTOS / len(files) - 1))
         return _Running(engine, worker, row)
 
     def _agreement(self, running: _Running) -> Row:
@@ -98,9 +98,9 @@ class ThroughputBenchmark:
         if not self.large_photos or not isinstance(running.engine, BundleEngine):
             return {}
         samples = [_repeated(photos, self.sample) for photos in (self.photos, self.large_photos)]
-        calls = [partial(running.worker.caption, [sample]) for sample in samples]
+        calls = [partial(running.worker.call, Host.caption, [sample]) for sample in samples]
         timings = time_in_turns(calls, self.repeats, pause_for(self.settings))
-        usual, large = (1000 * self.sample / timing.median_ms for timing in timings)
+        usual, large = (1000 * self.sample / timing["median_ms"] for timing in timings)
         sizes = [load_pixels(photo, 1) for photo in self.large_photos]
         return {
             "folder_photos_per_second": usual,
@@ -124,10 +124,10 @@ def _repeated(photos: Sequence[Path], count: int) -> list[Path]:
 
 def _speed(running: _Running, batch: int) -> Row:
     latencies = np.array([done.latencies_ms for done in running.passes])  # [passes, batches]
-    timing = Timing.of(latencies.mean(axis=1).tolist())
+    timing = timing_of(latencies.mean(axis=1).tolist())
     return {
-        **timing.fields(),
-        "photos_per_second": 1000 * batch / timing.median_ms,
+        **timing,
+        "photos_per_second": 1000 * batch / timing["median_ms"],
         **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
         "peak_memory_mb": running.worker.peak_memory_mb(),  # before other work adds to it
     }

@@ -26,21 +26,12 @@ class Pass(NamedTuple):
 
 
 class Worker:
-    """Every method raises GlaError with the engine's reason if that fails."""
-
     def __init__(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self._process.start()
         theirs.close()
-
-    def open(self, engine: Engine, batch: int) -> str:
-        """The back end that really runs."""
-        return self._ask(_Host.open, engine, batch)
-
-    def caption(self, batches: Sequence[Sequence[Path]]) -> Pass:
-        return self._ask(_Host.caption, batches)
 
     def peak_memory_mb(self) -> float | None:
         """Not getrusage's figure, which starts from the parent's."""
@@ -49,9 +40,6 @@ class Worker:
             if found := re.search(r"VmHWM:\s*(\d+) kB", status):
                 return int(found[1]) * 1024 / 1e6
         return None
-
-    def profile(self, files: Sequence[Path]) -> Row:
-        return self._ask(_Host.profile, files)
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +51,8 @@ class Worker:
         self._process.kill()
         self._process.join()
 
-    def _ask(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
+    def call(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Calls a method of its `Host`, or raises GlaError with the engine's reason."""
         try:
             self._connection.send((method, arguments))
             reason, answer = self._connection.recv()
@@ -77,8 +66,9 @@ class Worker:
         return answer  # type: ignore[no-any-return]
 
 
-class _Host:
+class Host:
     def open(self, engine: Engine, batch: int) -> str:
+        """The back end that really runs."""
         self._engine, self._opened = engine, engine.open(batch)
         return self._opened.backend
 
@@ -98,7 +88,7 @@ class _Host:
 def _serve(connection: Connection) -> None:
     os.dup2(2, 1)  # stdout is for the results
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
-    host = _Host()
+    host = Host()
     reply: tuple[str | None, Any]  # why it failed, or the answer
     with contextlib.suppress(EOFError, OSError):
         while True:

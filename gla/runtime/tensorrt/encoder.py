@@ -14,8 +14,6 @@ from gla.runtime.protocols import Encoded
 from gla.runtime.tensorrt.builder import Target, cached_engine
 from gla.runtime.tensorrt.library import TensorRt, load_tensorrt
 
-_NUMPY_TYPES = {"FLOAT": np.float32, "BOOL": np.bool_, "INT64": np.int64, "INT32": np.int32}
-
 
 class LoadedEngine:
     """TensorRT's objects, which must go in this order and while the CUDA context is current."""
@@ -31,6 +29,12 @@ class LoadedEngine:
             self.runtime.deserialize_cuda_engine(serialised), "load the engine", batch_size
         )
         self.context = checked(self.engine.create_execution_context(), "make a context", batch_size)
+
+    def layout_of(self, tensor: str) -> tuple[tuple[int, ...], np.dtype]:
+        """One photo's shape, and the type that the engine really reads or writes."""
+        _, *shape = self.engine.get_tensor_shape(tensor)
+        kind = self.engine.get_tensor_dtype(tensor).name.lower()
+        return tuple(shape), np.dtype("float32" if kind == "float" else kind)
 
     def release(self) -> None:
         self.context = self.engine = self.runtime = None
@@ -64,7 +68,7 @@ class TensorRtEncoder:
         self._engine = gpu.own(LoadedEngine())
         self._engine.load(tensorrt, serialised, batch_size)
 
-        self._layouts = {name: self._layout_of(name) for name in manifest.encoder_outputs}
+        self._layouts = {name: self._engine.layout_of(name) for name in manifest.encoder_outputs}
         for name, shape in manifest.output_shapes.items():
             if self._layouts[name] != (shape, np.float32):
                 raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
@@ -72,7 +76,7 @@ class TensorRtEncoder:
             self._inputs = [pool.mirror(batch_size * manifest.image_size**2 * 3) for _ in range(2)]
             # An encoder with no objects has empty outputs, and each still needs an address.
             self._outputs = {
-                name: pool.mirror(batch_size * (math.prod(shape) or 1) * np.dtype(dtype).itemsize)
+                name: pool.mirror(batch_size * (math.prod(shape) or 1) * dtype.itemsize)
                 for name, (shape, dtype) in self._layouts.items()
             }
         except gpu.driver.MemoryError as error:
@@ -122,9 +126,3 @@ class TensorRtEncoder:
         pinned[...] = pixels
         self._upload_stream.upload(self._inputs[0].address, pinned)
         self._uploaded = pixels
-
-    def _layout_of(self, output: str) -> tuple[tuple[int, ...], Any]:
-        """One photo's shape, and the type that the engine really writes."""
-        engine = self._engine.engine
-        _, *shape = engine.get_tensor_shape(output)
-        return tuple(shape), _NUMPY_TYPES[engine.get_tensor_dtype(output).name]

@@ -33,7 +33,6 @@ class Graph:
     module: "nn.Module"
     example: Callable[[int], Arrays]  # inputs at a batch size
     calibration: Callable[[], list[Arrays]]  # typical inputs, each a batch of one
-    calibration_key: str
 
 
 def cached_file(name: str, facts: Sequence[Any], build: Callable[[Path], object]) -> Path:

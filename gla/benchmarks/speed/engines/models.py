@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -51,36 +50,28 @@ class Model:
 
     @cached_property
     def graphs(self) -> list[Graph]:
+        from gla.benchmarks.speed.engines.torch_modules import Prepare, Step
+
         shape, beam = self.shape, self.options.beam_size
 
-        def photos(batch: int, *widths: int) -> Arrays:
+        def photos(batch: int, widths: Sequence[int] = (shape.feature_width,)) -> Arrays:
             rows = [np.zeros((batch, shape.features, width), np.float32) for width in widths]
             return *rows, np.ones((batch, shape.features), bool)
 
         def step_example(batch: int) -> Arrays:
             state = (np.zeros((batch, beam, shape.hidden_width), np.float32) for _ in range(4))
-            memory = photos(batch, shape.feature_width, shape.attention_width)
+            memory = photos(batch, (shape.feature_width, shape.attention_width))
             return np.zeros((batch, beam), np.int64), *state, *memory
 
-        step = _torch_modules().Step(self.decoder, self.vocabulary, self.options)
+        def typical_steps() -> list[Arrays]:
+            return step.typical_inputs(self.calibration_features)
+
+        step = Step(self.decoder, self.vocabulary, self.options)
         key = key_of(asdict(self.decoder.config), asdict(shape), _weights_key(self.decoder))
+        step_key = key_of(key, asdict(self.options), asdict(self.vocabulary))
         return [
-            Graph(
-                "prepare",
-                key,
-                _torch_modules().Prepare(self.decoder),
-                lambda batch: photos(batch, shape.feature_width),
-                lambda: self.calibration_features,
-                self.calibration_key,
-            ),
-            Graph(
-                "step",
-                key_of(key, asdict(self.options), asdict(self.vocabulary)),
-                step,
-                step_example,
-                lambda: step.typical_inputs(self.calibration_features),
-                self.calibration_key,
-            ),
+            Graph("prepare", key, Prepare(self.decoder), photos, lambda: self.calibration_features),
+            Graph("step", step_key, step, step_example, typical_steps),
         ]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -160,7 +151,6 @@ class ExportedModel(Model):
             self.encoder,
             lambda batch: [np.zeros((batch, self.image_size, self.image_size, 3), np.uint8)],
             lambda: [[self._pixels(photo)] for photo in self.calibration_photos],
-            self.calibration_key,
         )
         return [encoder, *super().graphs]
 
@@ -181,7 +171,9 @@ class ExportedModel(Model):
         return counter.get_total_flops()
 
     def _encode(self, photo: Path) -> Arrays:
-        return list(_torch_modules().on_arrays(self.encoder)([self._pixels(photo)])[:2])
+        from gla.benchmarks.speed.engines.torch_modules import on_arrays
+
+        return list(on_arrays(self.encoder)([self._pixels(photo)])[:2])
 
     def _pixels(self, photo: Path) -> np.ndarray:
         return np.stack([square_of(photo, self.image_size)])
@@ -217,9 +209,3 @@ def _weights_key(module: "nn.Module") -> str:
     for tensor in (*module.parameters(), *module.buffers()):
         digest.update(tensor.numpy(force=True).tobytes())
     return digest.hexdigest()
-
-
-def _torch_modules() -> ModuleType:
-    from gla.benchmarks.speed.engines import torch_modules
-
-    return torch_modules

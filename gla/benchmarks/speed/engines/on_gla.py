@@ -61,13 +61,10 @@ class BundleEngine(Engine):
             row = super().profile(pipeline, files)
             if isinstance(encoder, FusedEncoder):
                 pixels = np.stack([square_of(file, size) for file in files])
-                fastest = min((encoder.part_ms(pixels) for _ in range(2)), key=_total)
+                runs = [encoder.part_ms(pixels) for _ in range(2)]
+                fastest = min(runs, key=lambda parts: sum(parts.values()))
                 row["encoder_parts_ms"] = {part: ms / len(files) for part, ms in fastest.items()}
             return row
-
-
-def _total(parts_ms: dict[str, float]) -> float:
-    return sum(parts_ms.values())
 
 
 class FusedDecoder(ModelEngine):

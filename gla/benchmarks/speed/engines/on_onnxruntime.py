@@ -34,7 +34,7 @@ class OnnxRuntime(GraphEngine):
         reduce_range = int8_saturates()  # its manual's remedy: 7-bit weights, at equal speed
         return cached_file(
             f"{graph.name}-onnxruntime-int8.onnx",
-            [*export_facts(graph), graph.calibration_key, reduce_range],
+            [*export_facts(graph), self.model.calibration_key, reduce_range],
             lambda path: _quantise(graph, plain_onnx(graph), path, reduce_range),
         )
 

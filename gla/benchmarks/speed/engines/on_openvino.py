@@ -36,7 +36,7 @@ class OpenVino(GraphEngine):
         import_openvino()
         facts = [*export_facts(graph), versions_of("openvino")]
         if self.precision == "int8":
-            facts += [versions_of("nncf"), graph.calibration_key, int8_saturates()]
+            facts += [versions_of("nncf"), self.model.calibration_key, int8_saturates()]
         name = f"{graph.name}-openvino-{self.precision}.xml"
         path = cached_file(name, facts, lambda path: _convert(graph, path, self.precision))
         self.load(graph.name, path, batch)  # which leaves the compiled model beside it

@@ -48,9 +48,8 @@ class PlainTensorRt(GraphEngine):
             loaded, pool = gpu.own(LoadedEngine()), gpu.new_pool()
             loaded.load(tensorrt, path.read_bytes(), batch)
             for name in inputs + outputs:
-                _, *axes = loaded.engine.get_tensor_shape(name)
-                kind = loaded.engine.get_tensor_dtype(name).name.lower()
-                shape, dtype = (batch, *axes), np.dtype("float32" if kind == "float" else kind)
+                axes, dtype = loaded.layout_of(name)
+                shape = (batch, *axes)
                 mirror = pool.mirror((math.prod(shape) or 1) * dtype.itemsize)
                 pinned[name], addresses[name] = mirror.view(shape, dtype), mirror.address
                 if name in inputs:
