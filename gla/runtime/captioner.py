@@ -79,7 +79,8 @@ class BundleCaptioner:
         """Like `caption`, but takes photos and yields results a batch at a time.
 
         It takes up to three batches before it yields one, so a program that waits for each answer
-        before it sends the next photo should call `caption`.
+        before it sends the next photo should call `caption`. An error that `photos` raises comes
+        after the results of the photos before it.
         """
         search = self.search_options(**options)
         self._open_stages()

@@ -26,8 +26,7 @@ def _abandon_sessions() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_sessions)
+os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 @functools.cache
