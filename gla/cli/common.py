@@ -76,7 +76,7 @@ def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "encoder",
             ENCODERS,
             "What runs the encoder. On a GPU: TensorRT, or ONNX Runtime (onnx-cuda). On the CPU: "
-            "gla's own int8 kernels (fused), ONNX Runtime (onnx-cpu), or the faster of the two "
+            "gla's own int8 kernels (fused), ONNX Runtime (onnx-cpu), or fused where it suits "
             "(cpu). auto is tensorrt on a GPU, and otherwise cpu.",
         ),
     ):
