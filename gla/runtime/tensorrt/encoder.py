@@ -70,7 +70,7 @@ class TensorRtEncoder:
 
         self._layouts = {name: self._engine.layout_of(name) for name in manifest.encoder_outputs}
         for name, shape in manifest.output_shapes.items():
-            if self._layouts[name] != (shape, np.float32):
+            if self._layouts[name] != (shape, np.dtype(np.float32)):
                 raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
         try:
             self._inputs = [pool.mirror(batch_size * manifest.image_size**2 * 3) for _ in range(2)]

@@ -168,7 +168,7 @@ class ExportedModel(Model):
 
         with FlopCounterMode(display=False) as counter:
             self._encode(self.calibration_photos[0])
-        return counter.get_total_flops()
+        return int(counter.get_total_flops())
 
     def _encode(self, photo: Path) -> Arrays:
         from gla.benchmarks.speed.engines.torch_modules import on_arrays
