@@ -44,17 +44,15 @@ def compare_encodings(
         is_same &= errors[objects, objects] <= limits.features
     if is_exact:
         is_same &= reference.labels[:, None] == found.labels
-    wrong = _wrongly_masked(reference, found, encoder.config.score_threshold)
-    totals: dict[str, tuple[Any, int]] = {
-        "masks": (wrong.sum(), len(wrong)),
-        "objects": _unmatched(is_same, reference.mask[objects], found.mask[objects]),
-    }
+    unmatched = _unmatched(is_same, reference.mask[objects], found.mask[objects])
     if np.size(found.features):
         is_same = errors[nouns, nouns] <= limits.features
-        totals["nouns"] = _unmatched(is_same, reference.mask[nouns], found.mask[nouns])
+        unmatched += _unmatched(is_same, reference.mask[nouns], found.mask[nouns])
     if reference.keywords is not None and found.keywords is not None:
         is_same = reference.keywords[:, None] == found.keywords
-        totals["keywords"] = _unmatched(is_same, reference.keywords >= 0, found.keywords >= 0)
+        unmatched += _unmatched(is_same, reference.keywords >= 0, found.keywords >= 0)
+    wrong = _wrongly_masked(reference, found, encoder.config.score_threshold)
+    totals: dict[str, Any] = {"masks": (wrong.sum(), len(wrong)), "unmatched": unmatched.tolist()}
     if is_exact and reference.support is not None and found.support is not None:
         totals["support"] = (
             np.max(abs(reference.support - found.support) / (1 + abs(reference.support))),
@@ -119,7 +117,7 @@ def _wrongly_masked(reference: Encoded, found: Encoded, threshold: float) -> NDA
 
 def _unmatched(
     is_same: NDArray[np.bool_], ours: NDArray[np.bool_], theirs: NDArray[np.bool_]
-) -> tuple[int, int]:
+) -> NDArray[np.int64]:
     """How many unmasked items have no partner, of how many. A partner may be masked."""
     worth = is_same * (ours[:, None].astype(int) + theirs)
     pairs = linear_sum_assignment(worth, maximize=True)
@@ -127,7 +125,7 @@ def _unmatched(
     alone = max(
         (is_alone & side[order]).sum() for side, order in zip((ours, theirs), pairs, strict=True)
     )
-    return int(alone), int(max(ours.sum(), theirs.sum()))
+    return np.array([alone, max(ours.sum(), theirs.sum())], np.int64)
 
 
 def _row_errors(reference: Any, found: Any) -> NDArray[np.float64]:

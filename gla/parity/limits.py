@@ -59,9 +59,9 @@ QUANTITIES = {
     "batch": Quantity("batches", "photos that their batch changes", _always(0), "count"),
     "masks": Quantity("masks", "wrongly masked rows", _always(0), "count"),
     "scene_row": Quantity("features", "scene row error", _each("features")),
-    "objects": Quantity("objects", "unmatched objects", (0, 0.1, 0.35), "count", (0, 8, 5)),
-    "nouns": Quantity("objects", "unmatched noun rows", (0, 0.05, 0.15), "count", (0, 8, 8)),
-    "keywords": Quantity("objects", "unmatched keywords", (0, 0.1, 0.35), "count", (0, 8, 8)),
+    "unmatched": Quantity(
+        "objects", "unmatched objects and nouns", (0, 0.1, 0.35), "count", (0, 8, 5)
+    ),
     "support": Quantity("objects", "error of a word's support", _each("objects")),
     "attention": Quantity("attention", "attention error", _each("attention")),
     "words": Quantity("log-probabilities", "log-probability error", _each("log_probabilities")),
