@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shlex
 import signal
 import socket
 import sys
@@ -33,6 +34,9 @@ def import_ray(address: str) -> Any:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     with needing_extra("ray", "--ray"):
         import ray.data
+        from setproctitle import setproctitle
+    # Ray names a job by its command line, and fails if a path in that is not UTF-8.
+    setproctitle(shlex.join(sys.orig_argv).encode("ascii", "backslashreplace").decode())
     return ray
 
 
@@ -57,17 +61,17 @@ def ray_session(address: str, **local_options: Any) -> Iterator[Any]:
 def _connect(ray: Any, address: str, local_options: dict[str, Any]) -> None:
     from unittest.mock import patch  # slow to import
 
-    quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+    options: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     try:
-        # Ray names a job by its whole command line, and fails if a path in that is not UTF-8.
-        with patch("ray._private.utils.get_entrypoint_name", lambda: "gla-caption", create=True):
-            if address == LOCAL:
-                # Even with the dashboard and usage reports off, Ray starts the dashboard's process,
-                # and that asks three clouds' metadata services where it runs. No setting stops it.
-                with patch("ray._private.node.Node.start_api_server"):
-                    ray.init(LOCAL, include_dashboard=False, **quiet, **local_options)
-            else:
-                ray.init(address, **quiet)
+        if address == LOCAL:
+            # Two things would ask cloud metadata services about this machine. One is the search
+            # for TPUs. The other is the dashboard's process, which Ray starts even with the
+            # dashboard and usage reports off. No setting stops that, so gla has to patch it out.
+            options |= {"resources": {"TPU": 0}, "include_dashboard": False}
+            with patch("ray._private.node.Node.start_api_server"):
+                ray.init(LOCAL, **options, **local_options)
+        else:
+            ray.init(address, **options)
     except Exception as error:  # Ray raises the bare class too
         action = "start Ray" if address == LOCAL else f"join the Ray cluster at {address}"
         raise GlaError(f"cannot {action}: {one_line(error)}") from error
