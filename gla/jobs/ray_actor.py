@@ -36,8 +36,12 @@ class CaptionActor:
     `error` if the whole job must stop.
     """
 
-    def __init__(self, shipped: bytes, task: Task, witness: Any, folder: str) -> None:
-        self._task, self._witness, self._error = task, witness, ""
+    def __init__(self, shipped: bytes, task: Task, attempt_log: Any, folder: str) -> None:
+        import ray
+
+        self._task, self._attempt_log, self._error = task, attempt_log, ""
+        context = ray.get_runtime_context()
+        self._tell("placed", context.current_actor, context.get_node_id())
         self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.addHandler(logging.handlers.QueueHandler(self._notices))
         log.setLevel(logging.INFO)
@@ -76,7 +80,7 @@ class CaptionActor:
     def _tell(self, method: str, *arguments: Any) -> Any:
         import ray
 
-        return ray.get(getattr(self._witness, method).remote(*arguments))
+        return ray.get(getattr(self._attempt_log, method).remote(*arguments))
 
 
 def _open_shipped(reference: bytes, settings: Settings) -> BundleCaptioner:

@@ -1,5 +1,7 @@
-"""Singling out a photo that crashes its worker, so that a Ray job can go on without it."""
+"""How a Ray job goes on after the loss of a node, or a photo that crashes its worker."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +20,7 @@ class Attempts:
     culprits: set[int] = field(default_factory=set)
 
 
-class Witness:
+class AttemptLog:
     """Remembers the attempts at each unfinished block. It outlives the workers that make them."""
 
     def __init__(self, workers: int) -> None:
@@ -48,13 +50,44 @@ class Witness:
         self._blocks.pop(block, None)
 
 
+class NodeWatcher(AttemptLog):
+    """Also ends all actors when one's node is lost, so that the job starts a new dataset.
+
+    Ray would keep the lost blocks until it has room to restart their actor. On a full cluster that
+    is when the others run out of work, and until then no later row could be written.
+    """
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self._node_of: dict[Any, str] = {}
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def placed(self, actor: Any, node: str) -> None:
+        self._node_of[actor] = node
+
+    def has_lost_a_node(self) -> bool:
+        import ray
+
+        in_use = set(self._node_of.copy().values())
+        return any(node["NodeID"] in in_use and not node["Alive"] for node in ray.nodes())
+
+    def _watch(self) -> None:
+        import ray
+
+        while True:
+            time.sleep(2)
+            if self.has_lost_a_node():
+                for actor in self._node_of.copy():
+                    ray.kill(actor)
+
+
 def caption_block(
     block: int,
     paths: list[str],
     caption: Callable[[list[str]], Iterator[Row]],
     tell: Callable[..., Any],
 ) -> list[Row]:
-    """`tell` calls the method of the `Witness` that it is given the name of."""
+    """`tell` calls the method of the `AttemptLog` that it is given the name of."""
     attempts: Attempts = tell("begin", block)
     if attempts.count - len(attempts.culprits) > WHOLE_ATTEMPTS + FRUITLESS_ATTEMPTS:
         raise GlaError(f"workers keep dying near {paths[0]}, though no photo is the cause")

@@ -15,7 +15,7 @@ from gla.bundle.manifest import MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import Bundle
 from gla.errors import GlaError, one_line
 from gla.jobs.ray_actor import CaptionActor, Task
-from gla.jobs.ray_crashes import Witness
+from gla.jobs.ray_crashes import NodeWatcher
 from gla.jobs.ray_session import ray_session
 from gla.jobs.rows import Row, row_of
 from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
@@ -40,8 +40,8 @@ def plan_pool(nodes: list[dict[str, float]], settings: Settings, actors: int | N
     """Fill the cluster, whose `nodes` are given by their resources. `actors` may ask it to grow."""
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
     if settings.needs_gpu or (settings.may_use_gpu and any(gpus for _, gpus in sizes)):
-        share = min((cpus // gpus for cpus, gpus in sizes if gpus), default=1)
-        each, gpu = settings.threads or max(share, 1), 1
+        cpus_a_gpu = min((cpus // gpus for cpus, gpus in sizes if gpus), default=1)
+        each, gpu = settings.threads or max(cpus_a_gpu, 1), 1
         room = sum(min(gpus, cpus // each) for cpus, gpus in sizes)
     else:
         smallest = min((cpus for cpus, _ in sizes if cpus), default=CPUS_AN_ACTOR)
@@ -76,20 +76,20 @@ def caption_on_ray(
             batch_size=settings.batch_size or (GPU_BATCH if pool.gpus else CPU_BATCH),
             threads=pool.cpus,
         )
-        arguments = (
-            _ship(ray, bundle),
-            task._replace(settings=settings),
-            _start_witness(ray, pool),
-            os.getcwd(),
-        )
+        shipped, task = _ship(ray, bundle), task._replace(settings=settings)
         heard: set[str] = set()
-        try:
-            while some:
+        while some:
+            attempt_log, answered = _start_attempt_log(ray, pool), 0
+            arguments = (shipped, task, attempt_log, os.getcwd())
+            try:
                 for report in _reports(ray, some, pool, settings, arguments):
                     yield from _rows_of(report, heard)
-                some = list(itertools.islice(paths, PATHS_A_DATASET))
-        except ray.exceptions.RayError as error:
-            raise GlaError(f"the Ray job failed: {one_line(error)[-400:]}") from error
+                    answered += len(report["records"])
+            except ray.exceptions.RayError as error:
+                if not ray.get(attempt_log.has_lost_a_node.remote()):
+                    raise GlaError(f"the Ray job failed: {one_line(error)[-400:]}") from error
+                log.warning("a Ray node was lost; its photos will run on the others")
+            some = some[answered:] or list(itertools.islice(paths, PATHS_A_DATASET))
 
 
 def _ship(ray: Any, bundle: Bundle) -> bytes:
@@ -101,12 +101,12 @@ def _ship(ray: Any, bundle: Bundle) -> bytes:
     return bytes(ray.cloudpickle.dumps(reference))
 
 
-def _start_witness(ray: Any, pool: Pool) -> Any:
+def _start_attempt_log(ray: Any, pool: Pool) -> Any:
     """On this node, whose loss would end the job anyway."""
     node = ray.get_runtime_context().get_node_id()
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
-    return ray.remote(Witness).options(scheduling_strategy=here, **options).remote(pool.actors)
+    return ray.remote(NodeWatcher).options(scheduling_strategy=here, **options).remote(pool.actors)
 
 
 def _reports(
@@ -125,7 +125,7 @@ def _reports(
         names = [os.fsencode(path) for path in paths[start : start + size]]
         blocks.append(pyarrow.table({"path": names, "block": [start] * len(names)}))
     actors = min(pool.actors, len(blocks))
-    # Ray retries a dead worker's blocks for ever; the witness sees to it that this ends.
+    # Ray retries a dead worker's blocks for ever; the attempt log sees to it that this ends.
     reports = ray.data.from_blocks(blocks).map_batches(
         CaptionActor,
         fn_constructor_args=arguments,

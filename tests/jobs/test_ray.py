@@ -161,7 +161,8 @@ def test_every_search_option_reaches_the_workers_and_a_photo_that_kills_them_fai
 def test_a_workers_refusal_is_one_line_and_replaces_nothing(cluster, names):
     caption(names[0], "-o", "out")
     before = Path("out").read_text()
-    options = ("--device", "cuda", "--encoder", "tensorrt", "--actors", 1, "-o", "out", "--force")
+    options = ("--device", "cuda", "--encoder-backend", "tensorrt", "--actors", 1)
+    options += ("-o", "out", "--force")
     _, errors = finish(start_caption("photos", "--ray", cluster.address, *options), 1)
     assert errors.splitlines()[-1].startswith("Error: on a Ray worker: ")
     assert ("Traceback" in errors, Path("out").read_text()) == (False, before)

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from gla.errors import GlaError
-from gla.jobs.ray_crashes import Witness, caption_block
+from gla.jobs.ray_crashes import AttemptLog, caption_block
 from gla.jobs.rows import Outcome
 
 
@@ -14,7 +14,7 @@ class Death(BaseException):
 
 
 def run(paths, dies_at):
-    witness = Witness(1)
+    attempt_log = AttemptLog(1)
 
     def caption(some):
         for path in some:
@@ -23,7 +23,7 @@ def run(paths, dies_at):
             yield path, Outcome("a caption")
 
     def tell(method, *arguments):
-        answer = getattr(witness, method)(*arguments)
+        answer = getattr(attempt_log, method)(*arguments)
         if dies_at(method):
             raise Death
         return answer
@@ -55,7 +55,7 @@ def test_workers_that_die_with_no_photo_in_hand_stop_the_job():
 
 
 def test_workers_that_never_get_their_model_open_are_not_started_for_ever():
-    witness = Witness(2)
-    assert [witness.may_start() for _ in range(11)] == [True] * 10 + [False]
-    witness.started()
-    assert witness.may_start()
+    attempt_log = AttemptLog(2)
+    assert [attempt_log.may_start() for _ in range(11)] == [True] * 10 + [False]
+    attempt_log.started()
+    assert attempt_log.may_start()

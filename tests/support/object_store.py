@@ -1,7 +1,8 @@
-"""As much of S3 as listing and reading need, on loopback, over the files of a folder."""
+"""As much of S3 as listing and reading need, on this machine, over the files of a folder."""
 
 import contextlib
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
@@ -32,7 +33,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", len(body))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "GET":
+            return
+        with contextlib.suppress(ConnectionError):
+            # A client would give up on a server that sent nothing at all.
+            while len(body) > 1 and self.server.is_held(self.client_address[0], self.path):
+                self.wfile.write(body[:1])
+                body = body[1:]
+                time.sleep(0.2)
             self.wfile.write(body)
 
     def log_message(self, *_):
@@ -52,17 +60,17 @@ def _listing(bucket, prefix):
 
 
 @contextlib.contextmanager
-def serving_s3(root):
+def serving_s3(root, host="127.0.0.1", is_held=lambda client, path: False):
     """Each folder in `root` is a bucket, for this process and those that it starts.
 
-    Yields a list that gets the method of each request.
+    Yields a list that gets the method of each request. A reply trickles while `is_held` is true.
     """
     with (
-        ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
+        ThreadingHTTPServer((host, 0), _Handler) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
-        server.root, server.methods = root, []
-        endpoint = f"http://127.0.0.1:{server.server_port}"
+        server.root, server.methods, server.is_held = root, [], is_held
+        endpoint = f"http://{host}:{server.server_port}"
         # With all of these the client has no reason to ask any other host for anything.
         for name, value in {
             "AWS_ENDPOINT_URL": endpoint,
@@ -71,7 +79,7 @@ def serving_s3(root):
             "AWS_SECRET_ACCESS_KEY": "test",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "no_proxy": "127.0.0.1",
+            "no_proxy": host,
         }.items():
             patch.setenv(name, value)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
