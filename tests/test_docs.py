@@ -118,6 +118,8 @@ def test_the_readmes_python_runs(readers_folder, capsys):
 @pytest.mark.slow
 def test_the_readmes_commands_run(readers_folder):
     for words in command_lines(shell_text(README)):
+        if words[0] == "gla-serve":  # which never returns; tests/serving runs it
+            continue
         result = run_command(*words)
         assert result.exit_code == 0, result.stderr
     assert len(Path("captions.jsonl").read_text().splitlines()) == 2
