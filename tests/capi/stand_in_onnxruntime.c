@@ -158,6 +158,9 @@ static void act_as_gpu(OrtValue* features, double start) {
   real->ReleaseTensorTypeAndShapeInfo(info);
   const int64_t size = shape[1] * shape[2], first = setting("STAND_IN_FIRST_WRONG", 0);
   for (int64_t i = first * size; gpu_scale != 1 && i < shape[0] * size; ++i) values[i] *= gpu_scale;
+  for (int64_t i = 2 * size; getenv("STAND_IN_MIXES_UP") && i < shape[0] * size; ++i) {
+    values[i] = values[i - 2 * size];
+  }
   if (!getenv("STAND_IN_PHOTO_US")) return;
   const double left = start + shape[0] * setting("STAND_IN_PHOTO_US", 0) - now_us();
   if (left > 0) usleep(left);

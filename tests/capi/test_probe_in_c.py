@@ -63,6 +63,12 @@ def check_a_wrong_engine_is_refused_and_not_cached():
         Captioner(BUNDLE.with_name("bundle-fp16"), **either)
 
 
+def check_an_engine_that_repeats_earlier_photos_is_refused():
+    assert passes(KEYWORD_BUNDLE, **TENSORRT)
+    os.environ["STAND_IN_MIXES_UP"] = "1"  # which copies of the probe's two photos would hide
+    assert not passes(KEYWORD_BUNDLE, **TENSORRT)
+
+
 def check_an_engine_is_cached_only_once_it_has_passed():
     gate = Path(os.environ["STAND_IN_RECORD"]).with_name("gate")
     os.environ.update(STAND_IN_GATE=str(gate), NVIDIA_TF32_OVERRIDE="0")
@@ -124,6 +130,7 @@ def check_the_rule_is_pythons():
     "check",
     [
         check_a_wrong_engine_is_refused_and_not_cached,
+        check_an_engine_that_repeats_earlier_photos_is_refused,
         check_an_engine_is_cached_only_once_it_has_passed,
         check_the_limits_are_pythons,
         check_the_rule_is_pythons,

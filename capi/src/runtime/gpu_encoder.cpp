@@ -108,8 +108,11 @@ void GpuEncoder::open(gla_encoder provider, const Probe& probe, const std::strin
   check_unchanged(bundle_);  // or another bundle's engine could be cached as this one's
   session_->check_pixels();
   session_->check_outputs();
-  std::string fault = run_probe(probe, 1);
-  if (fault.empty()) fault = run_probe(probe, settings_.batch_size);  // other kernels may run
+  std::string fault = run_probe(probe, 1, false);
+  if (fault.empty()) fault = run_probe(probe, settings_.batch_size, false);  // on other kernels
+  if (fault.empty() && settings_.batch_size > probe.photos) {
+    fault = run_probe(probe, settings_.batch_size, true);
+  }
   if (!fault.empty()) {
     throw FailedProbe(
         GLA_UNAVAILABLE,
@@ -120,13 +123,16 @@ void GpuEncoder::open(gla_encoder provider, const Probe& probe, const std::strin
 }
 
 // Repeats the probe until it fills a batch, since an engine may be wrong in some places only.
-std::string GpuEncoder::run_probe(const Probe& probe, int batch) const {
+// Equal copies would hide an engine that mixes photos up, so all but the last may be negatives.
+std::string GpuEncoder::run_probe(const Probe& probe, int batch, bool after_negatives) const {
   const Manifest& manifest = bundle_.manifest;
   std::vector<uint8_t> pixels;
   int photos = 0;
   for (; photos < batch; photos += probe.photos) {
     pixels.insert(pixels.end(), probe.pixels.begin(), probe.pixels.end());
   }
+  const int first_judged = after_negatives ? photos / probe.photos - 1 : 0;
+  for (size_t i = 0; i < first_judged * probe.pixels.size(); ++i) pixels[i] = ~pixels[i];
   Encoded found;
   for (int first = 0; first < photos; first += batch) {
     const uint8_t* start = &pixels[pixels.size() / photos * first];
@@ -136,7 +142,7 @@ std::string GpuEncoder::run_probe(const Probe& probe, int batch) const {
   const std::string precision =
       manifest.precision == "fp32" && uses_tf32() ? "fp16" : manifest.precision;
   std::string fault;
-  for (int copy = 0; copy < photos / probe.photos && fault.empty(); ++copy) {
+  for (int copy = first_judged; copy < photos / probe.photos && fault.empty(); ++copy) {
     const Photos rows = {probe.photos, &found.features[copy * probe.features.size()],
                          &found.mask[copy * probe.mask.size()]};
     fault = fault_in(rows, probe, manifest.shape, found.objects, precision);

@@ -23,7 +23,7 @@ class GpuEncoder {
  private:
   void open_tensorrt(const std::string& gpu_name, const Probe& probe);
   void open(gla_encoder provider, const Probe& probe, const std::string& engine_cache = "");
-  std::string run_probe(const Probe& probe, int batch) const;
+  std::string run_probe(const Probe& probe, int batch, bool after_negatives) const;
 
   const Bundle& bundle_;
   const Settings& settings_;
