@@ -26,7 +26,7 @@ from gla.parity.decoder import (
     forced_errors,
     inputs_that_give,
 )
-from gla.parity.encoder import compare_encodings
+from gla.parity.encoder import compare_encodings, shows_cost
 from gla.parity.libgla import Libgla
 from gla.parity.limits import fault
 from gla.parity.reference import LoadedModel
@@ -45,7 +45,7 @@ class _Run:
     encoding: Tally  # shared by the candidates that have the same encoder
     decoding: Tally
     captioning: Tally
-    photos: int = 0
+    photos: int = 0  # that show what rounding costs
     changed: list[dict[str, str]] = field(default_factory=list)
 
 
@@ -82,6 +82,8 @@ def compare(
             f"near-ties in the encoder changed what it found in {near_ties} of the photos, so only "
             "their scene rows were compared"
         )
+    if not runs[0].photos:
+        report.warnings.append("what int8 costs was not checked: all the pictures are flat")
     report.rows += [run.row for run in runs]
     report.changed += [caption for run in runs for caption in run.changed]
     report.add([*of_encoder.values(), *(t for r in runs for t in (r.decoding, r.captioning))])
@@ -120,7 +122,7 @@ class _Batch:
                 self._check_decoder(run.candidate, run, found, near_ties)
         except GlaError as error:
             run.captioning.fail(stage, f"{error}, in the batch of {self._photos[0].name}")
-        run.photos += len(self._photos)
+        run.photos += sum(shows_cost(photo, run.captioning) for photo in self._photos)
 
     def _decode(self, encoded: Encoded) -> _Decoded:
         beams = self._reference.search(encoded.features, encoded.mask, self._options)
@@ -171,7 +173,7 @@ class _Batch:
             if beam and beam[0].tokens == best.tokens:
                 error = np.abs(beam[0].attention - best.attention).max(initial=0)
                 run.decoding.record("attention", error, f"the search of {name}")
-            if not near_ties[i]:
+            if not near_ties[i] and shows_cost(self._photos[i], run.captioning):
                 steps = expected.beams[i][0].length
                 run.captioning.record("kl", divergences[i, :steps].sum(), name, steps)
             self._check_caption(run, i, beam, near_ties[i])
@@ -201,7 +203,7 @@ class _Batch:
             for each in (self._expected.beams[i], beam)
         )
         # An untrained model scores all captions almost alike.
-        if not (is_near_tie or self._model.untrained):
+        if shows_cost(photo, run.captioning) and not (is_near_tie or self._model.untrained):
             run.captioning.record("changed", expected != found, photo.name)
         if photo.file:
             run.row["photos"] += 1

@@ -31,8 +31,9 @@ def compare_encodings(
 ) -> bool:
     """Record the differences. Returns whether a near-tie left all but the scene row uncompared."""
     limits, is_exact = LIMITS[tally.precision], tally.precision == "fp32"
+    # In int8 the rows' noise is left to the KL divergence.
     errors = _row_errors(reference.features, found.features)  # [F, F]
-    if np.size(found.features):
+    if np.size(found.features) and tally.precision != "int8":
         tally.record("scene_row", errors[0, 0], photo.name)
     objects, nouns = slice(1, 1 + len(reference.scores)), slice(1 + len(reference.scores), None)
     distances = np.maximum(  # [n, n]
@@ -40,7 +41,7 @@ def compare_encodings(
         np.abs(reference.scores[:, None] - found.scores),
     )
     is_same = distances <= limits.objects
-    if tally.precision != "int8":  # there, the KL divergence measures the rows' noise
+    if tally.precision != "int8":
         is_same &= errors[objects, objects] <= limits.features
     if is_exact:
         is_same &= reference.labels[:, None] == found.labels
@@ -53,6 +54,8 @@ def compare_encodings(
         unmatched += _unmatched(is_same, reference.keywords >= 0, found.keywords >= 0)
     wrong = _wrongly_masked(reference, found, encoder.config.score_threshold)
     totals: dict[str, Any] = {"masks": (wrong.sum(), len(wrong)), "unmatched": unmatched.tolist()}
+    if not shows_cost(photo, tally):
+        del totals["unmatched"]
     if is_exact and reference.support is not None and found.support is not None:
         totals["support"] = (
             np.max(abs(reference.support - found.support) / (1 + abs(reference.support))),
@@ -66,6 +69,11 @@ def compare_encodings(
     for quantity, (total, count) in totals.items():
         tally.record(quantity, total, photo.name, count)
     return False
+
+
+def shows_cost(photo: Photo, tally: Tally) -> bool:
+    """On a flat picture even a sound int8 ViT can be far off, which says nothing of photos."""
+    return tally.precision != "int8" or not photo.is_flat
 
 
 @torch.inference_mode()

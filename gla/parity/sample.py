@@ -20,6 +20,12 @@ class Photo(NamedTuple):
     pixels: NDArray[np.uint8]  # [S, S, 3]
     file: Path | None = None  # None if it was not given, but made
 
+    @property
+    def is_flat(self) -> bool:
+        """Nine tenths of it are one colour or a steady gradient, as in a blank or a chart."""
+        bends = np.abs(np.diff(self.pixels.astype(np.int16), 2, axis=0)).max(-1)
+        return bool((bends <= 1).mean() >= 0.9)
+
 
 def own_photos(size: int) -> list[Photo]:
     """Four that look nothing alike. On a flat picture, even a mirrored input would not show."""
@@ -31,28 +37,27 @@ def own_photos(size: int) -> list[Photo]:
 def read_photos(
     files: Iterable[Path], size: int, unreadable: list[dict[str, str]]
 ) -> Iterator[Photo]:
-    """The readable ones, and then crops and mirror images of them if they are too few."""
-    first: list[Photo] = []
+    """The readable ones, and then crops and mirror images of them if too few have any detail."""
+    detailed, is_empty = list[Photo](), True
     for file in files:
         try:
             photo = Photo(str(file), load_pixels(file, size).square, file)
         except UnreadablePhoto as cause:
             unreadable.append({"photo": str(file), "reason": str(cause)})
             continue
-        first = [*first, photo][:FEWEST_PHOTOS]
+        is_empty = False
+        if len(detailed) < FEWEST_PHOTOS and not photo.is_flat:
+            detailed.append(photo)
         yield photo
-    if not first:
+    if is_empty:
         cause_of_first = "{photo}: {reason}".format_map(unreadable[0])
         raise PhotoError(f"none of the photos can be read ({cause_of_first}); check --photos")
 
-    random, seen = np.random.default_rng(0), {photo.pixels.tobytes() for photo in first}
-    for photo in itertools.islice(itertools.cycle(first), FEWEST_PHOTOS - len(first)):
+    random = np.random.default_rng(0)
+    for photo in itertools.islice(itertools.cycle(detailed), FEWEST_PHOTOS - len(detailed)):
         top, bottom, left, right = random.integers(size // 4 + 1, size=4)
         crop = photo.pixels[top : size - bottom, left : size - right][:, :: random.choice([1, -1])]
-        pixels = load_pixels(np.ascontiguousarray(crop), size).square
-        if pixels.tobytes() not in seen:  # a flat picture would count many times
-            seen.add(pixels.tobytes())
-            yield Photo(f"a crop of {photo.name}", pixels)
+        yield Photo(f"a crop of {photo.name}", load_pixels(np.ascontiguousarray(crop), size).square)
 
 
 def stacked(photos: Iterable[Photo]) -> NDArray[np.uint8]:

@@ -69,8 +69,9 @@ def test_one_photo_is_enough_for_every_limit(check, bundles, precision):
 def test_flat_pictures_pass_but_are_too_few_for_some_limits(check, bundles, flat, precision):
     report = check(bundles[precision], flat)
     report.raise_on_fault()
-    unchecked = {each["what"] for each in report.checks if each["result"] == "not checked"}
-    assert ("changed captions" in unchecked) == (precision != "fp32")
+    changed = {each["result"] for each in report.checks if each["what"] == "changed captions"}
+    assert ("not checked" in changed) == (precision == "fp16")
+    assert any("the pictures are flat" in each for each in report.warnings) == (precision == "int8")
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,10 @@ def encoding(objects, scores, nouns=()):
 
 def outcome(reference, found, precision="fp32", photos=1, gap=0.01):
     """The first check that fails, or else whether a near-tie excused the photo."""
-    tally, photo = Tally("", precision), Photo("", np.zeros((1, 1, 3), np.uint8))
+    tally, photo = (
+        Tally("", precision),
+        Photo("", np.random.default_rng(0).integers(256, size=(8, 8, 3))),
+    )
     for _ in range(photos):
         is_near_tie = compare_encodings(Choosing(gap), photo, reference, found, tally)
     return next((fault["what"] for fault in faults_among(tally.checks())), is_near_tie)

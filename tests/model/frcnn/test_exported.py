@@ -24,6 +24,7 @@ from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from gla.parity.encoder import has_near_tie
 from gla.parity.operators import FORBIDDEN_OPERATORS
 from gla.runtime.onnx_session import import_onnxruntime
+from gla.runtime.protocols import Encoded
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
 from tests.support.frcnn import (
@@ -94,7 +95,7 @@ def test_the_graph_equals_torchvision_at_any_batch_size(traced, photos, kind):
     clear = photos[[not has_near_tie(encoder, photo) for photo in photos.numpy()]]
     assert len(clear) >= 7
     for batch in (clear[:1], clear[1:4], clear[-7:], clear[:2]):
-        assert_equal_to_stock(run(graph, batch), stock_detector(encoder), batch)
+        assert_equal_to_stock(Encoded(*run(graph, batch)), stock_detector(encoder), batch)
 
 
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
@@ -206,6 +207,7 @@ def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
     torch.manual_seed(0)
     layers = Three([first := nn.Linear(256, 256), nn.Linear(256, 256), copy.deepcopy(first)])
     rows = torch.randn(2, 256)
+    layers.confidence = {}
     layers.config, trace = SimpleNamespace(image_size=1), graphs.trace
     monkeypatch.setattr(graphs, "trace", lambda module, *_: trace(module, {"rows": rows}, ["y"]))
     graph = graphs.encoder_graph(layers.requires_grad_(False))
