@@ -179,6 +179,7 @@ def grid(found):
 )
 def test_an_encoder_with_no_objects_exports(folder, change, precision):
     decoder, vocabulary = make_decoder()
+    decoder.lstm2.weight_ih.data /= 2  # or these large features make it too chaotic for int8
     options = {"vocabulary": vocabulary, "photos": "photos", "precision": precision}
     export(decoder, "bundle", encoder=seeded_stripes(change), **options)
     with gla.Captioner("bundle", "cpu") as captioner:
