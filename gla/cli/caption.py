@@ -33,14 +33,14 @@ from gla.jobs.parquet import import_pyarrow
 from gla.jobs.ray_actor import Task
 from gla.jobs.ray_job import caption_on_ray
 from gla.jobs.ray_session import check_address, import_ray
-from gla.jobs.rows import Outcome, Row
+from gla.jobs.rows import DETAILS, Record, record_of
 from gla.jobs.sidecars.library import Sidecars
 from gla.runtime.captioner import search_options_of
 from gla.runtime.settings import Settings
 from gla.zoo.choosing import choose_bundle, named_bundle
 
 log = logging.getLogger("gla")
-Captioning: TypeAlias = Callable[[PathGroups], Generator[Row, None, None]]
+Captioning: TypeAlias = Callable[[PathGroups], Generator[Record, None, None]]
 
 
 class OpenModel(NamedTuple):
@@ -139,7 +139,7 @@ def _check_gives_confidence(flags: Flags, choice: ModelChoice, settings: Setting
 
 
 def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str) -> OpenModel:
-    def caption(photos: PathGroups) -> Generator[Row, None, None]:
+    def caption(photos: PathGroups) -> Generator[Record, None, None]:
         paths = itertools.chain.from_iterable(photos)
         return caption_on_ray(paths, bundle, task, address, flags.actors)
 
@@ -153,13 +153,13 @@ def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str)
 
 @contextlib.contextmanager
 def _in_this_process(flags: Flags, choice: ModelChoice, settings: Settings) -> Iterator[OpenModel]:
-    def caption(photos: PathGroups) -> Generator[Row, None, None]:
+    def caption(photos: PathGroups) -> Generator[Record, None, None]:
         results = (result for group in photos for result in caption_paths(captioner, group, search))
         if flags.explain:
             results = explained(results, flags.explain, captioner.backend, force=flags.force)
         with contextlib.closing(results):
             for path, result in results:
-                yield path, Outcome.of(result, details=flags.needs_details)
+                yield record_of(path, result, details=flags.needs_details)
 
     with Captioner(
         choice.bundle, model=choice.model, precision=choice.precision, **asdict(settings)
@@ -196,11 +196,11 @@ def _run(
                 photos = map(sidecars.remaining, photos)
             if (has_bar or isinstance(form, Coco)) and not inputs.is_piped:
                 total, photos = stack.enter_context(spooled(photos))
-            rows: Iterable[Row] = stack.enter_context(contextlib.closing(caption(photos)))
+            rows: Iterable[Record] = stack.enter_context(contextlib.closing(caption(photos)))
             if sidecars:
                 rows = sidecars.written(rows)
-            if not flags.details:
-                rows = ((path, outcome._replace(details=None)) for path, outcome in rows)
+            if sidecars and not flags.details:
+                rows = ({name: row[name] for name in row if name not in DETAILS} for row in rows)
             rows = progress.counting(rows)
             if has_bar and total != 0:
                 with_bar = progress.with_bar(rows, total, among_results=among_results)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Generator, Iterable, Iterator
 
 from gla.jobs.formats import printable
-from gla.jobs.rows import Row
+from gla.jobs.rows import Record
 
 log = logging.getLogger("gla")
 
@@ -21,17 +21,17 @@ class Progress:
         log.error("Error: %s", printable(message))
         self.failed += 1
 
-    def counting(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def counting(self, rows: Iterable[Record]) -> Iterator[Record]:
         """A caption counts once its reader has asked for the next, and so has written it."""
-        for path, result in rows:
-            if result.error:
-                self.fail(result.error)
-            yield path, result
-            self.done += not result.error
+        for row in rows:
+            if "error" in row:
+                self.fail(row["error"])
+            yield row
+            self.done += "error" not in row
 
     def with_bar(
-        self, rows: Iterable[Row], total: int | None, *, among_results: bool
-    ) -> Generator[Row, None, None]:
+        self, rows: Iterable[Record], total: int | None, *, among_results: bool
+    ) -> Generator[Record, None, None]:
         """The bar makes way for each notice and, if they share its terminal, for each result."""
         from tqdm.contrib.logging import tqdm_logging_redirect  # it is slow to import
 

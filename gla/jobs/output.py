@@ -15,7 +15,7 @@ from gla.jobs.earlier_rows import EarlierRow, EarlierRows, parquet_lines, receip
 from gla.jobs.formats import Format, Parquet
 from gla.jobs.job_file import Job, JobFile, stamp_of
 from gla.jobs.ledger import Ledger
-from gla.jobs.rows import Row, record_of
+from gla.jobs.rows import Record
 from gla.jobs.sink import encoded, text_sink, writing
 from gla.jobs.stores import is_url
 
@@ -43,13 +43,13 @@ class Output:
     def summary(self) -> str:
         return ""
 
-    def write(self, rows: Iterator[Row]) -> None:
+    def write(self, rows: Iterator[Record]) -> None:
         with text_sink(self._path) as write:
             write(self._format.header)
             self._write_rows(write, rows)
 
     def _write_rows(
-        self, write: Callable[[str], None], rows: Iterator[Row], *, after_rows: bool = False
+        self, write: Callable[[str], None], rows: Iterator[Record], *, after_rows: bool = False
     ) -> None:
         try:
             texts = filter(None, map(self._text_of, rows))
@@ -58,8 +58,8 @@ class Output:
         finally:  # an interrupted run still leaves valid JSON
             write(self._format.footer)
 
-    def _text_of(self, row: Row) -> str | None:
-        return self._format.render(record_of(*row))
+    def _text_of(self, row: Record) -> str | None:
+        return self._format.render(row)
 
 
 class FileOutput(Output):
@@ -101,7 +101,7 @@ class FileOutput(Output):
         done = self._ledger.done_earlier if self._ledger else 0
         return f"{done:,} done earlier" if done else ""
 
-    def write(self, rows: Iterator[Row]) -> None:
+    def write(self, rows: Iterator[Record]) -> None:
         # A job that cannot start leaves the old file as it was.
         rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
         if self._ledger:
@@ -115,14 +115,14 @@ class FileOutput(Output):
         if self._journal != self._path:
             self._pack()
 
-    def _text_of(self, row: Row) -> str | None:
+    def _text_of(self, row: Record) -> str | None:
         if text := super()._text_of(row):
-            self._job_file.append(receipt_for(row[0], text, self._format))
+            self._job_file.append(receipt_for(row["path"], text, self._format))
         if self._ledger:
             self._ledger.add(text)
         return text
 
-    def _continue(self, ledger: Ledger, rows: Iterator[Row]) -> None:
+    def _continue(self, ledger: Ledger, rows: Iterator[Record]) -> None:
         self._job_file.append(self._state)
         self.can_resume = True
         self._rewrite(ledger.rows)

@@ -16,7 +16,7 @@ from gla.core.search import SearchOptions
 from gla.errors import GlaError
 from gla.jobs.captioning import caption_paths
 from gla.jobs.ray_crashes import caption_block
-from gla.jobs.rows import Outcome, Row, record_of
+from gla.jobs.rows import Record, record_of
 from gla.runtime.captioner import BundleCaptioner
 from gla.runtime.settings import Settings
 
@@ -61,8 +61,7 @@ class CaptionActor:
         records = []
         if not self._error:
             try:
-                rows = caption_block(block["block"][0].as_py(), paths, self._caption, self._tell)
-                records = [record_of(*row) for row in rows]
+                records = caption_block(block["block"][0].as_py(), paths, self._caption, self._tell)
             except GlaError as error:
                 self._error = str(error)
         notices = [self._notices.get() for _ in range(self._notices.qsize())]
@@ -73,9 +72,9 @@ class CaptionActor:
         }
         return {"report": [json.dumps(report)]}
 
-    def _caption(self, paths: list[str]) -> Iterator[Row]:
+    def _caption(self, paths: list[str]) -> Iterator[Record]:
         for path, result in caption_paths(self._captioner, paths, self._task.search):
-            yield path, Outcome.of(result, details=self._task.details)
+            yield record_of(path, result, details=self._task.details)
 
     def _tell(self, method: str, *arguments: Any) -> Any:
         import ray

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gla.errors import GlaError
-from gla.jobs.rows import Outcome, Row
+from gla.jobs.rows import Record
 
 WHOLE_ATTEMPTS = 2  # one death is more often the machine's than a photo's
 FRUITLESS_ATTEMPTS = 5  # that ended with no photo in hand
@@ -84,9 +84,9 @@ class NodeWatcher(AttemptLog):
 def caption_block(
     block: int,
     paths: list[str],
-    caption: Callable[[list[str]], Iterator[Row]],
+    caption: Callable[[list[str]], Iterator[Record]],
     tell: Callable[..., Any],
-) -> list[Row]:
+) -> list[Record]:
     """`tell` calls the method of the `AttemptLog` that it is given the name of."""
     attempts: Attempts = tell("begin", block)
     if attempts.count - len(attempts.culprits) > WHOLE_ATTEMPTS + FRUITLESS_ATTEMPTS:
@@ -98,7 +98,7 @@ def caption_block(
         for place, path in enumerate(paths):
             if place in attempts.culprits:
                 cause = "its worker died each time, from a crash or from lack of memory"
-                rows.append((path, Outcome(error=f"{path}: {cause}")))
+                rows.append({"path": path, "error": f"{path}: {cause}"})
             else:
                 tell("take", block, place)
                 rows += caption([path])

@@ -17,7 +17,7 @@ from gla.errors import GlaError, one_line
 from gla.jobs.ray_actor import CaptionActor, Task
 from gla.jobs.ray_crashes import NodeWatcher
 from gla.jobs.ray_session import ray_session
-from gla.jobs.rows import Row, row_of
+from gla.jobs.rows import Record
 from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
 
 log = logging.getLogger("gla")
@@ -63,7 +63,7 @@ def caption_on_ray(
     task: Task,
     address: str,
     actors: int | None,
-) -> Generator[Row, None, None]:
+) -> Generator[Record, None, None]:
     if not (some := list(itertools.islice(paths, PATHS_A_DATASET))):
         return
     with ray_session(address) as ray:
@@ -139,11 +139,11 @@ def _reports(
         yield from map(json.loads, block["report"].to_pylist())
 
 
-def _rows_of(report: dict[str, Any], heard: set[str]) -> Iterator[Row]:
+def _rows_of(report: dict[str, Any], heard: set[str]) -> Iterator[Record]:
     for level, notice in report["notices"]:
         if notice not in heard:  # every actor says much the same
             heard.add(notice)
             log.log(level, "%s", notice)
     if report["error"]:
         raise GlaError(f"on a Ray worker: {report['error']}")
-    return map(row_of, report["records"])
+    return iter(report["records"])

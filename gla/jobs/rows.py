@@ -1,43 +1,18 @@
 """What a job writes for each photo."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from gla.core.results import Caption, FailedCaption
 
+Record: TypeAlias = dict[str, Any]  # a path with a caption or an error, as JSON lines have it
 DETAILS = ("keywords", "confidence", "word_scores", "cut_off", "objects", "alternatives")
 
 
-class Outcome(NamedTuple):
-    """As much of a result as output files hold."""
-
-    text: str = ""
-    score: float = 0.0
-    error: str | None = None
-    details: dict[str, Any] | None = None  # JSON values, under the names DETAILS
-
-    @classmethod
-    def of(cls, result: Caption | FailedCaption, *, details: bool) -> "Outcome":
-        if isinstance(result, FailedCaption):
-            return cls(error=str(result.error))
-        return cls(result.text, result.score, details=_details_of(result) if details else None)
-
-
-Row: TypeAlias = tuple[str, Outcome]
-Record: TypeAlias = dict[str, Any]  # a row as JSON has it
-
-
-def record_of(path: str, outcome: Outcome) -> Record:
-    if outcome.error:
-        return {"path": path, "error": outcome.error}
-    record = {"path": path, "caption": outcome.text, "score": round(outcome.score, 6)}
-    return record | (outcome.details or {})
-
-
-def row_of(record: Record) -> Row:
-    if "error" in record:
-        return record["path"], Outcome(error=record["error"])
-    details = {name: record[name] for name in DETAILS if name in record}
-    return record["path"], Outcome(record["caption"], record["score"], details=details or None)
+def record_of(path: str, result: Caption | FailedCaption, *, details: bool) -> Record:
+    if isinstance(result, FailedCaption):
+        return {"path": path, "error": str(result.error)}
+    record = {"path": path, "caption": result.text, "score": round(result.score, 6)}
+    return record | (_details_of(result) if details else {})
 
 
 def _details_of(caption: Caption) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import pyarrow.parquet
 import pytest
 
 import gla
-from gla.jobs.rows import record_of, row_of
 from tests.support.captioning import caption
 from tests.support.stored import KEYWORD_BUNDLE
 
@@ -55,7 +54,6 @@ def test_every_format_gives_the_keywords_and_the_confidence(names, model):
     (row,) = csv.DictReader(output("csv").splitlines())
     assert [row["keywords"], row["confidence"]] == output("text")[:-1].split("\t")[2:] == cells
     assert json.loads(output("json")) == [record]
-    assert record_of(*row_of(record)) == record  # as a row comes back from a Ray worker
     fields = {name: record[name] for name in ("caption", "keywords", "confidence")}
     assert json.loads(output("coco")) == [{"image_id": 0, **fields}]
 

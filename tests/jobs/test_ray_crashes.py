@@ -6,7 +6,6 @@ import pytest
 
 from gla.errors import GlaError
 from gla.jobs.ray_crashes import AttemptLog, caption_block
-from gla.jobs.rows import Outcome
 
 
 class Death(BaseException):
@@ -20,7 +19,7 @@ def run(paths, dies_at):
         for path in some:
             if dies_at(path):
                 raise Death
-            yield path, Outcome("a caption")
+            yield {"path": path, "caption": "a caption"}
 
     def tell(method, *arguments):
         answer = getattr(attempt_log, method)(*arguments)
@@ -37,15 +36,15 @@ def run(paths, dies_at):
 def test_each_photo_that_always_crashes_gets_an_error_row_and_the_rest_their_captions():
     paths = ["bad", "a", *["bad"] * 10, "b", "bad"]
     rows = run(paths, lambda path: path == "bad")
-    assert [path for path, _ in rows] == paths
-    assert [path for path, outcome in rows if not outcome.error] == ["a", "b"]
-    assert rows[0][1].error.startswith("bad: its worker died each time")
+    assert [row["path"] for row in rows] == paths
+    assert [row["path"] for row in rows if "error" not in row] == ["a", "b"]
+    assert rows[0]["error"].startswith("bad: its worker died each time")
 
 
 def test_two_deaths_by_chance_blame_no_photo():
     deaths = iter([True, True])
     rows = run(["a", "b"], lambda path: path == "b" and next(deaths, False))
-    assert rows == [("a", Outcome("a caption")), ("b", Outcome("a caption"))]
+    assert rows == [{"path": "a", "caption": "a caption"}, {"path": "b", "caption": "a caption"}]
 
 
 def test_workers_that_die_with_no_photo_in_hand_stop_the_job():

@@ -14,7 +14,6 @@ from gla.core.search import SearchOptions
 from gla.jobs.formats import FORMATS
 from gla.jobs.job_file import Job
 from gla.jobs.output import FileOutput
-from gla.jobs.rows import Outcome
 from tests.support.captioning import caption, start_caption
 from tests.support.stored import BUNDLE, ROOT, TINY, finish
 
@@ -30,7 +29,9 @@ def write_job(format_name, paths, *, resume):
 
     def row_for(path):
         todo.append(path)
-        return path, Outcome(error="bad") if "bad" in path else Outcome(f'-a "{len(path)}"', -1.25)
+        if "bad" in path:
+            return {"path": path, "error": "bad"}
+        return {"path": path, "caption": f'-a "{len(path)}"', "score": -1.25}
 
     with output.claimed_for(Job("bundle", SearchOptions(), format_name)):
         output.write(map(row_for, output.remaining(iter(paths))))

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from gla.jobs.formats import Csv
-from gla.jobs.rows import Outcome, record_of
 from tests.support.captioning import caption, save_photos, start_caption
 from tests.support.stored import finish
 
@@ -96,9 +95,9 @@ def test_a_resumed_job_keeps_its_format_whatever_its_name(names):
 
 @pytest.mark.parametrize("cell", ["=1", "+1", "-1", "@A", " =1", "\t1", "\r1", "\uff1d1"])
 def test_no_csv_cell_starts_like_a_formula(cell):
-    outcomes = (Outcome(cell, -1.5), Outcome(error=cell))
+    records = ({"path": cell, "caption": cell, "score": -1.5}, {"path": cell, "error": cell})
     text = f"'{cell}"
-    rows = csv.reader(Csv(details=False).render(record_of(cell, each)) for each in outcomes)
+    rows = csv.reader(map(Csv(details=False).render, records))
     assert list(rows) == [[text, text, "-1.5", ""], [text, "", "", text]]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gla.core.outputs import is_read_only, replacing
 from gla.jobs.inputs import Claim
-from gla.jobs.rows import Outcome, Row
+from gla.jobs.rows import Record
 from gla.jobs.sidecars.merging import XmpSidecar
 from gla.jobs.sidecars.text import TextSidecar
 from gla.jobs.sink import writing
@@ -33,7 +33,7 @@ class Sidecars:
     ) -> None:
         """`fail` is told of each photo that can have no sidecar."""
         self._kind, self._claim, self._fail = KINDS[kind], claim, fail
-        self._force, self._min_confidence = force, min_confidence
+        self._force, self._min_confidence = force, min_confidence or 0
         self._counts = Counter[str]()
 
     def summary(self) -> str:
@@ -52,23 +52,19 @@ class Sidecars:
                 continue
             yield photo
 
-    def written(self, rows: Iterable[Row]) -> Iterator[Row]:
-        for photo, outcome in rows:
-            if not outcome.error and self._is_doubtful(outcome):
+    def written(self, rows: Iterable[Record]) -> Iterator[Record]:
+        for row in rows:
+            if "error" not in row and (row["confidence"] or 0) < self._min_confidence:
                 self._counts["under --min-confidence got no sidecar"] += 1
-            elif not outcome.error:
+            elif "error" not in row:
                 try:
-                    self._write(Path(photo), outcome)
+                    self._write(Path(photo := row["path"]), row)
                 except _FinishedMeanwhile:
                     self._counts[_FINISHED] += 1
                     continue
                 except (ValueError, OSError, UnreadablePhoto) as error:
-                    outcome = Outcome(error=_failure(photo, error))
-            yield photo, outcome
-
-    def _is_doubtful(self, outcome: Outcome) -> bool:
-        confidence = (outcome.details or {}).get("confidence") or 0
-        return confidence < (self._min_confidence or 0)
+                    row = {"path": photo, "error": _failure(photo, error)}
+            yield row
 
     def _needs_caption(self, photo: Path) -> bool:
         if not photo.is_file():
@@ -92,13 +88,13 @@ class Sidecars:
             self._counts["had a sidecar that was brought up to date"] += 1
         return False
 
-    def _write(self, photo: Path, outcome: Outcome | None) -> None:
+    def _write(self, photo: Path, row: Record | None) -> None:
         with replacing(path := self._kind.path_of(photo)) as file:
             sidecar = self._kind(photo, path)  # again, now that other runs must wait
-            if outcome and not sidecar.wants_caption(force=self._force):
+            if row and not sidecar.wants_caption(force=self._force):
                 raise _FinishedMeanwhile
-            if outcome:
-                sidecar.add(outcome)
+            if row:
+                sidecar.add(row)
             sidecar.save(file)
 
 

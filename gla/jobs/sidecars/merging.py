@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gla.core.files import key_of
-from gla.jobs.rows import Outcome
+from gla.jobs.rows import Record
 from gla.jobs.sidecars.sources import (
     CAPTION,
     CAPTIONS,
@@ -78,13 +78,12 @@ class XmpSidecar:
     def wants_caption(self, *, force: bool) -> bool:
         return force or not (self._xmp.values("gla:CaptionedBy") and typed_text(self._xmp, CAPTION))
 
-    def add(self, outcome: Outcome) -> None:
-        assert outcome.details
+    def add(self, row: Record) -> None:
         self._xmp.set("gla:CaptionedBy", [VERSION])
         if not self._typed_caption:
-            self._set_caption(outcome.text)
-            self._xmp.set("gla:ModelCaption", [outcome.text])
-        self._set_keywords(outcome.details["keywords"])
+            self._set_caption(row["caption"])
+            self._xmp.set("gla:ModelCaption", [row["caption"]])
+        self._set_keywords(row["keywords"])
 
     def save(self, file: BinaryIO) -> None:
         self._xmp.set("gla:FieldHashes", map(" ".join, sorted(self._hashes.items())))

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-from gla.jobs.rows import Outcome
+from gla.jobs.rows import Record
 from gla.photos.finding import find_sidecars, sidecar_stems
 
 _MAX_BYTES = 2**16  # a longer file is no caption of gla's
@@ -37,8 +37,8 @@ class TextSidecar:
     def wants_caption(self, *, force: bool) -> bool:
         return force if self._is_own else self._is_empty
 
-    def add(self, outcome: Outcome) -> None:
-        self._data = f"{outcome.text}\n".encode()
+    def add(self, row: Record) -> None:
+        self._data = f"{row['caption']}\n".encode()
 
     def save(self, file: BinaryIO) -> None:
         file.write(self._data)
