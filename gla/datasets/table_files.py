@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gla.core.files import read_text
+from gla.core.files import read_json, read_text
 from gla.datasets.columns import CAPTION_HEADING
 from gla.datasets.delimited import delimited_table, looks_like_table
 from gla.datasets.names import is_photo_name
@@ -25,8 +25,14 @@ def read_table(
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _BINARY_TABLES:
         raise GlaError(f"{path}: gla does not read {suffix} files; save the table as CSV in UTF-8")
+    if suffix == ".json":
+        try:
+            return json_table(path, read_json(path, GlaError))
+        except GlaError as error:
+            # pandas and Hugging Face's datasets write JSON lines under this ending too.
+            if getattr(error.__cause__, "msg", None) != "Extra data":
+                raise
     text = read_text(path, GlaError)
-    # pandas and Hugging Face's datasets write JSON lines under the ending .json too.
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
         values = list(_json_values(path, text))
         return json_table(path, values[0][1]) if len(values) == 1 else _table_of(path, values)
