@@ -13,6 +13,7 @@ MOST_STEPS = 18
 # Samples stay near what beam search would write.
 TOP_WORDS, TEMPERATURE = 16, 0.8
 ADVANTAGE_FLOOR = 0.3  # added to an image's spread of rewards, by which they are divided
+SPECIAL_TOKEN_COST = 1.0
 LONGEST_GRAM, LENGTH_SIGMA = 4, 6.0
 _HASH_FACTOR = 1_000_003
 
@@ -32,6 +33,10 @@ class SelfCritical:
         if costs is not None:
             charged = costs.gather(1, tokens.clamp(min=0).flatten(1)).view_as(tokens)
             rewards -= (charged * (tokens != PADDING)).sum(-1)
+        # These are sampled and charged for. Banned, they would soak up probability unnoticed.
+        vocabulary = self._model.vocabulary
+        special = torch.tensor([vocabulary.start, *vocabulary.banned])
+        rewards -= SPECIAL_TOKEN_COST * torch.isin(tokens[..., 1:], special).sum(-1)
         spread, mean = torch.std_mean(rewards, dim=1, keepdim=True)
         advantages = ((rewards - mean) / (spread + ADVANTAGE_FLOOR)).flatten().to(self._device)
         rows = (part.repeat_interleave(SAMPLES, dim=0) for part in (features, mask))
@@ -47,7 +52,6 @@ class SelfCritical:
         tokens, ended = [words], torch.zeros_like(words, dtype=torch.bool)
         while len(tokens) <= MOST_STEPS and not ended.all():
             scores, _, state = decoder.step(words, state, memory)
-            scores[..., [vocabulary.start, *vocabulary.banned]] = -torch.inf
             best, choices = scores.topk(min(TOP_WORDS, scores.shape[-1]))
             chosen = (best / TEMPERATURE).softmax(-1).flatten(0, 1).multinomial(1)
             words = choices.gather(-1, chosen.view(*words.shape, 1))[..., 0]

@@ -12,7 +12,7 @@ from gla.cli import export
 from gla.cli.train import main
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
-from gla.model.checkpoint import load_checkpoint
+from gla.model.checkpoint import load_checkpoint, save_checkpoint
 from gla.model.encoders.regions.head import Predictions, best_objects
 from gla.model.encoders.regions.siglip import Patches, Pooling, load_vision
 from gla.photos.pixels import load_pixels
@@ -224,3 +224,18 @@ def test_the_bundle_gives_the_models_captions_keywords_and_confidence(precision,
     assert (apple.text, jay.text) == CAPTIONS
     assert (apple.keywords[0], jay.keywords[0]) == ("apple", "blue jay")
     assert 0 < apple.confidence < 1
+
+
+def test_self_critical_training_charges_for_the_unknown_word(folder, tmp_path):
+    """Left out of the samples, it would take ever more of the probability."""
+    saved(tmp_path / "same.json", coco(CAPTIONS * (PHOTOS // 2)))
+    model = load_checkpoint(folder / "model")
+    unknown = model.vocabulary.words.index("<unk>")
+    model.decoder.output.bias.data[unknown] += 8
+    save_checkpoint(model, tmp_path / "base")
+    run(
+        *("--init", tmp_path / "base", "--self-critical", "--captions", tmp_path / "same.json"),
+        *("--photos", folder, "--photo-passes", 3, "-o", tmp_path / "m"),
+    )
+    bias = load_checkpoint(tmp_path / "m").decoder.output.bias
+    assert bias[unknown] < model.decoder.output.bias[unknown]
