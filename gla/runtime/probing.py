@@ -9,7 +9,6 @@ from gla.bundle.probe import Probe
 from gla.bundle.reader import Bundle
 from gla.core.shipped import DEFAULT_MODEL, model_folder
 from gla.errors import WrongEngineError
-from gla.photos.pixels import load_pixels
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.protocols import EncoderBackend
 
@@ -45,6 +44,8 @@ def _check_batches(
 
 def _probe_from_cpu(bundle: Bundle) -> Probe:
     """Bundles before format 4 have none, but their export was checked on the CPU."""
+    from gla.photos.pixels import load_pixels  # the decoder's benchmark runs without Pillow
+
     photo = model_folder(DEFAULT_MODEL).with_name("cat.png")
     pixels = load_pixels(photo, bundle.manifest.image_size).square[None]
     found = OnnxEncoder(bundle, 1).encode(pixels)

@@ -83,7 +83,8 @@ def test_a_stored_checkpoint_is_saved_again_as_it_was(tmp_path):
 
 @pytest.mark.parametrize("name", ENCODER_NAMES)
 def test_encoder_settings_and_the_untrained_mark_are_kept(checkpoint, tmp_path, name):
-    config = encoder_config(name, mean=[104, 117, 124], pixel_range=255, channel_order="bgr")
+    caffe = {"mean": [104, 117, 124], "pixel_range": 255, "channel_order": "bgr"}
+    config = encoder_config(name, **({"noun_rows": 3} if name == "siglip-regions" else caffe))
     save_checkpoint(replace(checkpoint, encoder_config=config, untrained=True), tmp_path / "saved")
     found = load_checkpoint(tmp_path / "saved")
     assert (found.encoder_config, found.untrained) == (config, True)
