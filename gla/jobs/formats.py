@@ -70,7 +70,8 @@ class Coco(Json):
     def parse(self, row: str) -> Record:
         match json.loads(row):
             case {"image_id": int(image_id), "caption": str(text), **rest}:
-                return rest | {"path": str(image_id), "caption": text}
+                others = {str(name): value for name, value in rest.items()}
+                return others | {"path": str(image_id), "caption": text}
         raise ValueError("it has no image_id and caption")
 
     def stored_path(self, path: str) -> str:

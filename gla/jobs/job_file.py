@@ -92,12 +92,13 @@ class JobFile:
                 file.write(b"\n" * is_torn + json.dumps(value).encode() + b"\n")
 
     def job(self) -> Job | None:
-        saved = next(self._values(b"{"), None)
+        saved: Any = next(self._values(b"{"), None)
         try:
             # The first release kept only the beam, and had none of the other flags.
             search = saved["search"] if "search" in saved else {"beam_size": saved["beam"]}
             fields = {name: saved[name] for name in Job._fields if name in saved}
-            return Job(**fields | {"search": SearchOptions(**search)})
+            fields["search"] = SearchOptions(**search)
+            return Job(**fields)
         except (GlaError, KeyError, TypeError):
             return None
 

@@ -146,4 +146,5 @@ def _rows_of(report: dict[str, Any], heard: set[str]) -> Iterator[Record]:
             log.log(level, "%s", notice)
     if report["error"]:
         raise GlaError(f"on a Ray worker: {report['error']}")
-    return iter(report["records"])
+    records: list[dict[str, Any]] = report["records"]
+    return iter(records)

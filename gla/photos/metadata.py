@@ -14,13 +14,13 @@ from gla.errors import one_line
 from gla.photos.decoding import open_image
 from gla.photos.formats import UnreadablePhoto, checked_format
 
-_EXIF = {
+_EXIF: dict[int, str] = {
     ExifTags.Base.ImageDescription: "tiff:ImageDescription",
     ExifTags.Base.Artist: "dc:creator",
     ExifTags.Base.Copyright: "dc:rights",
     ExifTags.Base.Rating: "xmp:Rating",
 }
-_WINDOWS_EXIF = {  # in UTF-16
+_WINDOWS_EXIF: dict[int, str] = {  # in UTF-16
     ExifTags.Base.XPTitle: "dc:title",
     ExifTags.Base.XPComment: "exif:UserComment",
     ExifTags.Base.XPAuthor: "dc:creator",

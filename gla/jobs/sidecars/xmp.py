@@ -139,7 +139,7 @@ def _attributes(description: Any) -> Iterator[Any]:
     prefixes = {namespace: prefix for prefix, namespace in description.nsmap.items()}
     for tag, text in description.items():
         if (space := etree.QName(tag).namespace) in prefixes and not tag.startswith(_RDF):
-            element = etree.Element(tag, nsmap={prefixes[space]: space})
+            element = etree.Element(tag, nsmap={prefixes[space]: str(space)})
             element.text = text
             yield element
 
