@@ -112,10 +112,11 @@ def test_tab_reaches_every_word_and_the_pointer_wins_over_it(page, report):
     assert_shows(page.locator("article").first, report[1][0].attention.mean(0))
 
 
-def test_in_a_notebook_a_word_lights_its_own_object(page):
+def test_in_a_notebook_a_word_lights_its_own_object(page, tmp_path):
+    Image.new("L", (200, 100), 200).save(photo := tmp_path / "grey.png")
     halves = ((0, 0, 100, 100), (100, 0, 200, 100))
     result = replace(
-        gla.Captioner(BUNDLE, "cpu").caption(np.full((100, 200), 200, np.uint8), n_best=1),
+        gla.Captioner(BUNDLE, "cpu").caption(photo, n_best=1),
         text=f"cat {MARKUP} outside",
         words=("cat", MARKUP, "outside"),
         objects=tuple(gla.DetectedObject("thing", 0.9, box) for box in halves),

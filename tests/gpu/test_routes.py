@@ -189,7 +189,7 @@ def test_a_stale_engine_is_rebuilt_saying_why_and_never_loaded(
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
     stand_in.events.clear()
     gla.Captioner(BUNDLE, "cuda").close()
-    assert kinds(stand_in) == ["build", "deserialize", "execute", "execute"]
+    assert kinds(stand_in) == ["build", "deserialize", *["execute"] * 3]  # the probe
     assert reason in caplog.text
 
 

@@ -26,7 +26,6 @@ _PASSING = ("Relu", "MaxPool", "Add")
 # A layer stays in float if it reads the photo's own colours, has too little of the work to repay
 # its noise (a detector's heads, for one), or would be off by more than this share of its signal.
 _FEWEST_INPUTS, _LEAST_WORK, _MOST_NOISE = 5, 1e-3, 0.05
-_LEAST_WORK_AFTER_CHOICE = 0.02
 _BALANCED = "/balanced"
 
 
@@ -138,18 +137,10 @@ class Plan(_Structure):
         """Those that decide, through a top-k, what a large layer reads: region proposals.
 
         Many candidates score almost alike, so int8's noise would have most photos read others.
-        A choice that little work follows, such as naming the final boxes, does not count.
         """
         nodes = [node for node in self.index.nodes if node.op_type != "Shape"]
-        chosen: set[str] = set()
-        for node in nodes:
-            if node.op_type == "TopK" or not chosen.isdisjoint(node.input):
-                chosen.update(node.output)
-        readers = [n for n in self.layers.values() if n.input in chosen and self.may_be_fused(n)]
-        total = sum(map(self.work, self.layers.values()))
-        if sum(map(self.work, readers)) < _LEAST_WORK_AFTER_CHOICE * total:
-            return set()
-        read = {layer.input for layer in readers if self.work(layer) >= self.least_work}
+        layers = filter(self.may_be_fused, self.layers.values())
+        read = {layer.input for layer in layers if self.work(layer) >= self.least_work}
         choosing: set[str] = set()
         for node in reversed(nodes):
             if is_read := not read.isdisjoint(node.output):
