@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gla.core.words import split_words
+from gla.datasets import read_captions
 from tools.wide.drawings import draw
 from tools.wide.things import Shortener
 from tools.wide.wordnet_nouns import visible_nouns, without_unseeable
@@ -20,6 +21,7 @@ DRAWN_NOUNS = ("chart", "screenshot", "logo", "diagram", "page", "text")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds train, layouts and text")
+    parser.add_argument("more", type=Path, help="a checkout of github.com/ShuoZhangShawn/5329A2")
     parser.add_argument("output", type=Path)
     parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"))
     given = parser.parse_args()
@@ -35,6 +37,7 @@ def main() -> None:
     for number, (picture, caption) in enumerate(drawn):
         picture.save(output / "photos" / (name := f"drawings/{number}.jpg"), quality=90)
         rows.append((name, caption))
+    rows += link_unboxed_photos(given.more.resolve(), output, {caption for _, caption in rows})
     with (output / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("file", "caption"), *rows])
 
@@ -72,6 +75,19 @@ def write_boxed_photos(data: Path, output: Path) -> list[tuple[str, str]]:
         ]
     (output / "instances.json").write_text(json.dumps(merged))
     return rows
+
+
+def link_unboxed_photos(more: Path, output: Path, known: set[str]) -> list[tuple[str, str]]:
+    """These have no COCO ids, so the photos that `train` also holds are told by their captions."""
+    if not (link := output / "photos/more").exists():
+        link.symlink_to(more / "data")
+    known = {" ".join(split_words(caption)) for caption in known}
+    return [
+        (f"more/{image.file_name}", caption)
+        for table in ("train.csv", "test.csv")
+        for image in read_captions(more / table)
+        if (caption := " ".join(image.captions[0])) not in known
+    ]
 
 
 def _json(path: Path) -> Any:
