@@ -6,7 +6,7 @@ import logging
 import logging.handlers
 import os
 import pickle
-import queue
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,8 +32,8 @@ class Task(NamedTuple):
 class CaptionActor:
     """Answers each block of paths with one report, in JSON, which keeps any file name whole.
 
-    A report has the block's `records`, what was logged since the last one as `notices`, and an
-    `error` if the whole job must stop.
+    A report has the block's `records`, an `error` if the whole job must stop, and as `notices` all
+    that the actor has logged. Any report may be the first that the driver reads, or be lost.
     """
 
     def __init__(self, shipped: bytes, task: Task, attempt_log: Any, folder: str) -> None:
@@ -42,8 +42,8 @@ class CaptionActor:
         self._task, self._attempt_log, self._error = task, attempt_log, ""
         context = ray.get_runtime_context()
         self._tell("placed", context.current_actor, context.get_node_id())
-        self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        log.addHandler(logging.handlers.QueueHandler(self._notices))
+        self._logged = logging.handlers.BufferingHandler(capacity=sys.maxsize)
+        log.addHandler(self._logged)
         log.setLevel(logging.INFO)
         with contextlib.suppress(OSError):  # a node that reads only URLs need not have it
             os.chdir(folder)
@@ -64,12 +64,8 @@ class CaptionActor:
                 records = caption_block(block["block"][0].as_py(), paths, self._caption, self._tell)
             except GlaError as error:
                 self._error = str(error)
-        notices = [self._notices.get() for _ in range(self._notices.qsize())]
-        report = {
-            "records": records,
-            "notices": [(notice.levelno, notice.getMessage()) for notice in notices],
-            "error": self._error,
-        }
+        notices = {notice.getMessage(): notice.levelno for notice in self._logged.buffer}
+        report = {"records": records, "notices": notices, "error": self._error}
         return {"report": [json.dumps(report)]}
 
     def _caption(self, paths: list[str]) -> Iterator[Record]:

@@ -140,7 +140,7 @@ def _reports(
 
 
 def _rows_of(report: dict[str, Any], heard: set[str]) -> Iterator[Record]:
-    for level, notice in report["notices"]:
+    for notice, level in report["notices"].items():
         if notice not in heard:  # every actor says much the same
             heard.add(notice)
             log.log(level, "%s", notice)

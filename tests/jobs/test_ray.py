@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import logging
 import os
+import pickle
 import re
 import socket
 import subprocess
@@ -10,12 +12,16 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pyarrow.parquet
 import pytest
 
+from gla.core.search import SearchOptions
 from gla.errors import GlaError
+from gla.jobs.ray_actor import CaptionActor, Task
+from gla.jobs.ray_crashes import Attempts
 from gla.jobs.ray_job import Pool, plan_pool
 from gla.runtime.settings import Settings
 from tests.support.captioning import caption, save_photos, start_caption
@@ -27,7 +33,7 @@ from tests.support.every_option import (
     texts_of_details,
 )
 from tests.support.object_store import serving_s3
-from tests.support.stored import ROOT, finish
+from tests.support.stored import BUNDLE, ROOT, finish
 
 # Its two GPUs are only numbers in Ray's books.
 CLUSTER = """
@@ -79,8 +85,8 @@ def alone(*arguments):
 
 
 def our_lines(errors):
-    """Ray adds its own about a dead worker."""
-    return re.findall(r"^(?:on Ray:|running |Error: |[0-9]+ done).*", errors, re.M)
+    """Ray adds its own about a dead worker, from another thread, so one of ours may end that."""
+    return re.findall(r"(?:on Ray:|running encoder|\bError: photos/|[0-9]+ done,).*", errors)
 
 
 def reader_of(pipe, parent, job):
@@ -190,6 +196,20 @@ def test_a_cluster_of_its_own_resumes_a_bucket_into_parquet(own_ray):
     assert pyarrow.parquet.read_table("out.parquet").to_pylist() == expected
     assert any("--node_ip_address=127.0.0.1" in command for command in started)
     assert not any("dashboard/dashboard.py" in command for command in started)
+
+
+def test_every_report_names_the_back_end_since_any_may_be_read_first(names, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", ray := Mock())
+    monkeypatch.setattr(logging.getLogger("gla"), "handlers", [])
+    ray.get.side_effect = lambda value: value
+    bundle = pickle.dumps({file.name: file.read_bytes() for file in BUNDLE.iterdir()})
+    attempt_log = Mock(**{"begin.remote.return_value": Attempts(count=1)})
+    actor = CaptionActor(bundle, Task(Settings("cpu"), SearchOptions(), False), attempt_log, ".")
+    for number, name in enumerate(names[:2]):
+        answer = actor(pyarrow.table({"path": [name], "block": [number]}))
+        report = json.loads(answer["report"][0])
+        assert [row["path"] for row in report["records"]] == [name]
+        assert any(notice.startswith("running encoder") for notice in report["notices"])
 
 
 def test_an_address_that_cannot_work_is_refused_at_once(names):
