@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, overload
@@ -44,6 +44,7 @@ class BundleCaptioner:
         self.backend = replace(stages.backend, untrained=untrained)
         self._batch_size = stages.batch_size
         self._process, self._threads = os.getpid(), settings.thread_count
+        _return_freed_memory()  # the copies of the weights that loading them took
 
     @overload
     def caption(self, photos: Photo, **options: Any) -> Caption: ...
@@ -113,9 +114,7 @@ class BundleCaptioner:
         if stages and os.getpid() == self._process:
             stages.close()
             del stages
-            # glibc keeps freed weights in the process's heap unless it is asked for them.
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(ctypes.c_size_t(0))
+            _return_freed_memory()
 
     def __enter__(self) -> Self:
         return self
@@ -191,7 +190,8 @@ class BundleCaptioner:
             for index, beam in enumerate(beams):
                 is_finite = np.isfinite(rows[index]).all()
                 if beam and is_finite:
-                    yield self._caption_of(beam, Origin(self.backend.untrained), (), np.copy)
+                    attention = np.concatenate([hypothesis.attention for hypothesis in beam])
+                    yield self._caption_of(beam, Origin(self.backend.untrained), attention)
                 else:
                     cause = "overflow the decoder" if is_finite else "hold NaN or infinity"
                     yield FailedCaption(PhotoError(f"photo {start + index}: its features {cause}"))
@@ -199,25 +199,23 @@ class BundleCaptioner:
     def _describe(
         self, photo: Pixels, file: tuple[str, int] | None, encoded: Encoded, beam: list[Hypothesis]
     ) -> Caption:
-        first_boxless, size = 1 + len(encoded.boxes), (photo.width, photo.height)
-        columns = [0, *itertools.compress(range(1, first_boxless), encoded.mask[1:].tolist())]
-        boxes = map(tuple, (encoded.boxes * (size + size)).tolist())
-        found = list(zip(encoded.labels.tolist(), encoded.scores.tolist(), boxes, strict=True))
+        width, height = size = photo.width, photo.height
+        is_found = encoded.mask[1 : 1 + len(encoded.boxes)].tolist()
+        detections = zip(*(part.tolist() for part in encoded[2:5]), strict=True)
         objects = tuple(
-            DetectedObject(self._name_of(label), score, box)
-            for label, score, box in (found[column - 1] for column in columns[1:])
+            DetectedObject(
+                self._name_of(label), score, (x1 * width, y1 * height, x2 * width, y2 * height)
+            )
+            for (x1, y1, x2, y2), label, score in itertools.compress(detections, is_found)
         )
-
-        def scene_and_objects(attention: NDArray[np.float32]) -> NDArray[np.float32]:
-            """Rows without a box count as the scene."""
-            shown = attention.take(columns, axis=1)
-            shown[:, 0] += attention[:, first_boxless:].sum(axis=1)
-            return shown
-
+        attention = np.concatenate([hypothesis.attention for hypothesis in beam])  # [words, F]
+        boxless = attention[:, 1 + len(is_found) :]
+        attention[:, 0] += boxless.sum(axis=1)  # rows without a box count as the scene
+        attention = attention.compress([True, *is_found], axis=1)
         origin = Origin(self.backend.untrained, size, *file or ())
         labels = [] if encoded.keywords is None else encoded.keywords.tolist()
         keywords = tuple(self._name_of(label) for label in labels if label >= 0)
-        return self._caption_of(beam, origin, objects, scene_and_objects, keywords, encoded.support)
+        return self._caption_of(beam, origin, attention, objects, keywords, encoded.support)
 
     def _name_of(self, label: int) -> str:
         names = self._bundle.manifest.labels
@@ -227,14 +225,14 @@ class BundleCaptioner:
         self,
         beam: list[Hypothesis],
         origin: Origin,
-        objects: tuple[DetectedObject, ...],
-        columns_of: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+        attention: NDArray[np.float32],  # of each hypothesis's words in turn
+        objects: tuple[DetectedObject, ...] = (),
         keywords: tuple[str, ...] = (),
         support: NDArray[np.float32] | None = None,
     ) -> Caption:
         vocabulary, weights = self._bundle.vocabulary.words, self._bundle.manifest.confidence
 
-        def caption(of: Hypothesis, alternatives: tuple[Caption, ...] = ()) -> Caption:
+        def caption(of: Hypothesis, end: int, alternatives: tuple[Caption, ...] = ()) -> Caption:
             words = tuple(map(vocabulary.__getitem__, of.tokens))
             return Caption(
                 text=" ".join(words),
@@ -243,7 +241,7 @@ class BundleCaptioner:
                 score=of.score,
                 cut_off=of.cut_off,
                 objects=objects,
-                attention=columns_of(of.attention),
+                attention=attention[end - len(words) : end],
                 alternatives=alternatives,
                 word_scores=of.word_scores,
                 keywords=keywords,
@@ -251,7 +249,8 @@ class BundleCaptioner:
                 _origin=origin,
             )
 
-        return caption(beam[0], tuple(map(caption, beam[1:])))
+        first_end, *ends = itertools.accumulate(len(hypothesis.tokens) for hypothesis in beam)
+        return caption(beam[0], first_end, tuple(map(caption, beam[1:], ends)))
 
     def _not_finite(self, encoded: Encoded) -> str:
         is_finite = _has_finite_scores(encoded) and np.isfinite(encoded.features).all()
@@ -261,9 +260,15 @@ class BundleCaptioner:
         return f"{cause}; it overflows fp16, so export in fp32" if is_half else cause
 
 
+def _return_freed_memory() -> None:
+    """glibc keeps it in the process's heap unless it is asked for it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 def _has_finite_scores(encoded: Encoded) -> NDArray[np.bool_]:
-    parts = [part for part in (encoded.scores, encoded.support) if part is not None]
-    return np.asarray(np.isfinite(np.concatenate(parts, axis=-1)).all(axis=-1))
+    parts = (part for part in (encoded.scores, encoded.support) if part is not None)
+    return np.asarray(np.all([np.isfinite(part).all(axis=-1) for part in parts], axis=0))
 
 
 def _confidence(

@@ -1,12 +1,16 @@
 """What the Captioner asks of an encoder and of a decoder."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gla.core.search import Hypothesis, SearchOptions
 from gla.kernels.arrays import Features, Forced
+
+# [B, S, S, 3]. A list of photos is not stacked beforehand, so that a GPU's are copied only once.
+Squares: TypeAlias = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 
 
 class Encoded(NamedTuple):
