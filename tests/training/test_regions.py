@@ -18,9 +18,11 @@ from gla.model.encoders.regions.siglip import Patches, Pooling, load_vision
 from gla.photos.pixels import load_pixels
 from gla.training import trainer
 from gla.training.caption_tokens import CaptionTokens
+from gla.training.data import Data, read_corpus
 from gla.training.feature_cache import cached_features
 from gla.training.held_out import captions_of
 from gla.training.regions.mentions import PhraseCutter, link_words
+from gla.training.regions.recipe import RegionsRecipe
 from gla.training.self_critical import Cider
 from tests.support import siglip
 from tests.support.captions import coco, saved
@@ -239,3 +241,16 @@ def test_self_critical_training_charges_for_the_unknown_word(folder, tmp_path):
     )
     bias = load_checkpoint(tmp_path / "m").decoder.output.bias
     assert bias[unknown] < model.decoder.output.bias[unknown]
+
+
+def test_a_caption_that_is_cut_to_a_stub_is_not_taught_to_end_there(folder):
+    """Otherwise beam search, which favours short captions, would say "an apple" of everything."""
+    model = load_checkpoint(folder / "model")
+    recipe = RegionsRecipe(None, model.load_encoder(), None, "cpu")
+    recipe.corpus = read_corpus(Data(photos=(folder / "captions.json", folder)))
+    long = "an apple on a table in a tree on a jay"
+    tokens = CaptionTokens([[], [], images(["an apple on a jay"], [long])], model.vocabulary)
+    unseen = torch.tensor([[word == "jay" for word in (*model.vocabulary.words, "")]] * 2)
+    _, cut = recipe.word_examples(tokens, model.vocabulary)._truthful(torch.arange(2), unseen)
+    said = [[model.vocabulary.words[t] for t in row[1:] if t >= 0] for row in cut.tolist()]
+    assert said == [["an", "apple"], [*long.split()[:-3], "<end>"]]

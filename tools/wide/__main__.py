@@ -15,6 +15,8 @@ from tools.wide.things import Shortener
 from tools.wide.wordnet_nouns import visible_nouns, without_unseeable
 
 DRAWINGS = 1200
+# Uses in COCO's captions. Of so common a subject, THINGS's bare "a dog" would only teach terseness.
+WELL_DESCRIBED = 600
 DRAWN_NOUNS = ("chart", "screenshot", "logo", "diagram", "page", "text")
 
 
@@ -48,10 +50,13 @@ def write_text(data: Path, output: Path, wordnet: Path) -> list[str]:
     nouns = visible_nouns(wordnet, [data / "layouts/captions.json.gz", *texts])
     things = list(map(json.loads, _bytes(data / "text/things.jsonl.gz").splitlines()))
     shortener, lines, subjects = Shortener(wordnet, set(nouns)), [], []
+    written = _json(data / "layouts/captions.json.gz")["annotations"]
+    uses = Counter(word for each in written for word in split_words(each["caption"]))
     for thing in things:
         if caption := shortener.shortened(thing["captions"][0], thing["subject"]):
-            lines.append(json.dumps({"id": thing["id"], "captions": [caption]}))
             subjects.append(split_words(thing["subject"])[-1])
+            if len(caption.split()) > 2 or uses[subjects[-1]] < WELL_DESCRIBED:
+                lines.append(json.dumps({"id": thing["id"], "captions": [caption]}))
     nouns = list(dict.fromkeys([*nouns, *subjects, *DRAWN_NOUNS]))
     (output / "things.jsonl").write_text("\n".join(lines))
     return nouns

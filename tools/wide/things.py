@@ -8,9 +8,7 @@ from gla.core.words import split_words
 
 ARTICLES = {"a", "an", "the"}
 COUNTS = {"two", "three", "four", "several", "pair", "group", "pile", "bunch", "stack"}
-_SETTING = re.compile(
-    r"\b(on|in|inside|among|through|across|atop|near) (an? |the )?((?:\w+ ){0,4}?\w+)$"
-)
+_SETTING = re.compile(r"\b(on|in|inside|among|atop|near) (an? |the )?((?:\w+ ){0,4}?\w+)$")
 _CLAUSE = {"with", "and", "that", "while", "of", "its", "their", "to", "against", "by"}
 BACKDROPS = {"background", "backdrop", "surface", "center", "front", "side", "top", "foreground"}
 

@@ -85,9 +85,15 @@ class WordRows(nn.Module):
     def describe(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
         """The scene vector [..., W] and each noun's score [..., N]."""
         photo = unit(embedding)
+        return self.scene_of(photo), self.noun_scores(photo)
+
+    def scene_of(self, photo: Tensor) -> Tensor:
+        """Here and below, the embedding has a length of 1."""
         recalled = functional.linear(photo, self.memory_keys, self.memory_bias).softmax(-1)
-        scene = photo @ self.scene_map + self.scene_bias + recalled @ self.memory_values
-        return unit(scene), functional.linear(photo, self.noun_keys, self.noun_bias)
+        return unit(photo @ self.scene_map + self.scene_bias + recalled @ self.memory_values)
+
+    def noun_scores(self, photo: Tensor) -> Tensor:
+        return functional.linear(photo, self.noun_keys, self.noun_bias)
 
     def voted(self, scene: Tensor, noun_scores: Tensor) -> Tensor:
         return noun_scores + SCENE_VOTE * functional.linear(scene, self.noun_vectors)

@@ -21,6 +21,7 @@ SEEN = 0.5  # the presence from which a caption may name a class
 HIDING_RATE = 0.3
 FALSE_ALARM_RATES = {"layout": 0.5, "text": 0.4}
 SHORTEST_CUT = 7  # words; a shorter remainder gives way to another caption of the image
+SHORTEST_ENDING = 6  # words
 # What a word costs in self-critical training, in CIDEr, if its class is not seen or not mentioned.
 UNSEEN_COST, UNMENTIONED_COST = 0.7, 0.7
 
@@ -145,6 +146,8 @@ class RegionExamples(WordExamples):
                 captions[row] = chooser.choice(others)
                 tokens[row] = self.captions.tokens[captions[row]]
             else:
+                # Beam search favours short captions, so a stub must not teach the decoder to end.
+                kept = [start, *words, *([end] if len(words) >= SHORTEST_ENDING else [])]
                 tokens[row] = PADDING
-                tokens[row, : len(words) + 2] = torch.tensor([start, *words, end])
+                tokens[row, : len(kept)] = torch.tensor(kept)
         return captions, tokens

@@ -22,6 +22,7 @@ from gla.model.encoders.regions.siglip import Patches, grid_side, load_vision
 from gla.training.boxed_photos import BoxedPhoto, DetectorJob, Found
 from gla.training.loop import Loop, Schedule
 from gla.training.regions.patches import cached_patches
+from gla.training.regions.simulation import classes_of
 
 log = logging.getLogger("gla")
 ENTRY = "gla_head"  # of the file's metadata
@@ -94,7 +95,7 @@ def head_loss(head: DetectionHead, patches: Tensor, photos: list[BoxedPhoto]) ->
         logits, targets, emphasis, reduction="sum"
     ) / max(len(photo), 1)
 
-    present = functional.one_hot(labels + 1, 1 + head.class_count)[..., 1:].amax(1).float()
+    present = classes_of(labels, head.class_count).float()
     presence_loss = functional.binary_cross_entropy_with_logits(
         presence_logits, present, reduction="sum"
     ) / len(photos)

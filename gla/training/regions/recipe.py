@@ -20,12 +20,14 @@ from gla.model.encoders.base import Encoding
 from gla.model.encoders.configs import EncoderConfig
 from gla.model.encoders.regions.encoder import CONFIDENCE, HEAD, SiglipRegions
 from gla.model.encoders.regions.rows import Objects, Seen, names_table
+from gla.model.encoders.word_rows import unit
 from gla.training.cache import Cache, Entry, weights_digest
 from gla.training.caption_tokens import CaptionTokens
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.layouts import boxes_of
 from gla.training.presets import Preset
+from gla.training.recipe import NewModel
 from gla.training.regions import simulation
 from gla.training.regions.confidence import fit_confidence
 from gla.training.regions.examples import RegionExamples
@@ -42,7 +44,7 @@ BATCH_SIZE = 256
 class RegionsRecipe(WordRecipe):
     takes = WordRecipe.takes | {"subjects"}
     encoder: SiglipRegions
-    _is_new = False
+    _is_new = False  # else the model is being fine-tuned
 
     @classmethod
     def check(cls, data: Data, config: EncoderConfig, preset: Preset | None, is_new: bool) -> None:
@@ -69,6 +71,10 @@ class RegionsRecipe(WordRecipe):
     def embeddings(self) -> Tensor:
         return self._photos.embeddings[:, 0].float()
 
+    def new_model(self, new: NewModel) -> Checkpoint:
+        self._is_new = True
+        return super().new_model(new)
+
     def first_nouns(self) -> list[str]:
         classes = {" ".join(split_words(name)) for name in self.class_names}
         return [*self.class_names, *(n for n in super().first_nouns() if n not in classes)]
@@ -76,7 +82,6 @@ class RegionsRecipe(WordRecipe):
     def own_tables(
         self, tables: dict[str, Tensor], added_nouns: Sequence[str], vocabulary: Vocabulary
     ) -> dict[str, Tensor]:
-        self._is_new = "word_classes" not in tables
         names = [*(() if self._is_new else self.encoder.label_names), *added_nouns]
         word_nouns, classes = (
             nouns_of_words(vocabulary, tables["noun_tokens"]),
@@ -101,7 +106,8 @@ class RegionsRecipe(WordRecipe):
         shapes = (count, width), (count, classes), (count, 4), (classes,)
         photos = Objects(*(torch.empty(captions.images_a_kind[0], *s).half() for s in shapes))
         for batch in torch.arange(len(photos.boxes)).split(BATCH_SIZE) if len(photos.boxes) else ():
-            found, _ = words.named_objects(_part(self._photos, batch))
+            seen = _part(self._photos, batch)
+            found, _ = words.named_objects(seen, words.noun_scores(unit(seen.embeddings[:, 1:])))
             for whole, part in zip(photos, found, strict=True):
                 whole[batch] = part.half()
         # The captions that a model is fine-tuned on are learnt as their owner wrote them.

@@ -38,7 +38,7 @@ def packed(boxes: Sequence[list[Box]]) -> tuple[Tensor, Tensor]:
 
 def classes_of(labels: Tensor, classes: int) -> Tensor:
     """Which of them [I, K] are among `labels` [I, T]."""
-    none = torch.zeros(len(labels), 1 + classes, dtype=torch.bool)
+    none = labels.new_zeros(len(labels), 1 + classes, dtype=torch.bool)
     return none.scatter(1, labels + 1, True)[:, 1:]
 
 

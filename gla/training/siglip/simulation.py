@@ -16,6 +16,9 @@ from gla.training.siglip.word_space import caption_vectors, image_sums, rarity
 RECALL_SHARPNESS = 15.0
 PHOTO_NOISE = 0.5
 SCENE_NOISE = 0.8
+# Text alone is of things that the photos lack. For real photos of those, the scene vector is worse
+# than for others and the nouns are better. So another scene is mixed in, and nouns get less noise.
+TEXT_CONFUSION, TEXT_NOUN_NOISE = 1.3, 0.7
 CONTEXT_WEIGHT = 1.5  # of similar captions in the choice of nouns, beside the image's own nouns
 NOUN_NOISE = 1.4
 NOUN_SCALE = 0.17  # from similarity between texts to SigLIP's between a photo and a text
@@ -46,14 +49,19 @@ class Simulation:
         scene = unit(unit(recalled @ values) + _uniform(images) * others)
         scene = unit(scene + SCENE_NOISE * _uniform(images) * noise_like(values, len(images)))
 
+        is_text = images[:, None] >= sum(self._captions.images_a_kind[:2])
+        unrelated = values[torch.randint(len(values), images.shape)]
+        scene = unit(scene + is_text * TEXT_CONFUSION * _uniform(images) * unrelated)
+
         counts = self._noun_counts(images)
         weights = counts.square() * self._rarity * (0.5 * torch.randn_like(counts)).exp()
         query = unit(weights.to_sparse() @ self._noun_keys)
-        query = unit(query + CONTEXT_WEIGHT * unit(recalled @ self._memory_keys))
+        error = torch.where(is_text, TEXT_NOUN_NOISE, 1)
+        query = unit(query + error * CONTEXT_WEIGHT * unit(recalled @ self._memory_keys))
         noise = noise_like(self._memory_keys, len(images)) + noise_like(
             self._noun_keys, len(images)
         )
-        query = unit(query + NOUN_NOISE * _uniform(images) * unit(noise))
+        query = unit(query + error * NOUN_NOISE * _uniform(images) * unit(noise))
         return scene, NOUN_SCALE * query @ self._noun_keys.T + self._prior
 
     def scenes(self) -> Tensor:

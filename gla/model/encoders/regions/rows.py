@@ -17,12 +17,14 @@ KEYWORDS = 8
 # whose patches tell mostly of its surroundings. The head's other classes get a penalty.
 CLASS_BONUS, OTHER_CLASS_PENALTY = (-0.01, 0.06), 0.3
 LIKENESS_BONUS = 0.04  # for any noun, times its word vector's similarity to the class's
-NAME_CANDIDATES, NAME_SOFTNESS = 3, 0.004  # names this close in score share a box
+# Nouns are blended by a softmax of their scores. These are how many, and its temperature.
+BOX_NAMES, SUBJECTS, LIKELY_NOUNS = (3, 0.004), (3, 0.005), (24, 0.015)
+SUBJECT_WEIGHT = 0.6  # in the scene vector, which is vague about things that training photos lack
 PRESENCE_RANGE = (0.25, 0.75)  # the probabilities between which a row tells of a class
-# A noun stands out by its lead over the mean of the best few, in units of STANDOUT_UNIT.
-STANDOUT_AMONG, STANDOUT_UNIT = 24, 0.01
+STANDOUT_UNIT = 0.01  # of a noun's lead over the mean score of the likely ones
 # In those units, or in logits of presence: what a keyword needs, and the most that one hint gives.
 KEYWORD_EVIDENCE, LARGEST_EVIDENCE = 1.5, 3.0
+FULL_SUPPORT = 8.0  # in logits, for a noun with which all the likely ones agree
 CONFIDENCE_WEIGHTS = ("bias", "best", "worst", "word_score")
 
 
@@ -70,42 +72,41 @@ class RegionRows(WordRows):
         self._threshold = config.score_threshold
 
     def encoding(self, seen: Seen, *, with_keywords: bool) -> Encoding:
-        scene, noun_scores = self.describe(seen.embeddings[:, 0])
-        voted = self.voted(scene, noun_scores)
-        objects, labels = self.named_objects(seen)
+        embeddings = unit(seen.embeddings)
+        scores = self.noun_scores(embeddings)  # [B, 1+n, N], from one pass over that large table
+        voted = self.voted(scene := self.scene_of(embeddings[:, 0]), scores[:, 0])
+        objects, labels = self.named_objects(seen, scores[:, 1:])
         features, mask = self.features(scene, voted, objects)
         parts = features, mask, seen.boxes, labels, seen.class_scores.amax(-1)
         if not with_keywords:
             return Encoding(*parts)
-        best = voted.topk(min(STANDOUT_AMONG, voted.shape[1])).values
-        standout = (voted - best.mean(-1, keepdim=True)) / STANDOUT_UNIT  # [B, N]
-        return Encoding(
-            *parts,
-            keywords=_keywords(standout, seen.presence_logits),
-            support=self._support(standout, seen.presence_logits),
-        )
+        presence = seen.presence_logits
+        return Encoding(*parts, _keywords(voted, presence), self._support(voted, presence))
 
-    def named_objects(self, seen: Seen) -> tuple[Objects, Tensor]:
-        """And each one's noun [B, n]. The head's class gives way to a noun that fits far better."""
-        regions = unit(seen.embeddings[:, 1:])
-        scores = functional.linear(regions, self.noun_keys, self.noun_bias)
+    def named_objects(self, seen: Seen, scores: Tensor) -> tuple[Objects, Tensor]:
+        """And each one's noun [B, n], given the nouns' scores [B, n, N] for its box.
+
+        The head's class gives way to a noun that fits far better.
+        """
         classes = seen.class_scores / (seen.class_scores.amax(-1, keepdim=True) + 1e-6)
-        likeness = functional.linear(unit(classes.square() @ self.label_vectors), self.noun_vectors)
+        weights = classes.square() / (classes.square().sum(-1, keepdim=True) + 1e-6)
+        likeness = weights @ (self.label_vectors @ self.noun_vectors.T)
         side = area(seen.boxes).relu().sqrt()[..., None]
         bonus = side * CLASS_BONUS[0] + (1 - side) * CLASS_BONUS[1]
         bonus = bonus - OTHER_CLASS_PENALTY * (1 - classes)  # [B, n, K]
         others = scores.shape[-1] - bonus.shape[-1]
         scores = scores + LIKENESS_BONUS * likeness + functional.pad(bonus, (0, others))
-        best, nouns = scores.topk(NAME_CANDIDATES)  # [B, n, c]
-        weights = (best / NAME_SOFTNESS).softmax(-1)
-        names = (weights[..., None] * self.noun_vectors[nouns]).sum(2)
-        vectors = unit(names + unit(regions @ self.scene_map + self.scene_bias))
+        names, nouns = self._blend(scores, *BOX_NAMES)
+        vectors = unit(
+            names + unit(unit(seen.embeddings[:, 1:]) @ self.scene_map + self.scene_bias)
+        )
         presence = seen.presence_logits.sigmoid()
-        return Objects(vectors, seen.class_scores, seen.boxes, presence), nouns[..., 0]
+        return Objects(vectors, seen.class_scores, seen.boxes, presence), nouns
 
     def features(self, scene: Tensor, voted: Tensor, objects: Objects) -> tuple[Tensor, Tensor]:
         """The rows [B, 1+n+k, D], and their mask."""
         scores = objects.class_scores.amax(-1)
+        scene = unit(scene + SUBJECT_WEIGHT * self._blend(voted, *SUBJECTS)[0])
         rows = self.rows(scene, voted, objects.vectors, scores, objects.boxes)
         present = ramp(objects.presence, *PRESENCE_RANGE)
         counts = ramp(objects.class_scores, self._threshold - 0.1, self._threshold + 0.1).sum(1)
@@ -114,15 +115,24 @@ class RegionRows(WordRows):
         mask = functional.pad(scores, (1, self.noun_rows), value=1.0) >= self._threshold
         return torch.cat([rows, facts], dim=-1), mask
 
-    def _support(self, standout: Tensor, presence_logits: Tensor) -> Tensor:
-        """[B, V]: how far a word's noun stands out, or else how surely its class is absent."""
-        of_nouns = functional.pad(standout.relu(), (0, 1))[:, self.word_nouns]
+    def _blend(self, scores: Tensor, count: int, softness: float) -> tuple[Tensor, Tensor]:
+        """The mean word vector [..., W] of the best nouns by `scores` [..., N], and the best."""
+        best, nouns = scores.topk(min(count, scores.shape[-1]))
+        weights = (best / softness).softmax(-1)
+        return (weights[..., None] * self.noun_vectors[nouns]).sum(-2), nouns[..., 0]
+
+    def _support(self, voted: Tensor, presence_logits: Tensor) -> Tensor:
+        """[B, V]: how well the likely nouns agree with a word's, less its class's absence."""
+        agreement = functional.linear(self._blend(voted, *LIKELY_NOUNS)[0], self.noun_vectors)
+        of_nouns = functional.pad(FULL_SUPPORT * agreement.relu(), (0, 1))[:, self.word_nouns]
         absence = functional.pad((-presence_logits).clamp(0.0, LARGEST_EVIDENCE), (0, 1))
         return of_nouns - absence[:, self.word_classes].amin(-1)
 
 
-def _keywords(standout: Tensor, presence_logits: Tensor) -> Tensor:
+def _keywords(voted: Tensor, presence_logits: Tensor) -> Tensor:
     """The head decides on its own classes, with SigLIP's help, and SigLIP on the other nouns."""
+    likely = voted.topk(min(LIKELY_NOUNS[0], voted.shape[1])).values
+    standout = (voted - likely.mean(-1, keepdim=True)) / STANDOUT_UNIT  # [B, N]
     classes = presence_logits.shape[1]
     of_classes = presence_logits + standout[:, :classes].clamp(0.0, LARGEST_EVIDENCE)
     margins = torch.cat([of_classes, standout[:, classes:]], dim=1) - KEYWORD_EVIDENCE
