@@ -90,7 +90,7 @@ Team::Helper& Team::idle_helper() {
   return *pool.helpers.emplace_back(std::make_unique<Helper>());
 }
 
-Team::Team(int size) {
+Team::Team(int size) : queues_(size) {
   try {
     for (int member = 1; member < size; ++member) {
       helpers_.emplace_back(&idle_helper())->enter(*this, member);
@@ -117,21 +117,29 @@ void Team::dismiss() {
 }
 
 void Team::run_round(int tasks) {
-  first_ticket_ = issued_.load();
-  issued_ = first_ticket_ + tasks;
+  unfinished_ = tasks;
+  for (int64_t member = 0, members = size(); member < members; ++member) {
+    Queue& queue = queues_[member];
+    const auto start_of = [&](int64_t part) { return (tasks * part + members - 1) / members; };
+    queue.ticket_of_task_0 = queue.issued.load() - start_of(member);
+    queue.issued = queue.ticket_of_task_0 + start_of(member + 1);
+  }
   while (take_task(0)) {
   }
-  for (int waited = 0; done_.load() != first_ticket_ + tasks;) wait_a_little(waited);
+  for (int waited = 0; unfinished_.load();) wait_a_little(waited);
 }
 
 bool Team::take_task(int member) {
-  int64_t ticket = next_ticket_.load();
-  do {
-    if (ticket >= issued_.load()) return false;
-  } while (!next_ticket_.compare_exchange_weak(ticket, ticket + 1));
-  call_(work_, static_cast<int>(ticket - first_ticket_), member);
-  ++done_;
-  return true;
+  for (size_t turn = 0; turn < queues_.size(); ++turn) {
+    Queue& queue = queues_[(member + turn) % queues_.size()];
+    for (int64_t ticket = queue.next_ticket.load(); ticket < queue.issued.load();) {
+      if (!queue.next_ticket.compare_exchange_weak(ticket, ticket + 1)) continue;
+      call_(work_, static_cast<int>(ticket - queue.ticket_of_task_0), member);
+      --unfinished_;
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace gla::cpu

@@ -34,13 +34,18 @@ class Team {
   bool take_task(int member);
   void dismiss();
 
-  // Tickets count up over all rounds. A round ends when its tasks are done, not when all members
-  // have arrived, so a member that has lost its core between tasks holds up nobody.
-  alignas(64) std::atomic<int64_t> next_ticket_{0};
-  alignas(64) std::atomic<int64_t> done_{0};
-  alignas(64) std::atomic<int64_t> issued_{0};
-  std::atomic<bool> dismissed_{false};
-  int64_t first_ticket_ = 0;
+  // A member's own run of a round's tasks. It is the same run in each like round, so its data stays
+  // in that core's caches. Tickets count up over all rounds.
+  struct alignas(64) Queue {
+    std::atomic<int64_t> next_ticket{0}, issued{0};
+    int64_t ticket_of_task_0 = 0;
+  };
+
+  // A round ends when its tasks are done, not when all members have arrived. Members take from
+  // other queues once theirs is empty, so one that has lost its core holds up nobody.
+  alignas(64) std::atomic<int> unfinished_{0};
+  alignas(64) std::atomic<bool> dismissed_{false};
+  std::vector<Queue> queues_;
   const void* work_ = nullptr;
   void (*call_)(const void*, int, int) = nullptr;
   std::vector<Helper*> helpers_;
