@@ -2,8 +2,12 @@
 // kNetworkTileRows, and includes byte_kernels.h.
 #pragma once
 
-inline void sum_tile(const ByteTile& tile) {
-  constexpr int kSums = 2 * kNetworkTileRows;
+template <int kRows>
+void sum_rows(const ByteTile& tile) {
+  if constexpr (kRows > kRowsAPart) {
+    if (tile.rows <= kRows - kRowsAPart) return sum_rows<kRows - kRowsAPart>(tile);
+  }
+  constexpr int kSums = 2 * kRows;
   const uint8_t* inputs = tile.inputs;
   const int8_t* weights = tile.weights;
   const char* upcoming = static_cast<const char*>(tile.upcoming);
@@ -37,7 +41,7 @@ inline void sum_tile(const ByteTile& tile) {
     for (int step = 0; step < kGroupSteps; ++step, weights += kLine, inputs += 4) {
       const Sums columns[2] = {load_sums(weights), load_sums(weights + second)};
 #pragma GCC unroll 16
-      for (int row = 0; row < kNetworkTileRows; ++row) {
+      for (int row = 0; row < kRows; ++row) {
         const Sums four = repeat_four(inputs + row * kGroupInputs);
         sums[2 * row] = add(sums[2 * row], four, columns[0]);
         sums[2 * row + 1] = add(sums[2 * row + 1], four, columns[1]);
@@ -55,3 +59,5 @@ inline void sum_tile(const ByteTile& tile) {
   for (int i = 0; i < kSums; ++i) reinterpret_cast<Sums*>(tile.sums)[i] = sums[i];
 #endif
 }
+
+inline void sum_tile(const ByteTile& tile) { sum_rows<kNetworkTileRows>(tile); }

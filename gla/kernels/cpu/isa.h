@@ -68,8 +68,9 @@ struct Softmax {
 };
 
 constexpr int kMostTileRows = 12;
+constexpr int kRowsAPart = 2;  // an int8 tile may be this much shorter, or a multiple of it
 
-// Two vectors of columns of a fused network's int8 product, for Isa::network_tile_rows rows.
+// Two vectors of columns of a fused network's int8 product, for up to a tile's rows.
 struct ByteTile {
   const uint8_t* inputs;  // [groups, rows, steps, 4]
   const int8_t* weights;  // the first column, in its panel's first line
@@ -77,6 +78,7 @@ struct ByteTile {
   float* sums;           // [rows, 2 vectors], aligned; it gets int32s
   const void* upcoming;  // to fetch meanwhile
   int lines_a_group;
+  int rows;  // or more, for a whole tile
 };
 
 // The floats of a row in a Winograd task's scratch. The extra line spreads rows over cache sets.

@@ -79,13 +79,16 @@ void Network::run_operation(const Operation& operation, Team& team, float* works
   // Rows that stream go to a thread in long runs, so that each block can fetch the next.
   const bool streams = streams_rows(operation);
   const int runs = streams ? std::min(blocks, 8 * threads) : blocks;
+  // Where each thread has a block or two, a tile more for one would keep the others waiting.
+  const bool is_even = operation.kind == kInt8Product && !streams;
+  const int row_unit = is_even ? kRowsAPart : isa_.network_tile_rows;
   team.run(runs * slices, [&](int task, int member) {
-    const int run = task / slices, slice = task % slices, tile_rows = isa_.network_tile_rows;
+    const int run = task / slices, slice = task % slices;
     const int end = start_of_part(blocks, 1, run + 1, runs);
     for (int block = start_of_part(blocks, 1, run, runs); block < end; ++block) {
       isa_.run_task({&operation, file_.floats(), workspace, scratches[member][0],
-                     start_of_part(rows, tile_rows, block, blocks),
-                     start_of_part(rows, tile_rows, block + 1, blocks),
+                     start_of_part(rows, row_unit, block, blocks),
+                     start_of_part(rows, row_unit, block + 1, blocks),
                      start_of_part(columns, slice_unit, slice, slices),
                      start_of_part(columns, slice_unit, slice + 1, slices), streams,
                      isa_.sum_tile});
@@ -156,7 +159,7 @@ double measure_int8_peak(const Isa& isa, int threads) {
   for (int round = 0; round < kRounds; ++round) {
     const auto start = Clock::now();
     team.run(threads, [&](int task, int) {
-      const ByteTile tile = {inputs[0], weights[0], kDepth, sums[task], nullptr, 0};
+      const ByteTile tile = {inputs[0], weights[0], kDepth, sums[task], nullptr, 0, kMostTileRows};
       for (int i = 0; i < kRepeats; ++i) isa.sum_tile(tile);
     });
     least = std::min(least, seconds_since(start));

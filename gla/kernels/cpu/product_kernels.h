@@ -126,7 +126,7 @@ inline void run_product(const Task& task) {
       fetch_tile(task, (task.streams_rows ? task.end_row : task.first_row) + row, column);
       if (is_int8) {
         task.sum_tile({bytes + row * depth, reinterpret_cast<const int8_t*>(strip), depth, sums,
-                       upcoming, lines_a_group});
+                       upcoming, lines_a_group, rows - row});
         upcoming += lines_a_group * kLineFloats * (depth / kGroupInputs);
       } else {
         sum_float_tile(floats + row * depth, depth, weights_of(task, column, 0), depth, sums,
