@@ -2,6 +2,7 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,31 +22,21 @@ from gla.runtime.settings import Settings
 log = logging.getLogger("gla")
 
 
-class FusedEncoder:
-    def __init__(self, bundle: Bundle, threads: int, instruction_set: str | None = None) -> None:
-        self._network = network.FusedNetwork(bundle.folder / FUSED_LAYERS, instruction_set)
-        self.name, self._threads = self._network.name, threads
-        size, self._outputs = bundle.manifest.image_size, bundle.manifest.encoder_outputs
-        self._before = Session(bundle.folder / FUSED_BEFORE, threads)
-        self._after = Session(bundle.folder / FUSED_AFTER, threads)
-        self._before.check_shapes(pixels=(size, size, 3))
-        self._after.check_shapes(**bundle.manifest.output_shapes)
+class FusedParts:
+    """The three files of `export.fused`, run one after another."""
+
+    def __init__(
+        self, folder: Path, outputs: tuple[str, ...], threads: int, instruction_set: str | None
+    ) -> None:
+        self._network = network.FusedNetwork(folder / FUSED_LAYERS, instruction_set)
+        self.name, self._threads, self._outputs = self._network.name, threads, outputs
+        self._before = Session(folder / FUSED_BEFORE, threads)
+        self._after = Session(folder / FUSED_AFTER, threads)
         self._inputs = tuple(map(network.input_name, range(len(self._network.input_shapes))))
 
-    def encode(
-        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
-    ) -> Encoded:
-        return self._encode(pixels, None)
-
-    def part_ms(self, pixels: NDArray[np.uint8]) -> dict[str, float]:
-        """Where the time of one `encode` goes."""
-        seconds, start = np.zeros(len(network.OPERATION_KINDS)), time.perf_counter()
-        self._encode(pixels, seconds)
-        parts = dict(zip(network.OPERATION_KINDS, seconds.tolist(), strict=True))
-        parts["ONNX Runtime and copies"] = time.perf_counter() - start - sum(parts.values())
-        return {part: 1000 * spent for part, spent in parts.items() if spent}
-
-    def _encode(self, pixels: NDArray[np.uint8], seconds: NDArray[np.float64] | None) -> Encoded:
+    def run(
+        self, pixels: NDArray[Any], seconds: NDArray[np.float64] | None = None
+    ) -> list[NDArray[Any]]:
         encoded: list[list[NDArray[Any]]] = []
         # A photo for each thread at a time, so that memory does not grow with the batch.
         for first in range(0, len(pixels), self._threads):
@@ -55,7 +46,28 @@ class FusedEncoder:
             for photo, matrices in zip(photos, outputs, strict=True):
                 named = {network.output_name(n): matrix for n, matrix in enumerate(matrices)}
                 encoded.append(self._after.run(self._outputs, pixels=photo, **named))
-        return Encoded(*map(np.concatenate, zip(*encoded, strict=True)))
+        return list(map(np.concatenate, zip(*encoded, strict=True)))
+
+
+class FusedEncoder(FusedParts):
+    def __init__(self, bundle: Bundle, threads: int, instruction_set: str | None = None) -> None:
+        manifest = bundle.manifest
+        super().__init__(bundle.folder, manifest.encoder_outputs, threads, instruction_set)
+        self._before.check_shapes(pixels=(manifest.image_size, manifest.image_size, 3))
+        self._after.check_shapes(**manifest.output_shapes)
+
+    def encode(
+        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
+    ) -> Encoded:
+        return Encoded(*self.run(pixels))
+
+    def part_ms(self, pixels: NDArray[np.uint8]) -> dict[str, float]:
+        """Where the time of one `encode` goes."""
+        seconds, start = np.zeros(len(network.OPERATION_KINDS)), time.perf_counter()
+        self.run(pixels, seconds)
+        parts = dict(zip(network.OPERATION_KINDS, seconds.tolist(), strict=True))
+        parts["ONNX Runtime and copies"] = time.perf_counter() - start - sum(parts.values())
+        return {part: 1000 * spent for part, spent in parts.items() if spent}
 
 
 def open_cpu_encoder(bundle: Bundle, settings: Settings) -> EncoderBackend:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gla.bundle.manifest import FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS
+from gla.bundle.manifest import FUSED_LAYERS
 from gla.core.files import sha256_of_file
 from gla.core.outputs import staged_folder
 from gla.errors import PhotoError
@@ -18,10 +18,9 @@ from gla.export.fused.form import write_fused
 from gla.export.graphs import TRACED_BATCH, optimise, trace
 from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
-from gla.kernels.cpu import network as kernels
 from gla.photos.finding import sample_photos
 from gla.photos.pixels import UnreadablePhoto, load_pixels
-from gla.runtime.onnx_session import Session
+from gla.runtime.fused_encoder import FusedParts
 from gla.training.cache import Cache, Entry
 from gla.version import VERSION
 
@@ -69,8 +68,7 @@ class Frozen:
         return cache
 
     def _in_pytorch(self, batch: Tensor) -> list[Entry]:
-        found = self.network.to(self.device)(batch.to(self.device))
-        return [dict(zip(self.outputs, each, strict=True)) for each in zip(*found, strict=True)]
+        return self._entries(self.network.to(self.device)(batch.to(self.device)))
 
     def _convert(self, samples: Tensor, folder: Path) -> None:
         log.info("converting the network to int8 for gla's kernels, once")
@@ -86,22 +84,11 @@ class Frozen:
         if not (folder / FUSED_LAYERS).exists():
             log.warning("this network does not suit gla's kernels, so the slower PyTorch runs it")
             return None
-        layers = kernels.FusedNetwork(folder / FUSED_LAYERS)
-        before, after = (Session(folder / name, threads) for name in (FUSED_BEFORE, FUSED_AFTER))
-        names = tuple(map(kernels.input_name, range(len(layers.input_shapes))))
+        parts = FusedParts(folder, self.outputs, threads, None)
+        return lambda batch: self._entries(map(torch.from_numpy, parts.run(batch.numpy())))
 
-        def run(batch: Tensor) -> list[Entry]:
-            inputs, entries = batch.numpy()[:, None], []
-            results = layers.run([before.run(names, pixels=each) for each in inputs], threads)
-            for each, matrices in zip(inputs, results, strict=True):
-                named = {kernels.output_name(n): matrix for n, matrix in enumerate(matrices)}
-                found = after.run(self.outputs, pixels=each, **named)
-                entries.append(
-                    {n: torch.from_numpy(t[0]) for n, t in zip(self.outputs, found, strict=True)}
-                )
-            return entries
-
-        return run
+    def _entries(self, outputs: Iterable[Tensor]) -> list[Entry]:
+        return [dict(zip(self.outputs, each, strict=True)) for each in zip(*outputs, strict=True)]
 
 
 def sha256_of_photo(photo: Path) -> str:
