@@ -16,7 +16,7 @@ from gla.kernels.cpu.decoder import instruction_sets
 from gla.kernels.native import NotCompiledError
 from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.onnx_session import Session
-from gla.runtime.protocols import Encoded, EncoderBackend
+from gla.runtime.protocols import Encoded, EncoderBackend, Squares
 from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
@@ -35,12 +35,12 @@ class FusedParts:
         self._inputs = tuple(map(network.input_name, range(len(self._network.input_shapes))))
 
     def run(
-        self, pixels: NDArray[Any], seconds: NDArray[np.float64] | None = None
+        self, pixels: Squares, seconds: NDArray[np.float64] | None = None
     ) -> list[NDArray[Any]]:
         encoded: list[list[NDArray[Any]]] = []
         # A photo for each thread at a time, so that memory does not grow with the batch.
         for first in range(0, len(pixels), self._threads):
-            photos = pixels[first : first + self._threads, None]
+            photos = [photo[None] for photo in pixels[first : first + self._threads]]
             inputs = [self._before.run(self._inputs, pixels=photo) for photo in photos]
             outputs = self._network.run(inputs, self._threads, seconds)
             for photo, matrices in zip(photos, outputs, strict=True):
@@ -56,9 +56,7 @@ class FusedEncoder(FusedParts):
         self._before.check_shapes(pixels=(manifest.image_size, manifest.image_size, 3))
         self._after.check_shapes(**manifest.output_shapes)
 
-    def encode(
-        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
-    ) -> Encoded:
+    def encode(self, pixels: Squares, upcoming: Squares | None = None) -> Encoded:
         return Encoded(*self.run(pixels))
 
     def part_ms(self, pixels: NDArray[np.uint8]) -> dict[str, float]:

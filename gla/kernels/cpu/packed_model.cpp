@@ -13,13 +13,15 @@ const Shape& validated(const Shape& shape, const Tokens& tokens) {
 }  // namespace
 
 PackedModel::PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights& weights,
-                         const Tokens& tokens, int threads, bool quantised)
+                         const Tokens& tokens, int /*threads*/, bool quantised)
     : isa(isa),
       quantised(quantised),
       shape(validated(shape, tokens)),
       start_token(tokens.start),
       end_token(tokens.end),
-      banned(tokens.banned, tokens.banned + shape.words) {
+      banned(tokens.banned, tokens.banned + shape.words),
+      embedding_(isa, false, shape.words, shape.embedding_width),
+      gates_of_word_(shape.words) {
   const int words = shape.words, hidden = shape.hidden_width, attention = shape.attention_width;
   const auto pack = [&](const void* source, int depth, const ColumnOrder& order) {
     return PackedMatrix(isa, source, weights.half, quantised, depth, order);
@@ -48,17 +50,31 @@ PackedModel::PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights
   attention_score = reorder(weights.attention_score, key_columns);
   logits_bias = reorder(weights.logits_bias, word_columns, -INFINITY);
 
-  // The table costs a search nothing, so it is never quantised.
+  // A word's product is made only once, so it is never quantised.
   const int width = shape.embedding_width;
-  Inputs embedding(isa, false, words, width);
   for (int word = 0; word < words; ++word) {
-    widen_row(weights.embedding, weights.half, word, width, embedding.values[word]);
+    widen_row(weights.embedding, weights.half, word, width, embedding_.values[word]);
   }
-  word_gates = Table<float>(words, gates.size());
-  Team team(threads);
-  pack_in_float(weights.word_gates, width, gates)
-      .multiply_all(team, embedding, words, reorder(weights.word_gates_bias, gates).data(),
-                    word_gates);
+  word_gates_ = pack_in_float(weights.word_gates, width, gates);
+  word_gates_bias_ = reorder(weights.word_gates_bias, gates);
+}
+
+PackedModel::~PackedModel() {
+  for (const auto& gates : gates_of_word_) delete gates.load();
+}
+
+const float* PackedModel::gates_of(int word) const {
+  const Table<float>* known = gates_of_word_[word].load();
+  if (known) return (*known)[0];
+  auto made = std::make_unique<Table<float>>(1, word_gates_.columns());
+  float* gates = (*made)[0];
+  for (int panel = 0; panel < word_gates_.panels(); ++panel) {
+    word_gates_.multiply(panel, embedding_, word, 1, gates + panel * isa.panel_width(),
+                         made->width());
+  }
+  for (int i = 0; i < word_gates_.columns(); ++i) gates[i] += word_gates_bias_[i];
+  if (gates_of_word_[word].compare_exchange_strong(known, made.get())) known = made.release();
+  return (*known)[0];
 }
 
 }  // namespace gla::cpu

@@ -86,14 +86,15 @@ void Stepper::attend(int row, const Row& input) {
 void Stepper::run_layer1(const std::vector<Row>& rows) {
   const Isa& isa = model_.isa;
   const int count = static_cast<int>(rows.size());
+  for (const Row& input : rows) model_.gates_of(input.word);  // it may throw, which no task may
   team_.run(2 * count, [&](int task, int) {
     const int row = task % count;
     const Row& input = rows[row];
     if (task < count) return attend(row, input);
+    const float* gates = model_.gates_of(input.word);
     for (int unit = 0; unit < model_.shape.hidden_width; unit += isa.lanes) {
-      isa.update_cell(model_.word_gates[input.word] + 4 * unit,
-                      recurrent1_[input.parent] + 4 * unit, Context{}, old_c1_[input.parent] + unit,
-                      c1_[row] + unit, h1_.values[row] + unit);
+      isa.update_cell(gates + 4 * unit, recurrent1_[input.parent] + 4 * unit, Context{},
+                      old_c1_[input.parent] + unit, c1_[row] + unit, h1_.values[row] + unit);
     }
     h1_.finish_row(row);
   });
