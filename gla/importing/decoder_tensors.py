@@ -1,17 +1,18 @@
 """A user's tensors as the reference decoder. Its shapes come from them."""
 
-from collections import Counter, defaultdict
+import statistics
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import get_args
 
 import torch
 
+from gla.core.folded import ATTENDS_TO
 from gla.errors import CheckpointError, OptionError
 from gla.importing.architectures import other_architecture
-from gla.importing.misfits import Misfits, Named, shape_text
-from gla.importing.names import NameMap, sort_tensors
+from gla.importing.misfits import Misfits, Named, Weights
+from gla.importing.names import NameMap, renamed
 from gla.model.decoder import AttentionDecoder, DecoderConfig, Rows
-from gla.model.state_files import Tensors
+from gla.model.state_files import Tensors, as_float
 
 AXES = {
     "embed.weight": ("V", "E"),
@@ -36,7 +37,6 @@ AXES = {
 }
 # The reference has neither: the first adds to the key's bias, and the softmax cancels the second.
 QUERY_BIAS, SCORE_BIAS = "attention_query.bias", "attention_score.bias"
-_WEIGHT_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
 @dataclass(frozen=True)
@@ -49,117 +49,86 @@ class DecoderTraits:
     zero_missing_biases: bool = False
 
     def __post_init__(self) -> None:
-        if self.attends_to not in get_args(Rows):
-            raise OptionError(f"attends_to must be one of {', '.join(get_args(Rows))}")
+        if self.attends_to not in ATTENDS_TO:
+            raise OptionError(f"attends_to must be one of {', '.join(ATTENDS_TO)}")
 
 
 def import_decoder(
     tensors: Tensors, name_map: NameMap, traits: DecoderTraits, source: str
-) -> tuple[AttentionDecoder, dict[str, Named]]:
+) -> tuple[AttentionDecoder, Weights]:
     """The decoder, in fp32 and sharing nothing with `tensors`; and the encoder's tensors."""
-    misfits = Misfits()
-    parts = sort_tensors(tensors, name_map, AXES, misfits)
-    found = parts.decoder
+    misfits, found, of_encoder, outside_encoder = Misfits(), Weights(), Weights(), []
+    # Any prefix may stand before our names. That is safe because nothing may be left over.
+    for theirs, mapped in renamed(tensors, name_map, misfits).items():
+        named, parts = Named(theirs, tensors[theirs]), mapped.split(".")
+        if "encoder" in parts[:-1]:
+            group, ours = of_encoder, ".".join(parts[parts.index("encoder") + 1 :])
+        else:
+            group, ours = found, ".".join(parts[-2:]).removesuffix("_l0")
+            outside_encoder.append(Named(mapped, named.tensor))
+        if ours in group:
+            misfits.left_over(named, f", since {group[ours].name} is taken as {ours}")
+        elif group is of_encoder or ours in AXES:
+            group[ours] = named
+        else:
+            misfits.left_over(named, "" if mapped == theirs else f", mapped to {mapped}")
     score = found.get("attention_score.weight")
     if score and score.tensor.numel() in score.tensor.shape:  # w may be a row, a column or a vector
         found["attention_score.weight"] = Named(score.name, score.tensor.reshape(1, -1))
 
-    sizes, has_context = _sizes(found, misfits)
-    required = _required(found, traits, has_context)
+    sizes = _sizes(found)
+    has_emb = sizes.get("C") != sizes.get("D") or any("context." in name for name in found)
+    missing = _required(found, traits, has_emb) - found.keys()
     for name, axes in AXES.items():
-        needed = [sizes.get(axis, axis) for axis in axes]
-        if name in found:
-            misfits.compare(name, found[name], needed)
-        elif name in required:
-            misfits.missing(name, needed)
+        if name in found or name in missing:
+            misfits.compare(name, found.get(name), [sizes.get(axis, axis) for axis in axes])
     # With nothing but tensors missing, it is this decoder in part.
     is_foreign = misfits.has("left over") or misfits.has("wrong size")
-    if is_foreign and (difference := other_architecture(parts.outside_encoder)):
+    if is_foreign and (difference := other_architecture(outside_encoder)):
         raise CheckpointError(f"{source} is not a GLA decoder: {difference}")
-    _add_notes(misfits, required - found.keys(), parts.encoder)
+    _add_notes(misfits, missing, of_encoder)
     misfits.raise_if_any(f"{source} does not fit gla's decoder")
-    for named in found.values():
-        check_values(named, source)
 
-    widths = sizes["D"], sizes["E"], sizes["H"], sizes.get("A", 1)
-    config = DecoderConfig(
-        sizes["V"],
-        *widths,
-        context_width=sizes["C"] if has_context else None,
-        attends_to=traits.attends_to,
-        image_in_candidate=traits.image_in_candidate,
-    )
-    return _filled(config, found, traits), parts.encoder
+    widths = sizes["D"], sizes["E"], sizes["H"], sizes.get("A", 1), sizes["C"] if has_emb else None
+    config = DecoderConfig(sizes["V"], *widths, traits.attends_to, traits.image_in_candidate)
+    return _filled(config, {n: as_float(*named) for n, named in found.items()}, traits), of_encoder
 
 
-def check_values(named: Named, source: str) -> None:
-    name, tensor = named
-    if tensor.dtype not in _WEIGHT_TYPES or tensor.is_meta or tensor.layout != torch.strided:
-        raise CheckpointError(
-            f"{source}: {name} is not plain floating-point data ({tensor.dtype}, {tensor.layout}, "
-            f"on {tensor.device}); export the model from before quantising or sharding"
-        )
-    if not tensor.isfinite().all():
-        raise CheckpointError(f"{source}: {name} holds NaN or infinity; training diverged")
-
-
-def _sizes(found: dict[str, Named], misfits: Misfits) -> tuple[dict[str, int], bool]:
-    """Each axis by majority, so that the odd tensor is blamed; and whether there is an Emb."""
-    votes: dict[str, Counter[int]] = defaultdict(Counter)
+def _sizes(found: Weights) -> dict[str, int]:
+    """Each axis by majority, so that the odd tensor is blamed."""
+    votes: dict[str, list[int]] = defaultdict(list)
     for name, axes in AXES.items():
         if name in found and found[name].tensor.ndim == len(axes):
             for axis, size in zip(axes, found[name].tensor.shape, strict=True):
-                if axis != "4H":
-                    votes[axis][size] += 1
-                elif size % 4 == 0:
-                    votes["H"][size // 4] += 1
-
-    def majorities() -> dict[str, int]:
-        return {axis: count.most_common(1)[0][0] for axis, count in votes.items() if count}
-
-    first = majorities()
-    if (beside_h1 := first.get("H+C", 0) - first.get("H", 0)) > 0 and "H" in first:
-        votes["C"][beside_h1] += 1
-    sizes = majorities() | {"1": 1}
-    has_context = any(name.startswith("context.") for name in found)
-    if not has_context and "C" in sizes and sizes.setdefault("D", sizes["C"]) != sizes["C"]:
-        has_context = True
-        misfits.note(
-            f"{found['lstm2.weight_ih'].name} takes a context {sizes['C']} wide and the features "
-            f"are {sizes['D']} wide, so there must be a context layer between them."
-        )
-    if not has_context and "D" in sizes:
-        sizes["C"] = sizes["D"]
-    sizes.pop("H+C", None)
-    if "H" in sizes:
-        sizes["4H"] = 4 * sizes["H"]
-        if "C" in sizes:
-            sizes["H+C"] = sizes["H"] + sizes["C"]
-    return sizes, has_context
+                votes[axis].append(size)
+    sizes = {axis: statistics.mode(each) for axis, each in votes.items()} | {"1": 1}
+    if hidden := sizes.get("H"):
+        beside_h1 = [size - hidden for size in votes["H+C"] if size > hidden]
+        context = statistics.mode(votes["C"] + beside_h1 or [sizes.get("D", 1)])
+        sizes |= {"C": context, "4H": 4 * hidden, "H+C": hidden + context}
+        sizes.setdefault("D", context)
+    return sizes
 
 
-def _required(found: dict[str, Named], traits: DecoderTraits, has_context: bool) -> set[str]:
+def _required(found: Weights, traits: DecoderTraits, has_emb: bool) -> set[str]:
     names = AXES.keys() - {QUERY_BIAS, SCORE_BIAS}
     if QUERY_BIAS in found:
         names.remove("attention_key.bias")
-    if not has_context:
+    if not has_emb:
         names -= {"context.weight", "context.bias"}
     if traits.attends_to == "global" and not any(name.startswith("attention") for name in found):
         names = {name for name in names if not name.startswith("attention")}
     return {name for name in names if not (traits.zero_missing_biases and ".bias" in name)}
 
 
-def _add_notes(misfits: Misfits, missing: set[str], encoder: dict[str, Named]) -> None:
+def _add_notes(misfits: Misfits, missing: set[str], of_encoder: Weights) -> None:
     """The likely causes."""
     if missing and all(".bias" in name for name in missing):
         misfits.note("If those layers have bias=False, pass --zero-missing-biases.")
     elif missing and all(name.startswith("attention") for name in missing):
         misfits.note("A model with no attention is exported with --attends-to global.")
-    if missing and encoder:
-        name, tensor = next(iter(encoder.values()))
-        misfits.note(
-            f"Taken as the encoder's: {name} {shape_text(tensor.shape)}, {len(encoder)} in all."
-        )
+    if missing and (first := next(iter(of_encoder.values()), None)):
+        misfits.note(f"Taken as the encoder's: {first.name}, {len(of_encoder)} in all.")
     if misfits.has("left over"):
         misfits.note(
             "--name-map renames tensors, gives them to the encoder, or leaves out those that "
@@ -168,16 +137,13 @@ def _add_notes(misfits: Misfits, missing: set[str], encoder: dict[str, Named]) -
 
 
 @torch.no_grad()
-def _filled(
-    config: DecoderConfig, found: dict[str, Named], traits: DecoderTraits
-) -> AttentionDecoder:
+def _filled(config: DecoderConfig, found: Tensors, traits: DecoderTraits) -> AttentionDecoder:
     with torch.device("meta"):  # initial weights would take time, and the caller's random numbers
         decoder = AttentionDecoder(config)
     decoder.float().to_empty(device="cpu")
     for name, weight in decoder.named_parameters():
-        weight[...] = found[name].tensor if name in found else 0
-    if QUERY_BIAS in found:
-        decoder.attention_key.bias.add_(found[QUERY_BIAS].tensor.to("cpu", torch.float32))
+        weight[...] = found.get(name, 0)
+    decoder.attention_key.bias.add_(found.get(QUERY_BIAS, 0))
     if traits.context_first:
         decoder.lstm2.weight_ih.copy_(decoder.lstm2.weight_ih.roll(config.hidden_width, dims=1))
     return decoder.eval()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -17,8 +17,7 @@ class Named(NamedTuple):
     tensor: Tensor
 
 
-def shape_text(shape: Iterable[int | str]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+Weights = dict[str, Named]  # by our names
 
 
 class Misfits:
@@ -29,23 +28,22 @@ class Misfits:
     def add(self, kind: str, name: str, detail: str) -> None:
         self._lines[kind, name.partition(".")[0]].append(f"{name} {detail}")
 
-    def missing(self, name: str, needed: Sequence[int | str]) -> None:
-        self.add("missing", name, shape_text(needed))
-
     def left_over(self, found: Named, remark: str = "") -> None:
-        self.add("left over", found.name, shape_text(found.tensor.shape) + remark)
+        self.add("left over", found.name, f"{list(found.tensor.shape)}{remark}")
         if re.search(r"\.parametrizations\.|\.weight\w*_([guv]|orig)$", found.name):
             self.note(
                 "Make the weights plain before saving, with torch.nn.utils' remove_weight_norm, "
                 "remove_spectral_norm, prune.remove or parametrize.remove_parametrizations."
             )
 
-    def compare(self, name: str, found: Named, needed: Sequence[int | str]) -> None:
+    def compare(self, name: str, found: Named | None, needed: Sequence[int | str]) -> None:
         """A letter in `needed` is a size that no tensor gives."""
-        if tuple(found.tensor.shape) != tuple(needed):
+        shape = f"[{', '.join(map(str, needed))}]"
+        if found is None:
+            self.add("missing", name, shape)
+        elif (given := list(found.tensor.shape)) != list(needed):
             ours = "it" if name == found.name else name
-            detail = f"is {shape_text(found.tensor.shape)}, but {ours} must be {shape_text(needed)}"
-            self.add("wrong size", found.name, detail)
+            self.add("wrong size", found.name, f"is {given}, but {ours} must be {shape}")
 
     def note(self, text: str) -> None:
         """Shown only if something does not fit."""

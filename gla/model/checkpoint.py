@@ -15,13 +15,13 @@ from gla.core.files import read_json, sha256_of_file, write_json
 from gla.core.outputs import staged_folder
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
-from gla.errors import CheckpointError, one_line
+from gla.errors import CheckpointError, OptionError, one_line
 from gla.model.decoder import AttentionDecoder, DecoderConfig
 from gla.model.encoders.base import Encoder, EncoderConfig
 from gla.model.encoders.registry import config_from_json, load_encoder
 from gla.version import PREPROCESSING
 
-__all__ = ["Checkpoint", "load_checkpoint", "load_encoder", "save_checkpoint"]
+__all__ = ["Checkpoint", "LoadedModel", "load_checkpoint", "load_encoder", "save_checkpoint"]
 
 FORMAT_VERSION = 2
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "decoder.safetensors"
@@ -42,6 +42,41 @@ class Checkpoint:
         return load_encoder(self.encoder_config, self.encoder_tables)
 
 
+@dataclass(frozen=True)
+class LoadedModel:
+    """All that a bundle is made from, in fp32 on the CPU."""
+
+    encoder: Encoder
+    decoder: AttentionDecoder
+    vocabulary: Vocabulary
+    untrained: bool = False
+    search_defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given, taken = self.encoder.feature_width, self.decoder.config.feature_width
+        if given != taken:
+            raise CheckpointError(
+                f"the features of the encoder {self.encoder.config.name} are {given} wide, but the "
+                f"decoder takes {taken}; --encoder names the one that it was trained with"
+            )
+        try:
+            self.search_options.tokenised(self.vocabulary)
+        except OptionError as cause:
+            raise CheckpointError(f"the checkpoint's search_defaults: {cause}") from cause
+
+    def __iter__(self) -> Any:
+        return iter(vars(self).values())
+
+    @classmethod
+    def of(cls, saved: Checkpoint, encoder: Encoder | None = None) -> "LoadedModel":
+        encoder = saved.load_encoder() if encoder is None else encoder
+        return cls(encoder, saved.decoder, saved.vocabulary, saved.untrained, saved.search_defaults)
+
+    @property
+    def search_options(self) -> SearchOptions:
+        return SearchOptions.of({}, self.search_defaults)
+
+
 def save_checkpoint(
     checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32, *, force: bool = True
 ) -> None:
@@ -51,9 +86,10 @@ def save_checkpoint(
         if (projection := checkpoint.decoder.output_projection()) is not None:
             del weights[stored_weights.OUTPUT]
             weights[stored_weights.PROJECTION] = projection
-        for name in [name for name, table in tables.items() if _is_matrix(table)]:
-            parts = stored_weights.as_int8(name, tables[name].cpu().numpy())
-            tables |= {part: torch.from_numpy(array) for part, array in parts.items()}
+        for name, table in checkpoint.encoder_tables.items():
+            if table.ndim == 2 and table.is_floating_point():
+                parts = stored_weights.as_int8(name, table.cpu().numpy())
+                tables |= {part: torch.from_numpy(array) for part, array in parts.items()}
     with staged_folder(folder, contents=FILES, force=force) as staging:
         checkpoint.vocabulary.write(staging / VOCABULARY)
         _write(staging / WEIGHTS, {name: weight.to(dtype) for name, weight in weights.items()})
@@ -111,10 +147,6 @@ def load_checkpoint(folder: Path) -> Checkpoint:
             )
     untrained = bool(config.get("untrained"))
     return Checkpoint(encoder_config, decoder.eval(), vocabulary, untrained, defaults, tables)
-
-
-def _is_matrix(table: Tensor) -> bool:
-    return table.ndim == 2 and table.is_floating_point()
 
 
 def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def tensors_in(saved: object, source: str, entry: str | None = None) -> Tensors:
     if entry is not None:
         entries = list(map(str, saved)) if isinstance(saved, Mapping) else []
         if not isinstance(saved, Mapping) or entry not in saved:
-            raise CheckpointError(f"{source} has no entry {entry!r}, only {_some(entries)}")
+            raise CheckpointError(f"{source} has no entry {entry!r}, only {first_few(entries)}")
         saved = saved[entry]
     if tensors := _flattened(saved):
         return tensors
@@ -50,6 +50,19 @@ def tensors_in(saved: object, source: str, entry: str | None = None) -> Tensors:
             f"{_REMEDY}, or pass the model to gla.export.export"
         )
     raise CheckpointError(f"{source} holds no state dict; {_REMEDY}")
+
+
+def as_float(name: str, tensor: Tensor) -> Tensor:
+    """A copy in fp32 on the CPU, since a tensor may be mapped from a file that is overwritten."""
+    is_float = tensor.is_floating_point() and tensor.element_size() > 1
+    if not is_float or tensor.is_meta or tensor.layout != torch.strided:
+        raise CheckpointError(
+            f"{name} is not plain floating-point data ({tensor.dtype}, {tensor.layout}, on "
+            f"{tensor.device}); export the model from before quantising or sharding"
+        )
+    if not tensor.isfinite().all():
+        raise CheckpointError(f"{name} holds NaN or infinity; training diverged")
+    return tensor.detach().to("cpu", torch.float32, copy=True)
 
 
 def _flattened(saved: object) -> Tensors:
@@ -141,7 +154,7 @@ def _load(path: Path) -> object:
     except Exception as cause:  # damage surfaces as almost any type
         raise CheckpointError(f"{path}: {_why_unreadable(cause)}") from cause
     if foreign:
-        log.info("%s: only tensors are loaded, and not its %s", path, _some(sorted(foreign)))
+        log.info("%s: only tensors are loaded, and not its %s", path, first_few(sorted(foreign)))
     return saved
 
 
@@ -156,6 +169,6 @@ def _why_unreadable(cause: Exception) -> str:
     return "cut off, damaged, or not written by torch.save with its default pickle protocol"
 
 
-def _some(names: list[str], most: int = 8) -> str:
+def first_few(names: Sequence[str], most: int = 6) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

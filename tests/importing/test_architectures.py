@@ -57,22 +57,22 @@ def refusal(layers, name_map=None):
 @pytest.mark.parametrize(
     ("layers", "name_map", "difference"),
     [
-        (show_attend_and_tell(), None, "one LSTM layer (decode_step), as Show, Attend and Tell"),
+        (show_attend_and_tell(), None, "one LSTM, as Show, Attend and Tell"),
         (show_attend_and_tell(), {"decode_step": "lstm2", "fc": "output"}, "Show, Attend and Tell"),
-        (up_down(), None, "top_down_attention takes 68 inputs and language_model 56, and no"),
+        (up_down(), None, "neither of its LSTMs takes the word alone"),
         (up_down(), {"top_down_attention": "lstm1", "language_model": "lstm2"}, "Up-Down"),
-        (up_down_of_one_width(), None, "core.att_lstm takes 48 inputs"),
-        (around(rnn=nn.LSTM(E, H)), None, "it has one LSTM layer (rnn)"),
-        (around(rnn=nn.LSTM(E, H, num_layers=2)), None, "stacked nn.LSTM"),
-        (around(a=nn.LSTM(E, H), b=nn.LSTM(H, H)), None, "stacked nn.LSTM"),
-        (around(rnn=nn.GRU(E, H)), None, "rnn is a GRU"),
-        (around(layer=nn.TransformerDecoderLayer(H, 2, H)), None, "as a transformer has none"),
+        (up_down_of_one_width(), None, "Up-Down"),
+        (around(rnn=nn.LSTM(E, H)), None, "it has one LSTM"),
+        (around(rnn=nn.LSTM(E, H, num_layers=2)), None, "stacked"),
+        (around(a=nn.LSTM(E, H), b=nn.LSTM(H, H)), None, "stacked"),
+        (around(rnn=nn.GRU(E, H)), None, "it has a GRU"),
+        (around(layer=nn.TransformerDecoderLayer(H, 2, H)), None, "as in a transformer"),
         (around(), None, "it has no LSTM"),
     ],
 )
 def test_another_architecture_gets_one_line(layers, name_map, difference):
     (line,) = refusal(layers, name_map).splitlines()
-    assert line.startswith("the state dict is not a GLA decoder: ")
+    assert line.startswith("the model is not a GLA decoder: ")
     assert difference in line
 
 

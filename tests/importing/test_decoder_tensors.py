@@ -4,7 +4,6 @@ from torch import nn
 
 from gla import CheckpointError
 from gla.importing.decoder_tensors import DecoderTraits, import_decoder
-from gla.importing.names import read_name_map
 from gla.model.state_files import tensors_in
 from tests.support.own_models import prefixed
 from tests.support.tiny import make_decoder, make_features
@@ -14,7 +13,7 @@ WEIGHTS = dict(DECODER.state_dict())
 
 
 def imported(tensors, name_map=None, **traits):
-    tensors, name_map = tensors_in(tensors, "m.pt"), read_name_map(name_map)
+    tensors = tensors_in(tensors, "m.pt")
     return import_decoder(tensors, name_map, DecoderTraits(**traits), "m.pt")
 
 
@@ -142,15 +141,15 @@ def with_layer(name, layer, *replaced):
 @pytest.mark.parametrize(
     ("tensors", "name_map", "message"),
     [
-        (with_layer("lstm", nn.LSTM(9, 21, num_layers=2)), None, "stacked nn.LSTM"),
-        (with_layer("lstm2", nn.LSTM(21, 21)), None, "stacked nn.LSTM"),
-        (with_layer("lstm1", nn.LSTM(9, 21, bidirectional=True)), None, "one direction"),
+        (with_layer("lstm", nn.LSTM(9, 21, num_layers=2)), None, "nn.LSTM is stacked"),
+        (with_layer("lstm2", nn.LSTM(21, 21)), None, "LSTMs are stacked"),
+        (with_layer("lstm1", nn.LSTM(9, 21, bidirectional=True)), None, "bidirectional"),
         (with_layer("lstm1", nn.GRUCell(9, 21)), None, "GRU"),
         (with_layer("lstm1", nn.LSTMCell(9, 12)), None, "equally wide"),
         (without("output.bias"), None, "--zero-missing-biases"),
         (without("context"), None, "missing: context.weight [11, 59]"),
         (without("embed", "lstm1"), None, "missing: embed.weight [43, E]"),
-        (renamed("embed", "encoder"), None, "Taken as the encoder's: encoder.weight [43, 9]"),
+        (renamed("embed", "encoder"), None, "Taken as the encoder's: encoder.weight, 1 in all"),
         ({"model": WEIGHTS, "ema": WEIGHTS}, None, "since embed.weight is taken as embed.weight"),
         (renamed("output", "fc"), {"fc": "outptu"}, "fc.bias [43], mapped to outptu.bias"),
         (renamed("output", "head"), {"haed": "output"}, "not in the model: haed"),

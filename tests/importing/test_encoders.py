@@ -37,8 +37,8 @@ def assert_encodes_like(found, original):
     torch.testing.assert_close(found(pixels).outputs(), expected.outputs())
 
 
-def encoder_of(tensors, encoder, weights=None, **settings):
-    decoder, vocabulary = make_decoder()
+def encoder_of(tensors, encoder, weights=None, width=FEATURE_WIDTH, **settings):
+    decoder, vocabulary = make_decoder(feature_width=width)
     options = {"vocabulary": vocabulary, "encoder": encoder, "encoder_weights": weights}
     return load_model(dict(decoder.state_dict()) | tensors, **options, **settings).encoder
 
@@ -106,15 +106,15 @@ def test_rows_without_a_box_keep_their_mask(change, objects):
     ("change", "message"),
     [
         (lambda found: found["features"].numpy(), r"returns \(ndarray\); an encoder takes uint8"),
-        (lambda found: {"grid": found["features"]}, "returns no features"),
-        (lambda found: found | {"labels": None, "scores": None}, "returns no labels, scores"),
+        (lambda found: {"grid": found["features"]}, r"returns \(NoneType, "),
+        (lambda found: found | {"labels": None, "scores": None}, "Tensor, NoneType, NoneType"),
         (lambda found: found["features"][..., None], "axis of the channels cannot be told"),
         (changed(boxes=lambda b: b.repeat(1, 2, 1)), r"boxes \[2, 8, 4\], .* be \[2, 4, 4\]"),
         (lambda found: found["absent"], r"fails on pixels \[2, 16, 16, 3\] with KeyError"),
-        (changed(features=lambda f: f[0]), r"returns features \[5, 1, 59\] for B = 2"),
+        (changed(features=lambda f: f[0]), r"returns features \[5, 1, 59\], but for 2 photos"),
         (changed(mask=lambda m: m[:, 1:]), r"mask \[2, 4\], .* must be \[2, 5\]"),
         (changed(mask=lambda m: m * -1e9), "not true or 1"),
-        (changed(mask=torch.zeros_like), "masks every row"),
+        (changed(mask=torch.zeros_like), "not true or 1"),
         (changed(features=torch.log), "NaN or infinity in its features"),
         (changed(boxes=lambda b: b * 224), "not pixels"),
         (changed(labels=lambda numbers: numbers + 3), "has names for 0 to 2 only"),
@@ -159,8 +159,8 @@ def test_a_function_in_a_file_may_bring_its_weights_and_import_its_neighbours(tm
         ({}, "resnet", {}, "unknown encoder 'resnet'"),
         ({}, nn.Identity(), {}, "give --image-size"),
         ({}, nn.Conv2d(3, 3, 1), {"image_size": 3}, "normalises them itself"),
-        ({}, Stripes(), {"mean": (0, 0, 0)}, "--mean is for the built-in encoders"),
-        ({}, Stripes(), {"vocab": []}, "there is no option vocab"),
+        ({}, Stripes(), {"mean": (0, 0, 0)}, "no option --mean .* its own preprocessing"),
+        ({}, Stripes(), {"vocab": []}, "there is no option --vocab"),
         ({"encoder.cnn.bias": torch.ones(3)}, STRIPES, {}, r"(?s)missing: cnn.weight.*is \[3\]"),
         ({"encoder.cnn.bias": torch.ones(3)}, None, {}, "(?s)left over: encoder.cnn.bias.*FILE.py"),
         ({"encoder.cnn.bias": torch.ones(3)}, STRIPES, {"weights": "w.pt"}, "and so does w.pt"),
@@ -189,7 +189,8 @@ def test_the_papers_encoder_takes_its_weights_from_the_same_file(tmp_path):
     settings = asdict(original.config)
     name, _, _ = (settings.pop(key) for key in ("name", "scene", "detector"))
     tensors = prefixed("encoder.", original.state_dict())
-    assert_encodes_like(encoder_of(tensors, name, **settings), original)
+    found = encoder_of(tensors, name, width=original.feature_width, **settings)
+    assert_encodes_like(found, original)
 
 
 def test_a_live_model_is_read_whole_and_left_as_it_is():

@@ -5,8 +5,7 @@ import pytest
 
 from gla import CheckpointError
 from gla.core.vocabulary import Vocabulary
-from gla.importing.special_tokens import SpecialTokens
-from gla.importing.word_lists import read_vocabulary
+from gla.importing.vocabularies import SpecialTokens, read_vocabulary
 
 WORDS = ["a", "<end>", "2", "café", "start", "hot dog", "<pad>", "words", "END", "<start>"]
 EXPECTED = Vocabulary(tuple(WORDS), start=9, end=1, banned=(6, 9))
@@ -56,9 +55,9 @@ def test_python_objects_do_too(given):
         ("<SOS> <EOS> <num> x", {}, 0, 1, (0,)),
         ("PAD SOS EOS UNK pad stop", {}, 1, 2, (0, 1, 3)),
         ("x endseq startseq", {}, 2, 1, (2,)),
-        ("x ^ $ ?", {"start": "^", "end": 2, "ban": ["?"]}, 1, 2, (1, 3)),
-        ("x <eos> <unk>", {"start": "<eos>", "allow": ["<unk>"]}, 1, 1, ()),
-        ("x <pad> <s> </s>", {"end": "<pad>"}, 2, 1, (2, 3)),
+        ("x ^ $ ?", {"start_token": "^", "end_token": 2, "ban": ["?"]}, 1, 2, (1, 3)),
+        ("x <eos> <unk>", {"start_token": "<eos>", "allow": ["<unk>"]}, 1, 1, ()),
+        ("x <pad> <s> </s>", {"end_token": "<pad>"}, 2, 1, (2, 3)),
     ],
 )
 def test_special_tokens(read, words, options, start, end, banned):
@@ -70,14 +69,14 @@ def test_an_index_with_no_word(read):
     padded = Vocabulary(("", "<s>", "</s>", "x"), 1, 2, (0, 1))
     assert read({"<s>": 1, "</s>": 2, "x": 3}, 4) == padded
     assert read("\n<s>\n</s>\nx\n", 4) == padded
-    numbered = read({"1": "x"}, 3, start=2, end=0)
+    numbered = read({"1": "x"}, 3, start_token=2, end_token=0)
     assert numbered == Vocabulary(("", "x", ""), 2, 0, (2,))
 
 
 def test_a_repeated_word_keeps_both_places_with_a_warning(read, caplog):
     with caplog.at_level(logging.WARNING, "gla"):
         assert read("<s>\n</s>\nx\nx\ny", 5).words[2:] == ("x", "x", "y")
-    assert "'x' is at both index 2 and index 3" in caplog.text
+    assert "'x' has several indices" in caplog.text
 
 
 def test_word_pieces_get_a_warning(read, caplog):
@@ -88,25 +87,25 @@ def test_word_pieces_get_a_warning(read, caplog):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("\n".join(WORDS[:-2]), {}, "8 words, but the decoder has 10; if your code adds special"),
+        ("\n".join(WORDS[:-2]), {}, "8 words, but the decoder has 10; .* that your code adds"),
         ("\n".join(["word", *WORDS]), {}, "11 words, but the decoder has 10; .* heading"),
-        ("\n".join([*WORDS, "a"]), {}, "11 words, .* 'a' is at both index 0 and index 10"),
+        ("\n".join([*WORDS, "a"]), {}, "11 words, .* each once"),
         ("", {}, "0 words"),
         ("<s> 0\n</s> 1\na 2", {}, "'<s> 0' have two columns"),
         ("\n".join(WORDS).encode("utf-16"), {}, "save it as UTF-8"),
         (b"\x80\x04", {"name": "vocab.pkl"}, "no pickled vocabulary"),
-        (INDICES | {"b": 0}, {}, "'a' and 'b' both have the index 0"),
-        (INDICES | {"a": 10}, {}, "'a' has the index 10, but the decoder has 10 words"),
+        (INDICES | {"b": 0}, {}, "'b' has the index 0, but each word needs one of its own"),
+        (INDICES | {"a": 10}, {}, "'a' has the index 10, but .* from 0 to 9"),
         (INDICES | {"a": -1}, {}, "'a' has the index -1"),
         ({w: i for w, i in INDICES.items() if i != 3}, {}, "index 3 has none"),
         (INDICES | {"a": 0.5}, {}, "the entry 'a' is 0.5"),
-        ([*WORDS[:-1], None], {}, "entry 9 is None"),
+        ([*WORDS[:-1], None], {}, "a vocabulary is a list of words"),
         ({"word2idx": INDICES, "size": 10}, {}, "the entry 'word2idx' is .*; a vocabulary is a"),
-        (7, {}, "is of type int"),
-        ([*WORDS[:-1], "^"], {}, r"no start token .* --start-token .* '\^' \(9\)"),
+        (7, {}, "it is 7"),
+        ([*WORDS[:-1], "^"], {}, r"start token has no usual name.* --start-token .* '\^' \(9\)"),
         (["<eos>", *WORDS[1:]], {}, r"end token could be any of '<eos>' \(0\), '<end>' \(1\)"),
-        (WORDS, {"end": "<eos>"}, "has no token '<eos>'"),
-        (WORDS, {"ban": [10]}, "has no index 10"),
+        (WORDS, {"end_token": "<eos>"}, "has no token '<eos>'"),
+        (WORDS, {"ban": [10]}, "has no token 10"),
         (WORDS, {"ban": range(10)}, "only special tokens"),
     ],
 )

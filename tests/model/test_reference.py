@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from gla.model.encoders.boxes import patch_coverage
+from gla.model.encoders.detr_dinov2 import _as_fractions
 from gla.parity.decoder import ReferenceDecoder
 from tests.support.pictures import pictures
 from tests.support.search_rules import SearchRules
@@ -64,5 +66,6 @@ def test_the_encoder_keeps_its_contract(encoder):
     ],
 )
 def test_patches_are_pooled_by_their_share_of_the_box(encoder, box, shares):
-    weights = encoder._pooling_weights(torch.tensor([[box]], dtype=torch.float32))
+    boxes = torch.tensor([[box]], dtype=torch.float32)
+    weights = patch_coverage(boxes, encoder.cell_edges, _as_fractions)
     assert weights[0, 0].tolist() == pytest.approx([shares.get(i, 0) for i in range(16)], abs=1e-5)

@@ -52,6 +52,7 @@ class Encoder(nn.Module):
     config: EncoderConfig
     feature_width: int
     scene_width: int  # the columns that row 0 fills, in an encoder that can do without objects
+    layout_width = 0  # the columns that end a row, if they hold an object's class and box
     label_names: tuple[str, ...]
     pins: Mapping[str, Pin] = MappingProxyType({})  # of its weights from huggingface.co, by name
     confidence: Mapping[str, float] = MappingProxyType({})  # as in a bundle's manifest

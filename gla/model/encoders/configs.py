@@ -8,6 +8,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from gla.core.search import check_count
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 SIGLIP_MEAN = (0.5, 0.5, 0.5)  # and its standard deviation
@@ -94,8 +96,8 @@ class WordRowsConfig(PreprocessingConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_count(self, "objects", 1, MOST_OBJECTS)  # its tables are fitted to its detector
-        _check_count(self, "noun_rows", 1, MOST_OBJECTS)
+        check_count("objects", self.objects, 1, MOST_OBJECTS)  # its tables need a detector
+        check_count("noun_rows", self.noun_rows, 1, MOST_OBJECTS)
 
 
 @dataclass(frozen=True)
@@ -159,21 +161,20 @@ class FasterRcnnConfig(PreprocessingConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_choice(self, "detector_kind", DETECTOR_KINDS)
-        _check_count(self, "image_size", 2 * COARSEST_STRIDE, 2048)
+        check_count("image_size", self.image_size, 2 * COARSEST_STRIDE, 2048)
         _check_choice(self, "scene_size", (224,))  # the one size that fits VGG16's fc6
-        _check_count(self, "proposals", 1, MOST_PROPOSALS)
-        _check_count(self, "candidates", 1, MOST_CANDIDATES)
-        _check_count(self, "objects", 0, MOST_OBJECTS)
+        check_count("proposals", self.proposals, 1, MOST_PROPOSALS)
+        check_count("candidates", self.candidates, 1, MOST_CANDIDATES)
+        check_count("objects", self.objects, 0, MOST_OBJECTS)
         if self.image_size % COARSEST_STRIDE:
             raise ValueError(
                 f"image_size must be a multiple of {COARSEST_STRIDE}, not {self.image_size}"
             )
         if not 0 <= (self.norm_epsilon or 0) < 1:
             raise ValueError(f"norm_epsilon must be from 0 to 1, not {self.norm_epsilon}")
-        if not self.anchor_ratios:
-            raise ValueError("anchor_ratios is empty")
-        if not all(0 < value < math.inf for value in (*self.anchor_sizes, *self.anchor_ratios)):
-            raise ValueError("anchor_sizes and anchor_ratios must be above 0")
+        anchors = (*self.anchor_sizes, *self.anchor_ratios)
+        if not self.anchor_ratios or not all(0 < value < math.inf for value in anchors):
+            raise ValueError("anchor_sizes and anchor_ratios must be numbers above 0")
         if self.detector == DOWNLOADED and self.detector_kind.startswith("vgg16"):
             raise ValueError(
                 "torchvision publishes no VGG16 Faster R-CNN; name your detector's weight file, "
@@ -191,9 +192,3 @@ def with_preprocessing(config: EncoderConfig) -> PreprocessingConfig:
 def _check_choice(config: EncoderConfig, name: str, choices: tuple[object, ...]) -> None:
     if (value := getattr(config, name)) not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
-
-
-def _check_count(config: EncoderConfig, name: str, least: int, most: int) -> None:
-    value = getattr(config, name)
-    if not isinstance(value, int) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")

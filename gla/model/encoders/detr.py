@@ -5,9 +5,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gla.core.pins import Pin
 from gla.errors import CheckpointError
-
-GEOMETRY_WIDTH = 6
+from gla.model.encoders.boxes import GEOMETRY_WIDTH as GEOMETRY_WIDTH
+from gla.model.encoders.boxes import box_geometry as box_geometry
+from gla.model.encoders.boxes import take
+from gla.model.encoders.configs import EncoderConfig
+from gla.model.encoders.pretrained import load_pretrained
 
 
 class Detected(NamedTuple):
@@ -17,13 +21,12 @@ class Detected(NamedTuple):
     queries: Tensor  # [B, n, C] DETR's embedding of each
 
 
-def label_names(detector: Any) -> tuple[str, ...]:
-    return tuple(detector.config.id2label[label] for label in range(detector.config.num_labels))
-
-
-def check_objects(detector: Any, objects: int) -> None:
-    if objects > (most := detector.config.num_queries):
-        raise CheckpointError(f"objects must be from 0 to {most} with this DETR, not {objects}")
+def load_detr(config: EncoderConfig) -> tuple[Any, dict[str, Pin], tuple[str, ...]]:
+    """The network, its pin and the names of its classes."""
+    detr, pin = load_pretrained("DetrForObjectDetection", config.detector)
+    if config.objects > (most := detr.config.num_queries):
+        raise CheckpointError(f"objects must be from 0 to {most} here, not {config.objects}")
+    return detr, pin, tuple(detr.config.id2label[label] for label in range(detr.config.num_labels))
 
 
 def detect(detector: Any, image: Tensor, objects: int) -> Detected:
@@ -31,19 +34,7 @@ def detect(detector: Any, image: Tensor, objects: int) -> Detected:
     found = detector(pixel_values=image)
     probabilities = found.logits.softmax(-1)[..., :-1]  # [B, Q, K]; the last is "no object"
     scores, chosen = probabilities.amax(-1).topk(objects)  # [B, n]
-
-    def of_chosen(per_query: Tensor) -> Tensor:
-        return per_query.gather(1, chosen[..., None].expand(-1, -1, per_query.shape[-1]))
-
-    probabilities = of_chosen(probabilities)
-    centre, size = of_chosen(found.pred_boxes).split(2, dim=-1)
+    probabilities = take(probabilities, chosen)
+    centre, size = take(found.pred_boxes, chosen).split(2, dim=-1)
     boxes = torch.cat([centre - size / 2, centre + size / 2], dim=-1).clamp(0, 1)
-    return Detected(probabilities, boxes, scores, of_chosen(found.last_hidden_state))
-
-
-def box_geometry(boxes: Tensor) -> Tensor:
-    """Corners [..., 4] to centre, size, area and its root [..., GEOMETRY_WIDTH]."""
-    centre = (boxes[..., :2] + boxes[..., 2:]) / 2
-    size = boxes[..., 2:] - boxes[..., :2]
-    area = size[..., :1] * size[..., 1:]
-    return torch.cat([centre, size, area, area.sqrt()], dim=-1)
+    return Detected(probabilities, boxes, scores, take(found.last_hidden_state, chosen))

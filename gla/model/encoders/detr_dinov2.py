@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.core.pins import Pin
 from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
-from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry, check_objects, detect, label_names
+from gla.model.encoders.boxes import GEOMETRY_WIDTH, box_geometry, patch_coverage
+from gla.model.encoders.detr import detect, load_detr
 from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.pretrained import load_pretrained
 
@@ -16,6 +16,10 @@ APPEARANCE_SCALE = 0.125
 
 def _appearance(embedding: Tensor) -> Tensor:
     return functional.layer_norm(embedding, embedding.shape[-1:]) * APPEARANCE_SCALE
+
+
+def _as_fractions(lengths: Tensor) -> Tensor:
+    return lengths / lengths.sum(-1, keepdim=True).clamp(1e-4, 2.0)
 
 
 def _scene_row(tokens: Tensor, patches: Tensor) -> Tensor:
@@ -34,21 +38,16 @@ class DetrDinov2(Encoder):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.config = config
-        detector_pin: dict[str, Pin] = {}
+        self.config, self.pins, self.label_names = config, {}, ()
         if config.objects:
-            self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
+            self.detector, self.pins, self.label_names = load_detr(config)
         self.scene, scene_pin = load_pretrained("Dinov2Model", config.scene)
-        self.pins = detector_pin | scene_pin
-        scene = self.scene.config
-        self.label_names = ()
-        self.feature_width = self.scene_width = 2 * scene.hidden_size
+        self.pins = {**self.pins, **scene_pin}
+        self.feature_width = self.scene_width = 2 * self.scene.config.hidden_size
         if config.objects:
-            detector = self.detector.config
-            self.label_names = label_names(self.detector)
-            check_objects(self.detector, config.objects)
-            self.feature_width += detector.d_model + detector.num_labels + GEOMETRY_WIDTH
-        cells = config.scene_size // scene.patch_size
+            self.layout_width = len(self.label_names) + GEOMETRY_WIDTH
+            self.feature_width += self.detector.config.d_model + self.layout_width
+        cells = config.scene_size // self.scene.config.patch_size
         self.normalise = Normalise(config)
         self.register_buffer("cell_edges", torch.linspace(0, 1, cells + 1))
         self.eval()
@@ -63,15 +62,9 @@ class DetrDinov2(Encoder):
             return Encoding.of_scene(_scene_row(tokens, patches))
 
         probabilities, boxes, scores, queries = detect(self.detector, image, self.config.objects)
-        objects = torch.cat(
-            [
-                _appearance(self._pooling_weights(boxes) @ patches),
-                _appearance(queries),
-                probabilities,
-                box_geometry(boxes),
-            ],
-            dim=-1,
-        )
+        pooled = patch_coverage(boxes, self.cell_edges, _as_fractions) @ patches
+        parts = _appearance(pooled), _appearance(queries), probabilities, box_geometry(boxes)
+        objects = torch.cat(parts, dim=-1)
         scene = _scene_row(tokens, patches)
 
         token_width = tokens.shape[-1]
@@ -80,14 +73,3 @@ class DetrDinov2(Encoder):
         features = torch.cat([scene[:, None], objects], dim=1)
         mask = functional.pad(scores, (1, 0), value=1.0) >= self.config.score_threshold
         return Encoding(features, mask, boxes, probabilities.argmax(-1), scores)
-
-    def _pooling_weights(self, boxes: Tensor) -> Tensor:
-        """Each patch's share of each box [B, n, P]: continuous in the box, unlike a hard crop."""
-
-        def shares(low: Tensor, high: Tensor) -> Tensor:
-            covered = high.minimum(self.cell_edges[1:]) - low.maximum(self.cell_edges[:-1])
-            covered = covered.relu()
-            return covered / covered.sum(-1, keepdim=True).clamp(1e-4, 2.0)
-
-        left, top, right, bottom = boxes.split(1, dim=-1)
-        return (shares(top, bottom)[..., :, None] * shares(left, right)[..., None, :]).flatten(2)

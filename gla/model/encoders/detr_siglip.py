@@ -7,9 +7,8 @@ from torch.nn import functional
 
 from gla.model.encoders.base import Encoder, Encoding
 from gla.model.encoders.configs import DetrSiglipConfig
-from gla.model.encoders.detr import Detected, check_objects, detect, label_names
+from gla.model.encoders.detr import Detected, detect, load_detr
 from gla.model.encoders.normalise import Normalise
-from gla.model.encoders.pretrained import load_pretrained
 from gla.model.encoders.regions.siglip import SIGLIP_PREPROCESSING, load_vision
 from gla.model.encoders.word_rows import WordRows
 
@@ -25,11 +24,9 @@ class DetrSiglip(Encoder):
         """With no tables it can only `embed` and `detect`, which is what fitting them takes."""
         super().__init__()
         self.config = config
-        self.detector, detector_pin = load_pretrained("DetrForObjectDetection", config.detector)
+        self.detector, detector_pin, self.label_names = load_detr(config)
         self.scene, scene_pin = load_vision(config)
         self.pins = detector_pin | scene_pin
-        self.label_names = label_names(self.detector)
-        check_objects(self.detector, config.objects)
         self.normalise = Normalise(config)
         self.normalise_scene = Normalise(SIGLIP_PREPROCESSING)
         if tables:

@@ -32,15 +32,14 @@ def load_pretrained(architecture: str, source: str) -> tuple[Any, dict[str, Pin]
             output_loading_info=True,
         )
     except SafetensorError as error:
-        folder = Path(name) if Path(name).is_dir() else _snapshot(name, revision)
-        raise damaged(name, folder, str(error)) from error
+        raise damaged(name, _folder_of(name, revision), str(error)) from error
     except (OSError, ValueError) as error:
         raise unavailable(source, error) from error
     if missing := sorted(report["missing_keys"]):
         raise CheckpointError(f"{source!r} is not a {architecture}: it lacks {missing[0]}")
-    return model, {} if Path(name).is_dir() else {
-        name: checked_pin(name, _snapshot(name, revision))
-    }
+    if Path(name).is_dir():
+        return model, {}
+    return model, {name: checked_pin(name, _folder_of(name, revision))}
 
 
 def pinned_config(encoder: Encoder) -> EncoderConfig:
@@ -54,10 +53,8 @@ def pinned_config(encoder: Encoder) -> EncoderConfig:
     return replace(config, detector=pinned(config.detector), scene=pinned(config.scene))
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
-    """The folder of the hub's cache that was just loaded."""
-    from huggingface_hub import hf_hub_download
+def _folder_of(name: str, revision: str | None) -> Path:
+    """The user's own, or the one of the hub's cache that was just loaded."""
+    from transformers.utils import cached_file
 
-    return Path(
-        hf_hub_download(name, "config.json", revision=revision, local_files_only=True)
-    ).parent
+    return Path(cached_file(name, "config.json", revision=revision, local_files_only=True)).parent

@@ -47,7 +47,7 @@ def test_boxes_from_every_level_of_the_pyramid_equal_torchvisions(narrow):
     encoder.detector.rpn.head.bbox_pred.bias.view(-1, 4)[:, 2:] += 0.5
     levels = set()
     encoder.pooling_fp32.register_forward_hook(
-        lambda pooling, inputs, _: levels.update(pooling.decide(inputs[1]).levels[0].tolist())
+        lambda pooling, inputs, _: levels.update(pooling.levels(inputs[1])[0].tolist())
     )
     compare(encoder, real_photos(512, 1))
     assert levels == {0, 1, 2, 3}

@@ -19,7 +19,7 @@ from gla.export import exporter, graphs
 from gla.export.half import to_half
 from gla.export.int8.plan import Plan, calibrate
 from gla.export.simplify import simplify
-from gla.model.encoders.frcnn.boxes import UNIT
+from gla.model.encoders.boxes import UNIT
 from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from gla.parity.encoder import has_near_tie
 from gla.parity.operators import FORBIDDEN_OPERATORS

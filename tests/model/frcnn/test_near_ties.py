@@ -53,7 +53,7 @@ def spoil_scene(encoder):
 
 
 def spoil_suppression(encoder):
-    encoder.detections_fp32.overlap = 1.0
+    encoder.detections_fp32.most_iou = 1.0
 
 
 def lose_the_objects(encoder):

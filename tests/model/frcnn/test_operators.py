@@ -4,7 +4,7 @@ import pytest
 import torch
 from torchvision.ops import MultiScaleRoIAlign, batched_nms
 
-from gla.model.encoders.frcnn.boxes import ABSENT, UNIT, suppress
+from gla.model.encoders.boxes import ABSENT, UNIT, nms
 from gla.model.encoders.frcnn.pooling import SAMPLES, RoiPooling
 from tests.support.frcnn import HARD_BOXES, ramps
 
@@ -18,7 +18,7 @@ def test_suppression_keeps_what_torchvision_keeps(seed):
     scores = torch.randn(3, groups, size)
     scores[torch.rand_like(scores) < torch.tensor([0, 0.5, 1])[:, None, None]] = ABSENT
 
-    kept = suppress(boxes, scores, count, 0.3)
+    kept = nms(boxes, scores, count, 0.3)
     for photo in range(3):
         there = (scores[photo] > ABSENT).nonzero()
         own_boxes, own_scores = (t[photo][*there.T] for t in (boxes, scores))
@@ -32,7 +32,7 @@ def test_suppression_keeps_what_torchvision_keeps(seed):
 def test_a_long_chain_of_overlaps_keeps_every_other_box():
     left = torch.arange(60.0)[:, None]
     boxes = left * torch.tensor([1, 0, 1, 0]) + torch.tensor([0, 0, 4, 1])
-    kept = suppress(boxes[None, None], -left.T[None], 30, 0.5)
+    kept = nms(boxes[None, None], -left.T[None], 30, 0.5)
     assert kept.members[0].tolist() == list(range(0, 60, 2))
 
 
@@ -44,7 +44,6 @@ def test_pooling_equals_roi_align_on_tiny_border_and_full_frame_boxes(strides):
     expected = stock({str(i): m for i, m in enumerate(maps)}, list(boxes), [(448, 448)] * 2)
 
     pooling = RoiPooling(448, strides, 7)
-    sampling = pooling.decide(boxes / UNIT)
-    assert sampling.levels.unique().tolist() == list(range(len(strides)))
-    assert not sampling.inside.all()
+    assert pooling.levels(boxes / UNIT).unique().tolist() == list(range(len(strides)))
+    assert pooling(list(map(torch.ones_like, maps)), boxes / UNIT).min() < 0.9  # some are off a map
     torch.testing.assert_close(pooling(maps, boxes / UNIT), expected.flatten(1), rtol=0, atol=1e-5)

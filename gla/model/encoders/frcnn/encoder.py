@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.errors import CheckpointError
-from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
+from gla.model.encoders.base import Encoder, Encoding
+from gla.model.encoders.boxes import ABSENT, take
 from gla.model.encoders.configs import FasterRcnnConfig
-from gla.model.encoders.frcnn.boxes import ABSENT, take
+from gla.model.encoders.frcnn import weights
 from gla.model.encoders.frcnn.pooling import RoiPooling
 from gla.model.encoders.frcnn.stages import Detections, Proposals
 from gla.model.encoders.normalise import Normalise
@@ -22,12 +22,8 @@ class Vgg16Frcnn(Encoder):
 
     config: FasterRcnnConfig
 
-    def __init__(self, config: EncoderConfig) -> None:
-        from gla.model.encoders.frcnn import weights  # torchvision takes seconds to import
-
+    def __init__(self, config: FasterRcnnConfig) -> None:
         super().__init__()
-        if not isinstance(config, FasterRcnnConfig):
-            raise CheckpointError(f"make the config with encoder_config({config.name!r})")
         self.config = config
         self.normalise = Normalise(config)
         self.scene, scene_pin = weights.load_scene(config)
@@ -59,11 +55,14 @@ class Vgg16Frcnn(Encoder):
         if not self.config.objects:
             return Encoding.of_scene(scene)
 
-        maps = self._maps(image)
+        maps = self.detector.backbone(image)
+        maps = [maps] if isinstance(maps, Tensor) else list(maps.values())
         proposals, exist = self.proposals_fp32(*self.detector.rpn.head(maps))
-        fc7, logits, deltas = self._heads(self.pooling_fp32(maps[: self.pooled_maps], proposals))
+        pooled = self.pooling_fp32(maps[: self.pooled_maps], proposals)
+        fc7 = self.detector.roi_heads.box_head(pooled)
+        logits, deltas = self.detector.roi_heads.box_predictor(fc7)
         found = self.detections_fp32(logits, deltas, proposals, exist)
-        objects = take(fc7.reshape(-1, self.config.proposals, fc7.shape[-1]), found.proposals)
+        objects = take(fc7.reshape(-1, self.config.proposals, fc7.shape[-1]), found.members)
 
         is_object = found.scores > ABSENT
         objects = torch.where(is_object[..., None], objects, 0.0)
@@ -74,18 +73,9 @@ class Vgg16Frcnn(Encoder):
             torch.cat([self._widened(scene[:, None]), self._widened(objects)], dim=1),
             functional.pad(scores, (1, 0), value=2.0) > self.config.score_threshold,
             torch.where(is_object[..., None], found.boxes / self.detections_fp32.frame, 0.0),
-            torch.where(is_object, found.labels, 0),
+            torch.where(is_object, found.groups, 0),
             scores,
         )
-
-    def _maps(self, image: Tensor) -> list[Tensor]:
-        maps = self.detector.backbone(image)
-        return [maps] if isinstance(maps, Tensor) else list(maps.values())
-
-    def _heads(self, pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        fc7 = self.detector.roi_heads.box_head(pooled)
-        logits, deltas = self.detector.roi_heads.box_predictor(fc7)
-        return fc7, logits, deltas
 
     def _widened(self, rows: Tensor) -> Tensor:
         return functional.pad(rows, (0, self.feature_width - rows.shape[-1]))

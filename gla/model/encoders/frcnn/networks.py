@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn.pooling import SAMPLES
+from gla.model.state_files import Tensors
 
-Tensors = Mapping[str, Tensor]
 FPN = "resnet50-fpn"
 _STRIDES = {"vgg16": (16,), "vgg16-pool5": (32,), FPN: (4, 8, 16, 32, 64)}
 _CONVOLUTIONS = (2, 2, 3, 3, 3)  # in each of VGG16's blocks
@@ -82,9 +82,11 @@ def detector_network(shape: DetectorShape, config: FasterRcnnConfig, norm_epsilo
     if shape.kind == FPN:
         backbone = _resnet50_fpn(*shape.blocks, norm_epsilon=norm_epsilon)
         maps = ["0", "1", "2", "3"]
-        sizes: Sequence[Sequence[float]] = _shared_out(
-            config.anchor_sizes or (32, 64, 128, 256, 512), len(shape.strides)
-        )
+        given, count = config.anchor_sizes or (32, 64, 128, 256, 512), len(shape.strides)
+        each, left_over = divmod(len(given), count)
+        if left_over:
+            raise ValueError(f"{len(given)} anchor_sizes cannot be divided among {count} maps")
+        sizes = [given[first : first + each] for first in range(0, len(given), each)]
     else:
         backbone = _vgg16_layers(shape.blocks)
         backbone = backbone[:-1] if shape.kind == "vgg16" else backbone
@@ -134,10 +136,3 @@ def _resnet50_fpn(bottleneck: int, channels: int, *, norm_epsilon: float) -> Any
     )
     layers = {f"layer{level + 1}": str(level) for level in range(4)}
     return backbone_utils.BackboneWithFPN(body, layers, [256, 512, 1024, 2048], channels)
-
-
-def _shared_out(sizes: Sequence[float], maps: int) -> list[Sequence[float]]:
-    each, left_over = divmod(len(sizes), maps)
-    if left_over:
-        raise ValueError(f"{len(sizes)} anchor_sizes cannot be shared among {maps} feature maps")
-    return [sizes[first : first + each] for first in range(0, len(sizes), each)]

@@ -2,26 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gla.model.encoders.frcnn.boxes import UNIT
+from gla.model.encoders.boxes import UNIT
 
 SAMPLES = 2  # along each side of a bin
 # A box of this many pixels a side for each pixel of a map's stride is pooled from that map or a
 # coarser one (Lin et al. 2017, Eq. 1, with torchvision's allowance for rounding).
 SIDE_PER_STRIDE = 224 / 16 * 2**-1e-6
 _OFF_THE_MAP = -3.0
-
-
-class Sampling(NamedTuple):
-    """What pooling decides about each box. All the rest of it is continuous."""
-
-    levels: Tensor  # [B, P] the map that it reads
-    inside: Tensor  # [B, P, samples, 2] bool: which columns and rows of samples lie on that map
 
 
 class RoiPooling(nn.Module):
@@ -47,12 +39,15 @@ class RoiPooling(nn.Module):
         self.register_buffer("steps", (torch.arange(samples)[:, None] + 0.5) / samples)
         self.register_buffer("sheet_size", torch.tensor([sizes[0], sum(sizes)]).float())
 
-    def forward(
-        self, maps: Sequence[Tensor], boxes: Tensor, sampling: Sampling | None = None
-    ) -> Tensor:
+    def forward(self, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """Maps [B, C, ., .] and boxes [B, P, 4] inside the frame, to [B*P, C * bins * bins]."""
-        levels, inside = sampling or self.decide(boxes)
-        points, size, origin = self._points(boxes, levels)
+        layout = functional.embedding(self.levels(boxes), self.layout)[:, :, None]
+        scale, size, origin = layout[..., :1], layout[..., 1:2], layout[..., 2:]  # of a box's map
+        corners = boxes[:, :, None] * scale
+        # torchvision widens a box to one cell, which can take samples past the map's far edge.
+        span = (corners[..., 2:] - corners[..., :2]).maximum(torch.ones_like(self.sheet_size))
+        points = corners[..., :2] + span * self.steps  # [B, P, samples, 2] in cells
+        inside = points <= size
         points = (points.minimum(size - 1) + origin + 0.5) * (2 / self.sheet_size) - 1
         x, y = torch.where(inside, points, _OFF_THE_MAP).split(1, dim=-1)
         grid = torch.cat(torch.broadcast_tensors(x[:, :, None], y[:, :, :, None]), dim=-1)
@@ -64,17 +59,7 @@ class RoiPooling(nn.Module):
         pooled = pooled.reshape(-1, channels, boxes.shape[1], self.bins**2)
         return pooled.transpose(1, 2).reshape(-1, channels * self.bins**2)
 
-    def decide(self, boxes: Tensor) -> Sampling:
+    def levels(self, boxes: Tensor) -> Tensor:
+        """The map [B, P] that each box reads."""
         width, height = (boxes[..., 2:] - boxes[..., :2]).split(1, dim=-1)
-        levels = ((width * height).sqrt() >= self.bounds).sum(-1)
-        points, size, _ = self._points(boxes, levels)
-        return Sampling(levels, points <= size)
-
-    def _points(self, boxes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Sample positions [B, P, samples, 2] in cells; each box's map's size and place."""
-        layout = functional.embedding(levels, self.layout)[:, :, None]
-        scale, size, origin = layout[..., :1], layout[..., 1:2], layout[..., 2:]
-        corners = boxes[:, :, None] * scale
-        # torchvision widens a box to one cell, which can take samples past the map's far edge.
-        span = (corners[..., 2:] - corners[..., :2]).maximum(torch.ones_like(self.sheet_size))
-        return corners[..., :2] + span * self.steps, size, origin
+        return torch.ge((width * height).sqrt(), self.bounds).sum(-1)

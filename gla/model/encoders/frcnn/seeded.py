@@ -22,7 +22,7 @@ _RELU_GAIN = 2**0.5
 
 
 @torch.no_grad()
-def seed_weights(network: nn.Module, seed: int) -> None:
+def seed_weights(network: nn.Module, seed: int) -> nn.Module:
     random = torch.Generator().manual_seed(seed)
     for name, tensor in network.state_dict().items():
         if tensor.ndim > 1:
@@ -36,3 +36,4 @@ def seed_weights(network: nn.Module, seed: int) -> None:
             tensor.uniform_(0.8, 1.2, generator=random)
         else:
             tensor.uniform_(-0.05, 0.05, generator=random)
+    return network

@@ -15,22 +15,14 @@ from gla.core.pins import Pin
 from gla.errors import CheckpointError, one_line
 from gla.model.encoders import hub
 from gla.model.encoders.configs import DOWNLOADED, SEEDED, FasterRcnnConfig
-from gla.model.encoders.frcnn.networks import (
-    COCO_FPN,
-    FPN,
-    DetectorShape,
-    SceneShape,
-    Tensors,
-    detector_network,
-    scene_network,
-)
+from gla.model.encoders.frcnn import networks
+from gla.model.encoders.frcnn.networks import COCO_FPN, FPN, DetectorShape, SceneShape
 from gla.model.encoders.frcnn.seeded import seed_weights
-from gla.model.state_files import read_state_dict
+from gla.model.state_files import Tensors, as_float, first_few, read_state_dict
 
 SCENE_WEIGHTS = VGG16_Weights.IMAGENET1K_V1
 DETECTOR_WEIGHTS = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
 _USUAL_EPSILON = 1e-5
-_MOST_NAMES = 6  # in one message
 _TIMM_LAYERS = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}
 _FC8 = ("classifier.6.", "head.fc.")
 
@@ -39,13 +31,13 @@ def load_scene(config: FasterRcnnConfig) -> tuple[Any, dict[str, Pin]]:
     """VGG16 and, if it comes from the hub, its name with the pin of what was loaded."""
     if config.scene == SEEDED:
         with torch.device("meta"):
-            network = scene_network(SceneShape())
-        return _seeded(network, seed=1), {}
+            network = networks.scene_network(SceneShape())
+        return seed_weights(network.to_empty(device="cpu"), 1), {}
     saved, pins = _read(config.scene, SCENE_WEIGHTS)
     tensors = dict(_as_torchvision(*item) for item in saved.items() if not item[0].startswith(_FC8))
     with _describing(config.scene, "VGG16"):
         with torch.device("meta"):
-            network = scene_network(SceneShape.of(tensors))
+            network = networks.scene_network(SceneShape.of(tensors))
         return _filled(network, tensors), pins
 
 
@@ -55,8 +47,8 @@ def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape, dict[st
         shape = COCO_FPN if kind == FPN else DetectorShape()
         shape = shape if kind == "auto" else replace(shape, kind=kind)
         with _describing(SEEDED, f"{shape.kind} Faster R-CNN"), torch.device("meta"):
-            network = detector_network(shape, config, _USUAL_EPSILON)
-        return _seeded(network, seed=2), shape, {}
+            network = networks.detector_network(shape, config, _USUAL_EPSILON)
+        return seed_weights(network.to_empty(device="cpu"), 2), shape, {}
 
     tensors, pins = _read(config.detector, DETECTOR_WEIGHTS)
     if kind == "auto":
@@ -65,7 +57,7 @@ def load_detector(config: FasterRcnnConfig) -> tuple[Any, DetectorShape, dict[st
         shape = DetectorShape.of(tensors, kind)
         epsilon = _norm_epsilon(config, tensors)
         with torch.device("meta"):
-            network = detector_network(shape, config, epsilon)
+            network = networks.detector_network(shape, config, epsilon)
         anchors = len(tensors["rpn.head.cls_logits.weight"])
         if anchors != (stated := network.rpn.head.cls_logits.out_channels):
             raise ValueError(
@@ -109,7 +101,7 @@ def _as_torchvision(name: str, tensor: Tensor) -> tuple[str, Tensor]:
     return f"{_TIMM_LAYERS[layer]}.{part}", tensor.flatten(1) if tensor.ndim > 1 else tensor
 
 
-def _read(source: str, published: Any) -> tuple[dict[str, Tensor], dict[str, Pin]]:
+def _read(source: str, published: Any) -> tuple[Tensors, dict[str, Pin]]:
     if source == DOWNLOADED:
         return _from_torchvision(published), {}
     file = hub.weight_file(source)
@@ -123,7 +115,7 @@ def _read(source: str, published: Any) -> tuple[dict[str, Tensor], dict[str, Pin
         raise hub.damaged(name, file.parent, str(cause)) from cause
 
 
-def _from_torchvision(published: Any) -> dict[str, Tensor]:
+def _from_torchvision(published: Any) -> Tensors:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # it announces a download
             return dict(published.get_state_dict(progress=sys.stderr.isatty(), check_hash=True))
@@ -142,24 +134,14 @@ def _describing(source: str, network: str) -> Iterator[None]:
         yield
     except KeyError as cause:
         raise CheckpointError(f"{source} is not a {network}: it lacks {cause.args[0]}") from cause
-    except (ValueError, IndexError, TypeError, RuntimeError) as cause:
+    except (CheckpointError, ValueError, IndexError, TypeError, RuntimeError) as cause:
         raise CheckpointError(f"{source}, as a {network}: {one_line(cause)}") from cause
 
 
-def _seeded(network: nn.Module, seed: int) -> nn.Module:
-    seed_weights(network.to_empty(device="cpu"), seed)
-    return network
-
-
 def _filled(network: nn.Module, tensors: Tensors) -> nn.Module:
-    # Copies, since the tensors may be mapped from a file that is later overwritten.
-    floats = {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}
-    for name, tensor in floats.items():
-        if not tensor.isfinite().all():
-            raise ValueError(f"{name} holds NaN or infinity")
+    floats = {n: as_float(n, t) for n, t in tensors.items() if "num_batches_tracked" not in n}
     report = network.load_state_dict(floats, strict=False, assign=True)
     for problem, names in (("lacks", report.missing_keys), ("also has", report.unexpected_keys)):
         if names:
-            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-            raise ValueError(f"it {problem} {', '.join(names[:_MOST_NAMES])}{more}")
+            raise ValueError(f"it {problem} {first_few(names)}")
     return network

@@ -1,6 +1,7 @@
-"""Box arithmetic and non-maximum suppression on tensors of a fixed size."""
+"""Box arithmetic and non-maximum suppression (NMS) on tensors of a fixed size."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 UNIT = 16
 ABSENT = -1000.0  # the score of a slot that holds no box
 LARGEST_GROWTH = math.log(1000 / 16)  # torchvision's
+GEOMETRY_WIDTH = 6
 
 
 class Survivors(NamedTuple):
@@ -18,6 +20,27 @@ class Survivors(NamedTuple):
     boxes: Tensor  # [B, count, 4]
     groups: Tensor
     members: Tensor  # the index within the group
+
+
+def box_geometry(boxes: Tensor) -> Tensor:
+    """Corners [..., 4] to centre, size, area and its root [..., GEOMETRY_WIDTH]."""
+    centre = (boxes[..., :2] + boxes[..., 2:]) / 2
+    size = boxes[..., 2:] - boxes[..., :2]
+    area = size[..., :1] * size[..., 1:]
+    return torch.cat([centre, size, area, area.sqrt()], dim=-1)
+
+
+def patch_coverage(boxes: Tensor, edges: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
+    """How much of each patch is in each box [B, n, G*G]: continuous in the box, unlike a crop.
+
+    The patches have `edges` [G+1] along either axis. `scale` gets the lengths covered [B, n, G].
+    """
+
+    def along(low: Tensor, high: Tensor) -> Tensor:
+        return scale((high.minimum(edges[1:]) - low.maximum(edges[:-1])).relu())
+
+    left, top, right, bottom = boxes.split(1, dim=-1)
+    return (along(top, bottom)[..., :, None] * along(left, right)[..., None, :]).flatten(2)
 
 
 def shifted(boxes: Tensor, deltas: Tensor) -> Tensor:
@@ -34,8 +57,8 @@ def extent(boxes: Tensor, frame: float) -> Tensor:
     return inside.amin(-1)
 
 
-def overlapping(boxes: Tensor, share: float) -> Tensor:
-    """Which pairs [G, N, N] of boxes [G, N, 4] have more than `share` of their union in common."""
+def overlapping(boxes: Tensor, most_iou: float) -> Tensor:
+    """Which pairs [G, N, N] of boxes [G, N, 4] have an IoU above `most_iou`."""
 
     def common(low: Tensor, high: Tensor) -> Tensor:
         return (high.minimum(high.mT) - low.maximum(low.mT)).relu()
@@ -43,7 +66,7 @@ def overlapping(boxes: Tensor, share: float) -> Tensor:
     left, top, right, bottom = boxes.split(1, dim=-1)
     area = (right - left) * (bottom - top)
     intersection = common(left, right) * common(top, bottom)
-    return intersection.gt(share * (area + area.mT - intersection))
+    return intersection.gt(most_iou * (area + area.mT - intersection))
 
 
 def take(rows: Tensor, chosen: Tensor) -> Tensor:
@@ -51,8 +74,8 @@ def take(rows: Tensor, chosen: Tensor) -> Tensor:
     return rows.gather(1, chosen[..., None].expand(-1, -1, rows.shape[-1]))
 
 
-def suppress(boxes: Tensor, scores: Tensor, count: int, share: float) -> Survivors:
-    """The best `count` survivors of greedy suppression within each group, over all the groups.
+def nms(boxes: Tensor, scores: Tensor, count: int, most_iou: float) -> Survivors:
+    """The best `count` survivors of greedy NMS within each group, over all the groups.
 
     Takes boxes [B, G, N, 4] and scores [B, G, N]. Every round keeps one box of each group, so
     `count` rounds are exact however long a chain of overlaps is.
@@ -63,7 +86,7 @@ def suppress(boxes: Tensor, scores: Tensor, count: int, share: float) -> Survivo
     padded = functional.pad(boxes, (0, 0, 0, 1)).flatten(0, 1)
     slots = torch.arange(size + 1, device=scores.device)
     itself = (slots[:, None] == slots) & (slots < size)
-    removed_by = (overlapping(padded, share) | itself).flatten(0, 1)  # [B*G*(N+1), N+1]
+    removed_by = (overlapping(padded, most_iou) | itself).flatten(0, 1)  # [B*G*(N+1), N+1]
     first_row = torch.arange(scores.shape[0], device=scores.device) * (size + 1)
     removed = scores.new_full((1,), 2 * ABSENT)
 
