@@ -115,7 +115,7 @@ def quality(
         from gla.benchmarks.quality import report, scoring
         from gla.benchmarks.quality.java_tools import find_java
         from gla.benchmarks.quality.truthfulness import read_objects
-        from gla.datasets.boxes import read_instances
+        from gla.datasets.coco import read_instances
 
     scorer: report.Scorer
     if instances:

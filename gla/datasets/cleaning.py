@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gla.core.words import split_words
 from gla.datasets.images import CaptionedImage
+from gla.datasets.names import ImageId
 from gla.datasets.tables import warn_of
 from gla.errors import GlaError
 
@@ -25,24 +26,24 @@ _SCRIPTS = (
 )
 
 
-def with_words(path: Path, images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
-    """`images` have only their `texts`. Those that are left with no caption are dropped."""
-    cleaned, marked_up, wordless = [], [], []
-    for image in images:
-        cleaned.append(replace(image, captions=[], texts=[]))
-        for text in image.texts:
+def with_words(path: Path, entries: Sequence[CaptionedImage]) -> list[CaptionedImage]:
+    """`entries` have only their `texts`. Those of one id are joined, and empty ones dropped."""
+    images, marked_up, wordless = dict[ImageId, CaptionedImage](), [], []
+    for entry in entries:
+        image = images.setdefault(entry.id, replace(entry, captions=[], texts=[]))
+        for text in entry.texts:
             if (bare := _without_markup(text)) != text:
                 marked_up.append(image.id)
             if words := split_words(bare):
-                cleaned[-1].captions.append(words)
-                cleaned[-1].texts.append(bare.strip())
+                image.captions.append(words)
+                image.texts.append(bare.strip())
             else:
                 wordless.append(image.id)
     warn_of(path, "removed markup from captions, of these images", marked_up)
     warn_of(path, "left out captions that have no words, of these images", wordless)
-    warn_of(path, "left out images that have no caption", [i.id for i in images if not i.texts])
-    _check_spacing(path, [text for image in cleaned for text in image.texts])
-    return [image for image in cleaned if image.captions]
+    warn_of(path, "left out images that have no caption", [e.id for e in entries if not e.texts])
+    _check_spacing(path, [text for image in images.values() for text in image.texts])
+    return [image for image in images.values() if image.captions]
 
 
 def _without_markup(text: str) -> str:

@@ -16,6 +16,7 @@ class CaptionedImage:
     captions: list[list[str]]  # each as words
     texts: list[str] = field(default_factory=list)  # each as written, but for markup
     subfolder: str = ""
+    split: str | None = None
 
 
 def photo_files(images: Sequence[CaptionedImage], captions: Path, folder: Path) -> list[Path]:

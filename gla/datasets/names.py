@@ -2,6 +2,7 @@
 
 import functools
 import os
+import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,12 +13,23 @@ from typing import TypeAlias
 from gla.photos.finding import PHOTO_SUFFIX
 
 ImageId: TypeAlias = int | str
-CAPTION_NUMBER = re.compile(r"#\d+$")  # after each photo's name in Flickr's token files
+# Flickr's token files number each photo's captions after its name: photo.jpg#0.
 _PHOTO_ENDING = re.compile(rf"{PHOTO_SUFFIX.pattern}(#\d+)?\s*$", re.I)
 
 
-def is_photo_name(value: object) -> bool:
-    return isinstance(value, str) and bool(_PHOTO_ENDING.search(value))
+def is_photo_name(text: str) -> bool:
+    return bool(_PHOTO_ENDING.search(text))
+
+
+def photo_name(cell: object) -> str:
+    """The cell as a path with forward slashes, or "" if it names no photo."""
+    if isinstance(cell, dict):  # how Hugging Face's datasets write an image
+        cell = cell.get("path")
+    name, numbered = re.subn(r"#\d+$", "", str(cell).strip())
+    # Flickr8k lists 2258277193_586949ec62.jpg.1#0, which is not among its photos.
+    if not name or isinstance(cell, list | None) or (numbered and not is_photo_name(name)):
+        return ""
+    return posixpath.normpath(name.replace("\\", "/"))
 
 
 def coco_id(path: str) -> int | None:

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gla.datasets.columns import only, possible_photo_columns
-from gla.datasets.names import ImageId
-from gla.datasets.rows import photo_name
+from gla.datasets.names import ImageId, photo_name
 from gla.datasets.table_files import json_table, read_table
 from gla.datasets.tables import Table, plain
 from gla.errors import GlaError
@@ -32,12 +30,12 @@ def read_predictions(given: Path | Mapping[Any, Any]) -> list[Prediction]:
     if not isinstance(table, Table) or not table.rows:
         raise GlaError(f"{path} holds no captions; {_FORMS}")
     headings = _UNNAMED if table.columns[:1] == ["1"] else {}
-    photo = "1" if headings else only(table, possible_photo_columns(table), "photos", _FORMS)
+    photo = "1" if headings else table.only(table.photo_columns(), "photos", _FORMS)
 
     predictions = []
-    for row in table.rows:
-        place, name = f"{path}: {row.place}", photo_name(row.cells.get(photo))
-        cells = {headings.get(column, plain(column)): cell for column, cell in row.cells.items()}
+    for line, row in table.rows.items():
+        place, name = f"{path}: {line}", photo_name(row.get(photo))
+        cells = {headings.get(column, plain(column)): cell for column, cell in row.items()}
         if not name or not isinstance(cells.get("caption"), str) or cells.get("error"):
             raise GlaError(f"{place} lacks a photo, or a caption as one string; {_FORMS}")
         number = re.fullmatch(r"(0|[1-9][0-9]{0,254})(\.0)?", name)

@@ -1,21 +1,19 @@
 """The one reader of tables: CSV, TSV, JSON, JSON lines and plain text, gzipped or not."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gla.core.files import read_json, read_text
-from gla.datasets.columns import CAPTION_HEADING
 from gla.datasets.delimited import delimited_table, looks_like_table
 from gla.datasets.names import is_photo_name
-from gla.datasets.tables import Row, Table, plain
+from gla.datasets.tables import CAPTION_HEADING, Table, plain
 from gla.errors import GlaError
 
 _BINARY_TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_NOT_SPACE = re.compile(r"\S")
 
 
 def read_table(
@@ -33,51 +31,41 @@ def read_table(
             if getattr(error.__cause__, "msg", None) != "Extra data":
                 raise
     text = read_text(path, GlaError)
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
-        values = list(_json_values(path, text))
-        return json_table(path, values[0][1]) if len(values) == 1 else _table_of(path, values)
+    numbered = enumerate(map(str.strip, text.split("\n")), 1)
+    lines = ((f"line {number}", line) for number, line in numbered if line)
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json_table(path, json.loads(text))
+        return _table_of(path, {place: _parsed(path, place, line) for place, line in lines})
     if may_be_sentences and not (chosen or suffix in (".csv", ".tsv") or looks_like_table(text)):
-        lines = enumerate(map(str.strip, text.split("\n")), 1)
-        return _table_of(path, ((f"line {number}", line) for number, line in lines if line))
+        return _table_of(path, dict(lines))
     return delimited_table(path, text, chosen)
 
 
 def json_table(path: Path, value: Any) -> Table | Mapping[str, Any]:
     """`value` is a list of rows, a mapping from photos to captions or rows, or a single row."""
     if isinstance(value, list):
-        return _table_of(path, ((f"entry [{index}]", entry) for index, entry in enumerate(value)))
+        return _table_of(path, {f"entry [{index}]": entry for index, entry in enumerate(value)})
     if not isinstance(value, Mapping):
         raise GlaError(f"{path} holds {value!r:.40}, and not a JSON list or object")
     if "annotations" in value or "images" in value:
         return value
-    keys = [plain(str(key)) for key in value]
-    if any(map(CAPTION_HEADING.fullmatch, keys)) or any(map(is_photo_name, value.values())):
-        return _table_of(path, [("line 1", value)])
+    if any(CAPTION_HEADING.fullmatch(plain(str(k))) or is_photo_name(str(value[k])) for k in value):
+        return _table_of(path, {"line 1": value})
     rows = {str(n): e if isinstance(e, Mapping) else {"caption": e} for n, e in value.items()}
-    return _table_of(path, ((name, {**row, "path": name}) for name, row in rows.items()))
+    return _table_of(path, {name: {**row, "path": name} for name, row in rows.items()})
 
 
-def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """The place and the value of each of the JSON values that follow one another in `text`."""
-    decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line += text.count("\n", counted, found.start())
-        counted = found.start()
-        try:
-            value, end = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as cause:
-            raise GlaError(
-                f"{path}: what starts at line {line} is not valid JSON: {cause}"
-            ) from cause
-        yield f"line {line}", value
+def _parsed(path: Path, place: str, line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as cause:
+        raise GlaError(f"{path}: {place} is not valid JSON; write one object a line") from cause
 
 
-def _table_of(path: Path, records: Iterable[tuple[str, Any]]) -> Table:
-    rows = []
-    for place, record in records:
-        if isinstance(record, str):
-            record = {"caption": record}
-        if not isinstance(record, dict):
-            raise GlaError(f'{path}: {place} is {record!r:.40}, not an object with a "caption"')
-        rows.append(Row(place, record))
-    return Table(path, list(dict.fromkeys(name for row in rows for name in row.cells)), rows)
+def _table_of(path: Path, records: dict[str, Any]) -> Table:
+    rows = {place: {"caption": r} if isinstance(r, str) else r for place, r in records.items()}
+    for place, row in rows.items():
+        if not isinstance(row, dict):
+            raise GlaError(f'{path}: {place} is {row!r:.40}, not an object with a "caption"')
+    return Table(path, list(dict.fromkeys(name for row in rows.values() for name in row)), rows)

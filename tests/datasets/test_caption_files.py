@@ -52,7 +52,7 @@ def with_third(document, name, **changes):
     [
         (karpathy(SPLITS), ["train", "dev"], "split 'dev'; choose from restval, test, train, val"),
         (karpathy(SPLITS[3:]), [], "split 'train'; choose from test"),
-        (coco(["a"]), ["train"], "only a Karpathy split file has splits"),
+        (coco(["a"]), ["train"], "only a Karpathy file, or a table .* has splits"),
         (with_third(karpathy(SPLITS), "images", split=...), [], r"images\[2\]: 'split' is missing"),
         (with_third(karpathy(SPLITS), "images", cocoid=100), [], r"images\[2\]: .* same id, 100"),
         (

@@ -88,13 +88,15 @@ def test_stray_quotes_are_read_where_the_cells_are_clear_and_all_are_counted(rea
         'f.jpg,1,"A ""big"" bus." \ng.jpg,1,"cut of'
     )
     assert read("c.csv", text) == [
-        ("a.jpg", ['A sign, "stop art".']),
+        ("a.jpg", ['A sign, stop art"."']),
         ("b.jpg", ["two\nlines"]),
         ("d.jpg", ['A pizza of 12"']),
+        ("e.jpg", ["left open"]),
         ("f.jpg", [BIG]),
+        ("g.jpg", ["cut of"]),
     ]
-    assert "as part of their cell: line 2 and 1 more" in caplog.text
-    assert "leave their cells in doubt: line 5 and 2 more" in caplog.text
+    assert "stray double quotes: line 2 and 3 more" in caplog.text
+    assert "whose cells are in doubt: line 5\n" in caplog.text
 
 
 @pytest.mark.parametrize("text", ['a.jpg,"a\nb.jpg,b"\n', 'a\t"a\nb.jpg\tb"\n'])
@@ -149,13 +151,13 @@ def test_columns_are_chosen_by_name_or_number(read):
 @pytest.mark.parametrize(
     ("name", "text", "options", "message"),
     [
-        ("c.csv", SHOP, {}, "column 'front' or 'back'; choose one with --photo-column"),
-        ("c.csv", SHOP, {"photo_column": "front"}, "'title' or 'description'; .* --caption-column"),
-        ("c.csv", SHOP, {"photo_column": "side"}, "no column is named 'side' among 'sku', 'front'"),
-        ("c.csv", "photo,title,body\na.jpg,Mug,A mug.", {}, "'title' or 'body'"),
-        ("c.csv", "photo,price\na.jpg,3", {}, "no column seems to hold captions"),
-        ("c.csv", "photo,price,kind\na.jpg,3,mug", {}, "no column seems to hold captions"),
-        ("c.txt", "A cat.\nA dog.\n", {}, "names no photos"),
+        ("c.csv", SHOP, {}, "photos' names, among 'front', 'back'; .* --photo-column"),
+        ("c.csv", SHOP, {"photo_column": "front"}, "'title', 'description'; .* --caption-column"),
+        ("c.csv", SHOP, {"photo_column": "side"}, "holds the photos' names, among 'sku', 'front'"),
+        ("c.csv", "photo,title,body\na.jpg,Mug,A mug.", {}, "among 'title', 'body';"),
+        ("c.csv", "photo,price\na.jpg,3", {}, "which column holds the captions"),
+        ("c.csv", "photo,price,kind\na.jpg,3,mug", {}, "which column holds the captions"),
+        ("c.txt", "A cat.\nA dog.\n", {}, "holds the photos' names"),
         ("c.csv", "photo,caption\na.jpg,a cat, asleep", {}, "line 2 has 3 cells.* double quotes"),
         ("c.csv", "photo,caption\n", {}, "there is no caption"),
         ("c.csv", "", {}, "there is no caption"),
@@ -176,8 +178,7 @@ def test_rows_that_are_left_out_are_reported(read, caplog):
     assert read("c.csv", "photo,caption\na.jpg,\n,A cat.\nb.jpg,A dog.\nc.jpg,\n") == [
         ("b.jpg", ["A dog."])
     ]
-    assert "have no photo: line 3" in caplog.text
-    assert "have no caption: line 2 and 1 more" in caplog.text
+    assert "lack a photo or a caption: line 2 and 2 more" in caplog.text
 
 
 def test_captions_with_no_words_and_images_with_no_caption_are_counted(read, caplog):
@@ -283,7 +284,7 @@ def test_sidecars_in_a_folder_of_their_own_find_their_photos_by_stem(tmp_path):
     ("files", "message"),
     [
         (SIDECARS | PHOTOS | {"a.png": ""}, "a.txt could describe a.jpg or a.png"),
-        (PHOTOS | {"metadata.jsonl": LINES}, "captions in metadata.jsonl, name that file"),
+        (PHOTOS | {"metadata.jsonl": LINES}, "such as metadata.jsonl, name that file"),
     ],
 )
 def test_a_folder_that_cannot_be_read_is_explained(tmp_path, files, message):

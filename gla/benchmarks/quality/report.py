@@ -10,7 +10,7 @@ from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Table
 from gla.core.results import Backend
 from gla.datasets import CaptionedImage
-from gla.datasets.boxes import Instances
+from gla.datasets.coco import Instances
 
 _COLUMNS = (
     Column("metric", "{metric}", is_text=True),
