@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gla.cli.training_options import is_given, refuse_given, use_threads
+from gla.core.outputs import check_output_file
 from gla.errors import needing_extra
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.registry import ENCODERS, encoder_config, encoder_kind
@@ -36,21 +37,22 @@ def run(options: Mapping[str, Any]) -> None:
     if not options["photo_passes"]:
         raise click.UsageError("--fit-detector needs --photo-passes above 0")
     config = encoder_config(name, **{setting: options[setting] for setting in _ENCODER_SETTINGS})
+    output, force = options["output"], options["force"]
+    if output.suffix != ".safetensors" or output.is_dir():
+        raise click.UsageError(f"{output}: a detector is one file; give -o NAME.safetensors")
+    check_output_file(output, force=force, inputs=[options["boxes"], config.scene])
 
     with needing_extra("export", "fitting a detector"):
         from gla.training.boxed_photos import DetectorJob
+        from gla.training.data import Data
         from gla.training.loop import Schedule, choose_device
 
         use_threads(options["threads"])
         device = choose_device(options["device"])
-        job = DetectorJob.read(
-            options["boxes"],
-            options["photos"],
-            options["output"],
+        data = Data(
+            photos=(options["boxes"], options["photos"]),
             hold_out=options["hold_out"] if is_given("hold_out") else HOLD_OUT,
             most_photos=options["most_photos"],
-            force=options["force"],
-            other_inputs=[config.scene],
         )
         schedule = Schedule(
             photo_passes=options["photo_passes"],
@@ -58,6 +60,7 @@ def run(options: Mapping[str, Any]) -> None:
             learning_rate=options["learning_rate"] or LEARNING_RATE,
             seed=options["seed"],
         )
+        job = DetectorJob(data, output, force)
         report = pkgutil.resolve_name(fitter)(job, config, schedule, device)
     if report["ap50"] is not None:
         click.echo(f"AP50 {report['ap50']:.1f} on {report['held_out']} held-out photos")

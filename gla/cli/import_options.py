@@ -1,10 +1,10 @@
 """The options that describe a model from elsewhere. Each is a keyword of gla.export.export."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
-from gla.cli.common import PATH
 from gla.cli.encoder_options import encoder_settings, together
 from gla.core.folded import ATTENDS_TO
 from gla.core.search import MAX_BEAM, MAX_LENGTH
@@ -20,12 +20,12 @@ MODEL_HEADINGS = {
     "--name-map": "Decoder of a state dict",
     "--encoder": "Encoder",
 }
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _TOKEN: dict[str, Any] = {"type": _word_or_index, "metavar": "WORD|INDEX"}
 model_options = together(
     click.option(
         "--vocabulary",
-        type=PATH,
-        metavar="FILE",
+        type=_FILE,
         help="The model's words in the order of their indices: one a line, or a JSON list or "
         "mapping.",
     ),
@@ -56,8 +56,7 @@ model_options = together(
     ),
     click.option(
         "--name-map",
-        type=PATH,
-        metavar="FILE",
+        type=_FILE,
         help="A JSON object that maps your layers' or tensors' names to gla's.",
     ),
     click.option(
@@ -98,14 +97,12 @@ model_options = together(
     ),
     click.option(
         "--encoder-weights",
-        type=PATH,
-        metavar="FILE",
+        type=_FILE,
         help="A state dict with the weights of the whole encoder.",
     ),
     click.option(
         "--labels",
-        type=PATH,
-        metavar="FILE",
+        type=_FILE,
         help="A file of the detector's class names, one a line, starting at class 0.",
     ),
     encoder_settings,
@@ -113,8 +110,7 @@ model_options = together(
 expect_options = together(
     click.option(
         "--expect",
-        type=PATH,
-        metavar="FILE",
+        type=_FILE,
         help="A file of photos and the captions that your own code gave them. The export fails "
         "unless the imported model gives the same.",
     ),

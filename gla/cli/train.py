@@ -1,20 +1,21 @@
 """gla-train"""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gla.cli import fit_detector
-from gla.cli.column_options import column_options
 from gla.cli.common import PATH, SETTINGS, Command, device_option, threads_option, version_option
 from gla.cli.training_options import (
     MODEL_HEADINGS,
-    PASSES,
     Finite,
+    column_options,
     is_given,
     most_photos_option,
     new_model_options,
+    passes_option,
     refuse_given,
     schedule_options,
     split_option,
@@ -106,13 +107,7 @@ EXAMPLES = [
     "file. May be repeated.",
 )
 @click.option("--nouns", type=PATH, help="Nouns, one a line, that SigLIP is to look for in photos.")
-@click.option(
-    "--text-passes",
-    type=PASSES,
-    metavar="N",
-    default=2.0,
-    help="The number of passes over --text and --nouns.",
-)
+@passes_option("--text-passes", 2.0, over="--text and --nouns")
 @click.option(
     "--layout-captions",
     type=PATH,
@@ -123,13 +118,7 @@ EXAMPLES = [
     type=PATH,
     help="COCO instances JSON with the boxes of the images in --layout-captions.",
 )
-@click.option(
-    "--layout-passes",
-    type=PASSES,
-    metavar="N",
-    default=2.0,
-    help="The number of passes over --layout-captions.",
-)
+@passes_option("--layout-passes", 2.0, over="--layout-captions")
 @click.option(
     "--preset",
     metavar="NAME",
@@ -161,7 +150,7 @@ def main(**options: Any) -> None:
     if options.pop("fit_detector"):
         fit_detector.run(options)
         return
-    data, schedule = _data(options), _schedule(options)
+    options |= _data(options) | _schedule(options)
     with needing_extra("export", "training"):
         from gla.training.data import Data
         from gla.training.job import Job
@@ -169,33 +158,28 @@ def main(**options: Any) -> None:
         from gla.training.recipe import NewModel
 
         use_threads(options["threads"])
-        job = Job(
-            data=Data(**data),
-            schedule=Schedule(**schedule),
-            **_some(options, "output", "device", "half", "force"),
-        )
+        data, schedule = _record(Data, options), _record(Schedule, options)
+        job = _record(Job, options | {"data": data, "schedule": schedule})
         if init := options["init"]:
             job.fine_tune(checkpoint_folder(init), options["new_words"])
         else:
-            config = encoder_config(options["encoder"], **_some(options, *ENCODER_SETTINGS))
+            config = encoder_config(options["encoder"], **{n: options[n] for n in ENCODER_SETTINGS})
             job.train(NewModel(config, options["words"], options["hidden"]))
 
 
 def _data(options: dict[str, Any]) -> dict[str, Any]:
-    """The fields of `Data`."""
+    """The fields of `Data` that are not simply an option's value."""
     if (captions := options["captions"]) and captions.is_dir():
         options["photos"] = options["photos"] or captions
-    photos, layouts = (
-        _pair(options, "captions", "photos"),
-        _pair(options, "layout_captions", "layout_boxes"),
-    )
+    photos = _pair(options, "captions", "photos")
+    layouts = _pair(options, "layout_captions", "layout_boxes")
     if not (photos or layouts or options["texts"]):
         raise click.UsageError("give --captions and --photos, or --layout-captions, or --text")
     of_photos = "splits", "photo_column", "caption_column", "most_photos"
     if not photos:
         refuse_given([*of_photos, "hold_out", "boxes"], "is for --captions")
     usual_hold_out = FINE_TUNING_HOLD_OUT if options["init"] else 0.0
-    return _some(options, *of_photos, "texts", "nouns") | {
+    return {
         "photos": photos,
         "layouts": layouts,
         "photo_boxes": options["boxes"],
@@ -205,7 +189,7 @@ def _data(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schedule(options: dict[str, Any]) -> dict[str, Any]:
-    """The fields of `Schedule`. Fine-tuning takes a lower rate, and batches that suit its data."""
+    """Those of `Schedule`. Fine-tuning takes a lower rate, and batches that suit its data."""
     if init := options["init"]:
         new = "words", "hidden", "encoder", *ENCODER_SETTINGS
         refuse_given(new, "is for a new model; --init brings its own")
@@ -217,7 +201,7 @@ def _schedule(options: dict[str, Any]) -> dict[str, Any]:
         refuse_given(["dropout"], f"has no place in {preset.name}; the Drop presets have it")
     optimiser = options["optimiser"] or ("sgd" if preset else "adamw")
     usual_rate = LEARNING_RATES[optimiser] * (FINE_TUNING_RATE_FACTOR if init else 1)
-    return _some(options, "photo_passes", "layout_passes", "dropout", "seed", "self_critical") | {
+    return {
         "text_passes": options["text_passes"] if options["texts"] or options["nouns"] else 0.0,
         "batch_size": 0 if init and not is_given("batch_size") else options["batch_size"],
         "learning_rate": options["learning_rate"] or usual_rate,
@@ -226,8 +210,8 @@ def _schedule(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _some(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options[name] for name in names}
+def _record(kind: Any, options: dict[str, Any]) -> Any:
+    return kind(**{field.name: options[field.name] for field in fields(kind)})
 
 
 def _pair(options: dict[str, Any], *names: str) -> tuple[Path, ...] | None:

@@ -35,6 +35,11 @@ def split_option(*names: str, default: str, purpose: str = "to read") -> Callabl
     )
 
 
+def passes_option(name: str, default: float, over: str) -> Callable[[Any], Any]:
+    text = f"The number of passes (epochs) over {over}."
+    return click.option(name, type=Finite(0, 10_000), metavar="N", default=default, help=text)
+
+
 def is_given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
 
@@ -57,7 +62,18 @@ def use_threads(threads: int | None) -> None:
     torch.set_flush_denormal(True)
 
 
-PASSES = Finite(0, 10_000)
+CAPTION_FORMATS = "COCO or Karpathy JSON, CSV, TSV, JSON lines, a Flickr token file or .txt files"
+column_options = together(
+    *(
+        click.option(
+            f"--{kind}-column",
+            metavar="NAME|NUMBER",
+            show_default="found from the headings",
+            help=f"In a CSV, TSV or JSON lines file, the column that holds {holds}.",
+        )
+        for kind, holds in (("photo", "the photos' file names"), ("caption", "the captions"))
+    )
+)
 most_photos_option = click.option(
     "--most-photos",
     type=click.IntRange(1),
@@ -96,13 +112,7 @@ new_model_options = together(
     encoder_settings,
 )
 schedule_options = together(
-    click.option(
-        "--photo-passes",
-        type=PASSES,
-        metavar="N",
-        default=8.0,
-        help="The number of passes (epochs) over the training photos.",
-    ),
+    passes_option("--photo-passes", 8.0, over="the training photos"),
     click.option(
         "--batch-size",
         type=click.IntRange(1),

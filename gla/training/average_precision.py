@@ -8,7 +8,7 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from gla.datasets.boxes import Box
+from gla.datasets.coco import Box
 
 
 def ap50(

@@ -1,8 +1,7 @@
 """What fitting any detector takes: photos with their boxes, and the file to write."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ from torch import Tensor
 
 from gla.core.files import key_of
 from gla.core.outputs import check_output_file, write_atomically
-from gla.datasets import photo_files
-from gla.datasets.boxes import Box, read_instances
+from gla.datasets.coco import Box, read_instances
 from gla.errors import GlaError
 from gla.training.average_precision import ap50
-from gla.training.data import at_most, held_out_names
+from gla.training.data import Data, Photos, split_photos
 from gla.training.frozen import sha256_of_photo
 
 log = logging.getLogger("gla")
@@ -36,52 +34,23 @@ class BoxedPhoto(NamedTuple):
         return corners[usable], labels[usable]
 
 
-@dataclass(frozen=True, kw_only=True)
 class DetectorJob:
-    photos: list[BoxedPhoto]  # to fit on
-    held_out: list[BoxedPhoto]
-    label_names: tuple[str, ...]  # the background first
-    output: Path
-    force: bool
+    def __init__(self, data: Data, output: Path, force: bool) -> None:
+        assert data.photos
+        self.output, self._force = output, force
+        self.progress = output.with_name(output.name + ".progress")
+        images, self.label_names, boxes, crowds = read_instances(data.photos[0])
 
-    @classmethod
-    def read(
-        cls,
-        boxes: Path,
-        folder: Path,
-        output: Path,
-        *,
-        hold_out: float,
-        most_photos: int | None,
-        force: bool,
-        other_inputs: Sequence[object],
-    ) -> "DetectorJob":
-        if output.suffix != ".safetensors" or output.is_dir():
-            raise GlaError(f"{output}: a detector is one file; give -o NAME.safetensors")
-        check_output_file(output, force=force, inputs=[boxes, *other_inputs])
-        instances = read_instances(boxes)
-        images = at_most(instances.images, most_photos)
-        held = held_out_names(images, hold_out)
-        photos: list[BoxedPhoto] = []
-        held_out: list[BoxedPhoto] = []
-        for image, file in zip(images, photo_files(images, boxes, folder), strict=True):
-            own = (kind.get(image.id, []) for kind in (instances.boxes, instances.crowds))
-            (held_out if image.file_name in held else photos).append(BoxedPhoto(file, *own))
-        if not any(photo.boxes for photo in photos):
-            raise GlaError(f"{boxes}: none of the photos to fit on has a box")
-        if hold_out and not any(photo.boxes for photo in held_out):
+        def with_boxes(part: Photos) -> list[BoxedPhoto]:
+            pairs = zip(part.files, part.images, strict=True)
+            return [BoxedPhoto(f, boxes.get(i.id, []), crowds.get(i.id, [])) for f, i in pairs]
+
+        self.photos, self.held_out = map(with_boxes, split_photos(images, data))
+        self.files = [photo.file for photo in self.photos + self.held_out]
+        if not any(photo.boxes for photo in self.photos):
+            raise GlaError(f"{data.photos[0]}: none of the photos to fit on has a box")
+        if data.hold_out and not any(photo.boxes for photo in self.held_out):
             log.warning("no held-out photo has a box, so the detector will not be scored")
-        names = instances.label_names
-        return cls(photos=photos, held_out=held_out, label_names=names, output=output, force=force)
-
-    @property
-    def files(self) -> list[Path]:
-        """Those to fit on come first."""
-        return [photo.file for photo in self.photos + self.held_out]
-
-    @property
-    def progress(self) -> Path:
-        return self.output.with_name(self.output.name + ".progress")
 
     def key(self) -> str:
         return key_of(self.label_names, [(sha256_of_photo(p.file), p.boxes) for p in self.photos])
@@ -95,7 +64,7 @@ class DetectorJob:
         return {"photos": len(self.photos), "held_out": len(held), "ap50": score}
 
     def save(self, weights: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-        check_output_file(self.output, force=self.force)  # hours have passed
+        check_output_file(self.output, force=self._force)  # hours have passed
         write_atomically(self.output, save(dict(weights), metadata))
         self.progress.unlink(missing_ok=True)
         log.info("saved %s", self.output)

@@ -30,21 +30,15 @@ class CaptionTokens:
 
     def __init__(self, kinds: Sequence[Sequence[CaptionedImage]], vocabulary: Vocabulary) -> None:
         token_of = {word: token for token, word in enumerate(vocabulary.words)}
-        unknown = token_of["<unk>"]
+        self.unknown = unknown = token_of["<unk>"]
         images = [image for kind in kinds for image in kind]
-        rows = [
-            [vocabulary.start, *(token_of.get(word, unknown) for word in caption), vocabulary.end][
-                : MOST_WORDS + 2
-            ]
-            for image in images
-            for caption in image.captions
-        ]
+        words = ([token_of.get(w, unknown) for w in c] for image in images for c in image.captions)
+        rows = [[vocabulary.start, *each, vocabulary.end][: MOST_WORDS + 2] for each in words]
         width = max(map(len, rows))
         self.tokens = torch.tensor([row + [PADDING] * (width - len(row)) for row in rows])  # [C, T]
         self.captions_an_image = torch.tensor([len(image.captions) for image in images])  # [I]
         self.first_caption = self.captions_an_image.cumsum(0) - self.captions_an_image  # [I]
         self.image = torch.repeat_interleave(self.captions_an_image)  # [C]
-        self.unknown = unknown
         self.images_a_kind = [len(kind) for kind in kinds]
         self.captions_a_kind = [sum(len(image.captions) for image in kind) for kind in kinds]
 

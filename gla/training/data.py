@@ -1,6 +1,7 @@
 """A run's data files, read and split."""
 
-from dataclasses import dataclass, fields
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 from gla.core.files import key_of, read_lines
@@ -14,7 +15,7 @@ MOST_HELD_OUT = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    photos: tuple[Path, Path] | None = None  # the captions file and the folder
+    photos: tuple[Path, Path] | None = None  # the file of captions or boxes, and the folder
     layouts: tuple[Path, Path] | None = None  # the captions file and the boxes file
     splits: tuple[str, ...] = ()  # of the photos' Karpathy file; none means train and restval
     photo_column: str | None = None
@@ -26,12 +27,9 @@ class Data:
     hold_out: float = 0.0  # the fraction of the photos
     most_photos: int | None = None
 
-    def paths(self) -> list[object]:
-        """Every input, among other values."""
-        values = [getattr(self, field.name) for field in fields(self)]
-        return [
-            part for value in values for part in (value if isinstance(value, tuple) else [value])
-        ]
+    def paths(self) -> list[Path | None]:
+        groups = (self.photos, self.layouts, self.subjects, self.texts)
+        return [self.photo_boxes, self.nouns, *(path for group in groups for path in group or ())]
 
 
 @dataclass(frozen=True)
@@ -63,24 +61,22 @@ class Corpus:
             image.captions[:] = map(speller.words, image.texts)
         self.nouns[:] = dict.fromkeys(word for noun in self.nouns for word in speller.words(noun))
 
+    def unknown_words(self, vocabulary: Vocabulary) -> list[str]:
+        """The commonest first."""
+        counts = Counter(word for image in self.images for c in image.captions for word in c)
+        return sorted(counts.keys() - set(vocabulary.words), key=lambda word: (-counts[word], word))
+
 
 def read_corpus(data: Data) -> Corpus:
-    images, files = [], []
+    photos = held_out = Photos([], [])
     if data.photos:
         columns = {"photo_column": data.photo_column, "caption_column": data.caption_column}
         images = read_captions(data.photos[0], data.splits, **columns)  # type: ignore[arg-type]
-        images = at_most(images, data.most_photos)
-        files = photo_files(images, *data.photos)
-    held = held_out_names(images, data.hold_out)
-
-    def part(is_held: bool) -> Photos:
-        chosen = [i for i, image in enumerate(images) if (image.file_name in held) == is_held]
-        return Photos([images[i] for i in chosen], [files[i] for i in chosen])
-
+        photos, held_out = split_photos(images, data)
     return Corpus(
         data=data,
-        photos=part(False),
-        held_out=part(True),
+        photos=photos,
+        held_out=held_out,
         layouts=read_captions(data.layouts[0]) if data.layouts else [],
         texts=[image for path in data.texts for image in read_captions(path, with_photos=False)],
         nouns=_read_nouns(data.nouns) if data.nouns else [],
@@ -97,10 +93,14 @@ def at_most(images: list[CaptionedImage], count: int | None) -> list[CaptionedIm
     return [image for image in images if image.id in chosen]
 
 
-def held_out_names(images: list[CaptionedImage], fraction: float) -> set[str | None]:
-    """By name, so that the order of the rows and a change of seed hold out the same photos."""
+def split_photos(images: list[CaptionedImage], data: Data) -> list[Photos]:
+    """Those to train on, and those held out: by name, so that no order or seed changes which."""
+    assert data.photos
+    images = at_most(images, data.most_photos)
     shuffled = sorted({image.file_name for image in images}, key=key_of)
-    return set(shuffled[: min(int(fraction * len(shuffled)), MOST_HELD_OUT)])
+    held = set(shuffled[: min(int(data.hold_out * len(shuffled)), MOST_HELD_OUT)])
+    parts = ([i for i in images if (i.file_name in held) == is_held] for is_held in (False, True))
+    return [Photos(part, photo_files(part, *data.photos)) for part in parts]
 
 
 def _read_subjects(path: Path, folder: Path) -> dict[Path, list[str]]:

@@ -53,26 +53,22 @@ class FeatureExamples(Examples):
         features[is_photo] = self._photos.features[images[is_photo]].float()
         mask[is_photo] = self._photos.mask[images[is_photo]]
         if self._layouts:
-            features[~is_photo], mask[~is_photo] = self._layout_rows(
-                self._layouts, images[~is_photo] - self._photo_count
-            )
+            chosen = images[~is_photo] - self._photo_count
+            features[~is_photo], mask[~is_photo] = self._layout_rows(self._layouts, chosen)
 
         blank = torch.rand(mask.shape) < BLANK_OBJECT_RATE
         blank[:, 0] = False
-        blank |= (
-            torch.rand(len(mask), 1)
-            < torch.where(is_photo, BLANK_PHOTO_RATE, 1 - BORROW_RATE)[:, None]
-        )
+        whole_rate = torch.where(is_photo, BLANK_PHOTO_RATE, 1 - BORROW_RATE)
+        blank |= torch.rand(len(mask), 1) < whole_rate[:, None]
         features[..., : self._appearance] *= ~blank[..., None]
         return Batch(features, mask, self.captions.tokens[captions])
 
     def _layout_rows(self, layouts: Layouts, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        features, mask = layouts.sample(chosen, self._appearance)
+        features, mask = layouts.sample(chosen)
         if self._lookalikes is None:
             return features, mask
-        lookalikes = self._lookalikes[
-            chosen, torch.randint(self._lookalikes.shape[1], chosen.shape)
-        ]
+        choices = torch.randint(self._lookalikes.shape[1], chosen.shape)
+        lookalikes = self._lookalikes[chosen, choices]
         lent = PhotoFeatures(self._photos.features[lookalikes], self._photos.mask[lookalikes])
         return layouts.borrow_appearance(features, lent), mask
 
@@ -81,7 +77,5 @@ class FeatureExamples(Examples):
         image = self.captions.image[:, None].expand_as(self.captions.tokens)
         counted = (self.captions.tokens >= 0) & (image >= first) & (image < last)
         where = torch.stack([image[counted] - first, self.captions.tokens[counted]])
-        counts = torch.ones(where.shape[1])
-        return torch.sparse_coo_tensor(
-            where, counts, (last - first, words), check_invariants=True
-        ).coalesce()
+        counts, shape = torch.ones(where.shape[1]), (last - first, words)
+        return torch.sparse_coo_tensor(where, counts, shape, check_invariants=True).coalesce()

@@ -33,26 +33,21 @@ class HeldOut:
         for captions in torch.arange(len(self._examples.captions.tokens)).split(BATCH_SIZE):
             batch = self._examples.draw(captions).to(device)
             count = int((batch.tokens[:, 1:] != PADDING).sum())
-            total, tokens = (
-                total + count * float(caption_loss(decoder, batch, 0, 0)),
-                tokens + count,
-            )
+            total += count * float(caption_loss(decoder, batch, 0, 0))
+            tokens += count
         return total / tokens
 
-    def captions(self, model: Checkpoint) -> list[str]:
+    def captions(self, model: Checkpoint) -> list[list[str]]:
         """Of the first few."""
         shown = PhotoFeatures(*(part[:SHOWN] for part in self._features))
-        return [" ".join(words) for words, _ in captions_of(model, shown)]
+        return [words for words, _ in captions_of(model, shown)]
 
-    def show(self, before: list[str] | None, after: list[str]) -> None:
-        for index, new in enumerate(after):
-            image = self._photos.images[index]
-            lines = [
-                f"held-out photo {image.file_name!r}",
-                f"yours:  {' '.join(image.captions[0])}",
-            ]
-            lines += [f"before: {before[index]}"] if before else []
-            log.info("\n  ".join([*lines, f"after:  {new}"]))
+    def show(self, captions: dict[str, list[list[str]]]) -> None:
+        """Logs what `captions` gave for some models, each after its label."""
+        for index, image in enumerate(self._photos.images[:SHOWN]):
+            said = {"yours:": image.captions[0]} | {n: each[index] for n, each in captions.items()}
+            lines = "".join(f"\n  {label:7} {' '.join(words)}" for label, words in said.items())
+            log.info("held-out photo %r%s", image.file_name, lines)
 
 
 def captions_of(

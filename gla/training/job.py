@@ -8,15 +8,15 @@ import torch
 
 from gla.core.outputs import check_target, refuse_inputs
 from gla.datasets import CaptionedImage
-from gla.errors import CheckpointError, GlaError
-from gla.model.checkpoint import FILES, Checkpoint, load_checkpoint, save_checkpoint
+from gla.errors import GlaError
+from gla.model.checkpoint import FILES, Checkpoint, LoadedModel, load_checkpoint, save_checkpoint
 from gla.model.encoders.pretrained import pinned_config
+from gla.model.state_files import first_few
 from gla.training.caption_tokens import MOST_WORDS, CaptionTokens, Examples
 from gla.training.data import Data, read_corpus
 from gla.training.examples import FeatureExamples
 from gla.training.held_out import HeldOut, captions_of
 from gla.training.loop import Schedule, choose_device
-from gla.training.new_words import unknown_words
 from gla.training.presets import Preset
 from gla.training.recipe import NewModel, Recipe
 from gla.training.trainer import Lessons, fit
@@ -52,17 +52,9 @@ class Job:
         kind.check(self.data, base.encoder_config, self.schedule.preset, is_new=False)
         device, corpus = choose_device(self.device), read_corpus(self.data)
         corpus.spell_for(base.vocabulary)
-        words = unknown_words(corpus.images, base.vocabulary.words, most_new_words)
-        shown = ", ".join(words[:8]) + (", ..." if words[8:] else "")
-        log.info("%d new words join the vocabulary%s", len(words), shown and f": {shown}")
-
-        encoder = base.load_encoder()
-        if (width := base.decoder.config.feature_width) != encoder.feature_width:
-            raise CheckpointError(
-                f"--init: the encoder's features are {encoder.feature_width} wide, but the "
-                f"decoder takes {width}"
-            )
-        recipe = kind(corpus, encoder, self.schedule, device)
+        words = corpus.unknown_words(base.vocabulary)[:most_new_words]
+        log.info("%d new words join the vocabulary: %s", len(words), first_few(words) or "none")
+        recipe = kind(corpus, LoadedModel.of(base).encoder, self.schedule, device)
         self._fit(recipe, recipe.widened(base, words), base)
 
     def _check_output(self, *other_inputs: Path) -> None:
@@ -78,7 +70,7 @@ class Job:
         held_out = HeldOut(photos, recipe.features(photos.files), model) if photos.files else None
         if self.data.hold_out and self.data.photos and not held_out:
             log.warning("there are too few photos to hold any out, so the last pass is kept")
-        before = held_out.captions(base) if held_out and base else None
+        before = {"before:": held_out.captions(base)} if held_out and base else {}
         lessons = Lessons(
             examples=examples,
             held_out=held_out,
@@ -91,7 +83,7 @@ class Job:
         model = replace(recipe.finished(model), encoder_config=config, untrained=False)
         save_trained(model, self.output, half=self.half, force=self.force)
         if held_out:
-            held_out.show(before, held_out.captions(model))
+            held_out.show(before | {"after:": held_out.captions(model)})
 
 
 def save_trained(model: Checkpoint, output: Path, *, half: bool, force: bool) -> None:

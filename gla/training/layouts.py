@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from gla.datasets import CaptionedImage
-from gla.datasets.boxes import Box, read_boxes
+from gla.datasets.coco import Box, read_instances
 from gla.errors import GlaError
 from gla.model.encoders.base import Encoder
-from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
+from gla.model.encoders.boxes import box_geometry
 from gla.training.feature_cache import PhotoFeatures
 
 LOOKALIKES = 6
@@ -27,15 +27,10 @@ WRONG_CLASS_RATE = 0.04
 BOX_JITTER = 0.06
 
 
-def appearance_width(encoder: Encoder) -> int:
-    """A `DetrDinov2` row is this many columns of appearance, then classes, then geometry."""
-    return encoder.feature_width - len(encoder.label_names) - GEOMETRY_WIDTH
-
-
 def boxes_of(
     images: Sequence[CaptionedImage], boxes_file: Path, label_names: tuple[str, ...]
 ) -> list[list[Box]]:
-    boxes = read_boxes(boxes_file, label_names)
+    boxes = read_instances(boxes_file, label_names).boxes
     if not any(image.id in boxes for image in images):
         raise GlaError(f"{boxes_file}: none of its boxes is of an image that has a caption")
     return [boxes.get(image.id, []) for image in images]
@@ -44,6 +39,7 @@ def boxes_of(
 class Layouts:
     def __init__(self, boxes: Sequence[list[Box]], encoder: Encoder) -> None:
         self._classes = len(encoder.label_names)
+        self._appearance_width = encoder.feature_width - encoder.layout_width
         self._threshold = encoder.config.score_threshold
         self._objects = objects = encoder.config.objects
         absent = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * objects
@@ -75,18 +71,16 @@ class Layouts:
         best = torch.arange(len(chosen))[:, None], (scores * found).topk(self._objects).indices
         return probabilities[best], corners[best], found[best]
 
-    def sample(self, chosen: Tensor, appearance: int) -> tuple[Tensor, Tensor]:
+    def sample(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """`DetrDinov2`'s features [B, 1+n, D], with blank appearance, and its mask."""
         probabilities, corners, found = self.detect(chosen)
         rows = torch.cat([probabilities, box_geometry(corners)], -1)
-        return functional.pad(rows, (appearance, 0, 1, 0)), functional.pad(
-            found, (1, 0), value=True
-        )
+        features = functional.pad(rows, (self._appearance_width, 0, 1, 0))
+        return features, functional.pad(found, (1, 0), value=True)
 
     def borrow_appearance(self, features: Tensor, lookalikes: PhotoFeatures) -> Tensor:
         """Give each layout its lookalike's scene, and each object the look of one of its class."""
-        width = features.shape[-1] - self._classes - GEOMETRY_WIDTH
-        lent = lookalikes.features.float()
+        width, lent = self._appearance_width, lookalikes.features.float()
         own_labels, lent_labels = (
             rows[:, 1:, width : width + self._classes].argmax(-1) for rows in (features, lent)
         )
@@ -105,12 +99,8 @@ def find_lookalikes(layout_words: Tensor, photo_words: Tensor) -> Tensor:
     photos = (functional.normalize(photos * rarity) * rarity).T.contiguous()
     layouts = layout_words.sqrt()
     count = min(LOOKALIKES, photos.shape[1])
-    return torch.cat(
-        [
-            (layouts.index_select(0, part) @ photos).topk(count).indices
-            for part in torch.arange(len(layouts)).split(2048)
-        ]
-    )
+    parts = (layouts.index_select(0, part) for part in torch.arange(len(layouts)).split(2048))
+    return torch.cat([(part @ photos).topk(count).indices for part in parts])
 
 
 def area_of(box: Box) -> float:

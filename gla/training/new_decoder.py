@@ -1,9 +1,14 @@
-"""The shapes and first weights of a decoder that is trained from nothing."""
+"""A decoder's shapes and first weights: of a new one, and of the words that a trained one gains."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import AttentionDecoder, DecoderConfig
+from gla.model.encoders.base import Encoder
 from gla.model.encoders.word_rows import VECTOR_LENGTH
 from gla.training.feature_cache import PhotoFeatures
 from gla.training.presets import Preset
@@ -14,17 +19,15 @@ GAIN = 2.5
 
 
 @torch.no_grad()
-def own_decoder(words: int, feature_width: int, hidden: int, appearance: int) -> AttentionDecoder:
-    """The proportions of coco-small. Columns from `appearance` on are classes and geometry."""
-    narrow = 2 * hidden // 3
-    decoder = AttentionDecoder(
-        DecoderConfig(words, feature_width, narrow, hidden, hidden // 3, narrow)
-    )
+def own_decoder(words: int, hidden: int, encoder: Encoder) -> AttentionDecoder:
+    """The proportions of coco-small."""
+    width, narrow = encoder.feature_width, 2 * hidden // 3
+    decoder = AttentionDecoder(DecoderConfig(words, width, narrow, hidden, hidden // 3, narrow))
     nn.init.normal_(decoder.embed.weight, std=0.3)
     # A class is one column, so these act as embeddings and need an embedding's scale.
     for layer in (decoder.attention_key, decoder.context):
         assert isinstance(layer, nn.Linear)
-        nn.init.normal_(layer.weight[:, appearance:], std=0.4)
+        nn.init.normal_(layer.weight[:, width - encoder.layout_width :], std=0.4)
     _start_by_remembering(decoder)
     return decoder
 
@@ -84,6 +87,29 @@ def paper_decoder(
     decoder.output.weight *= GAIN
     _start_by_remembering(decoder)
     return decoder
+
+
+@torch.no_grad()
+def with_words(model: Checkpoint, words: Sequence[str], embedding: Tensor | None) -> Checkpoint:
+    """Old words keep their weights. With no `embedding` [N, E], new ones start near their mean."""
+    if not words:
+        return model
+    old, projection = model.decoder.state_dict(), model.decoder.output_projection()
+    known = old["embed.weight"]
+    if embedding is None:
+        embedding = known.mean(0) + known.std(0) * torch.randn(len(words), known.shape[1])
+    mean_output = old["output.weight"].mean(0).expand(len(words), -1)
+    added = {
+        "embed.weight": embedding,
+        "output.weight": mean_output if projection is None else embedding @ projection,
+        "output.bias": old["output.bias"].median().expand(len(words)),
+    }
+    decoder = AttentionDecoder(replace(model.decoder.config, words=len(known) + len(words)))
+    decoder.load_state_dict(
+        old | {name: torch.cat([old[name], new]) for name, new in added.items()}
+    )
+    vocabulary = replace(model.vocabulary, words=(*model.vocabulary.words, *words))
+    return replace(model, decoder=decoder.eval(), vocabulary=vocabulary)
 
 
 def _start_by_remembering(decoder: AttentionDecoder) -> None:

@@ -42,39 +42,28 @@ def fit(
     """Trains the model's decoder in place."""
     decoder, examples = model.decoder, lessons.examples
     kinds = zip(examples.captions.captions_a_kind, ("photos", "layouts", "text"), strict=False)
-    log.info(
-        "training %son %s: %s, %d words",
-        f"{schedule.preset.name} " if schedule.preset else "",
-        device,
-        ", ".join(f"{count} captions of {kind}" for count, kind in kinds if count),
-        len(model.vocabulary),
-    )
+    amounts = ", ".join(f"{count} captions of {kind}" for count, kind in kinds if count)
+    name = schedule.preset.name if schedule.preset else "the decoder"
+    log.info("training %s on %s: %s, %d words", name, device, amounts, len(model.vocabulary))
     run = run_key(decoder, examples, schedule)
     torch.manual_seed(schedule.seed)
     order = examples.order(schedule.photo_passes, schedule.layout_passes, schedule.text_passes)
     if not len(order):
-        raise GlaError(
-            "there is nothing to train on; raise --photo-passes or another count of passes"
-        )
+        raise GlaError("there is nothing to train on; raise --photo-passes or the other passes")
     batches = order.split(schedule.batch_size)
     with staying_tied(decoder):
         loop = Loop(decoder.to(device), schedule, progress, run)
         if schedule.self_critical:  # it trades likelihood for reward, so no pass is the best
             loop.fit("decoder", batches, SelfCritical(model, examples, device).loss)
         else:
-            _fit_likelihood(decoder, loop, batches, lessons, schedule, device)
+            _fit_likelihood(decoder, loop, batches, lessons, device)
         decoder.cpu()
 
 
 def _fit_likelihood(
-    decoder: AttentionDecoder,
-    loop: Loop,
-    batches: list[Tensor],
-    lessons: Lessons,
-    schedule: Schedule,
-    device: str,
+    decoder: AttentionDecoder, loop: Loop, batches: list[Tensor], lessons: Lessons, device: str
 ) -> None:
-    held_out, best = lessons.held_out, loop.notes
+    schedule, held_out, best = loop.schedule, lessons.held_out, loop.notes
     smoothing = 0 if schedule.preset else LABEL_SMOOTHING
     passes = max(math.ceil(schedule.photo_passes), 1)
     pass_ended_by = {math.ceil(len(batches) * n / passes): n for n in range(1, passes + 1)}
@@ -82,7 +71,9 @@ def _fit_likelihood(
     def loss_on(examples: Examples, captions: Tensor) -> Tensor:
         batch = examples.draw(captions).to(device)
         loss = caption_loss(decoder, batch, schedule.dropout, smoothing, schedule.preset)
-        return loop.method.objective(loss, (batch.tokens[:, 1:] != PADDING).sum() / len(captions))
+        if schedule.optimiser == "sgd":  # the paper sums a caption's loss (Eq. 6)
+            return loss * ((batch.tokens[:, 1:] != PADDING).sum() / len(captions))
+        return loss
 
     def loss_of(captions: Tensor) -> Tensor:
         loss = loss_on(lessons.examples, captions)
@@ -101,16 +92,14 @@ def _fit_likelihood(
     if held_out and not loop.done:
         log.info("before training: held-out loss %.3f", held_out.loss(decoder, device))
     if lessons.first_new_word is not None:
-        _boost_new_words(loop.method.inner, decoder, lessons.first_new_word)
+        _boost_new_words(loop, decoder, lessons.first_new_word)
     loop.fit("decoder", batches, loss_of, judge_pass)
     if best:
         log.info("keeping pass %d, whose held-out loss is the lowest", best["number"])
         decoder.load_state_dict(best["weights"])
 
 
-def _boost_new_words(
-    optimiser: torch.optim.Optimizer, decoder: AttentionDecoder, first: int
-) -> None:
+def _boost_new_words(loop: Loop, decoder: AttentionDecoder, first: int) -> None:
     """An optimiser has one rate for a whole tensor, so the new rows' step is stretched after it."""
     weights = dict(decoder.named_parameters())
     names = weights.keys() & {"embed.weight", "output.weight", "output.bias"}
@@ -121,7 +110,7 @@ def _boost_new_words(
         for part, old in zip(rows, before, strict=True):
             old.copy_(part.add_(part - old, alpha=NEW_WORD_BOOST - 1))
 
-    optimiser.register_step_post_hook(stretch)
+    loop.optimiser.register_step_post_hook(stretch)
 
 
 def chosen_options(schedule: Schedule) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from gla.training import job
 from gla.training.data import Data, read_corpus
 from gla.training.feature_cache import cached_features
 from gla.training.held_out import HeldOut
-from gla.training.new_words import with_words
+from gla.training.new_decoder import with_words
 from tests.support.captions import save_photos
 from tests.support.doc_pages import run_page
 from tests.support.pictures import encoded, pictures

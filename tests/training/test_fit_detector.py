@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from gla.cli.train import main
-from gla.datasets.boxes import Box
+from gla.datasets.coco import Box
 from gla.model.checkpoint import load_checkpoint, load_encoder
 from gla.model.encoders.frcnn.networks import SceneShape, scene_network
 from gla.model.encoders.frcnn.seeded import seed_weights

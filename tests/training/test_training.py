@@ -11,7 +11,7 @@ from gla.cli.train import main
 from gla.core.search import SearchOptions
 from gla.core.words import split_words
 from gla.datasets import read_captions
-from gla.datasets.boxes import Box, read_boxes
+from gla.datasets.coco import Box, read_instances
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import WEIGHTS, load_checkpoint
 from gla.training import feature_cache, loop, trainer
@@ -19,7 +19,7 @@ from gla.training.caption_tokens import Batch
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures, cached_features, feature_folder
 from gla.training.job import PROGRESS, Job
-from gla.training.layouts import Layouts, appearance_width, find_lookalikes
+from gla.training.layouts import Layouts, find_lookalikes
 from gla.training.loop import Schedule
 from gla.training.loss import caption_loss
 from gla.training.recipe import NewModel
@@ -85,11 +85,9 @@ def test_a_model_learns_to_caption_its_photos(run, data, encoder, tmp_path):
 
 def test_a_model_learns_from_boxes_with_no_photo(run, data, encoder):
     folder = run("model", passes=400, data=replace(data, photos=None))
-    boxes = read_boxes(data.layouts[1], encoder.label_names)
+    boxes = read_instances(data.layouts[1], encoder.label_names).boxes
     torch.manual_seed(1)
-    features, mask = Layouts(list(boxes.values()), encoder).sample(
-        torch.arange(2), appearance_width(encoder)
-    )
+    features, mask = Layouts(list(boxes.values()), encoder).sample(torch.arange(2))
     assert texts(folder, features, mask) == ["hot tea", "wet dog"]
 
 
@@ -150,9 +148,9 @@ def test_the_cache_is_keyed_by_encoder_weights_and_preprocessing(encoder, monkey
 
 def test_layout_rows_have_the_encoders_form_and_borrow_only_their_own_class(encoder):
     torch.manual_seed(0)
-    width, corners = appearance_width(encoder), (0.1, 0.1, 0.9, 0.9)
+    width, corners = encoder.feature_width - encoder.layout_width, (0.1, 0.1, 0.9, 0.9)
     layouts = Layouts([[Box(3, corners)], [Box(1, corners)]], encoder)
-    features, mask = layouts.sample(torch.arange(2), appearance_width(encoder))
+    features, mask = layouts.sample(torch.arange(2))
     assert features[:, 1, width:-6].argmax(-1).tolist() == [3, 1]
     assert features[0, 1, -6:].tolist() == pytest.approx([0.5, 0.5, 0.8, 0.8, 0.64, 0.8], abs=0.15)
     assert not features[..., :width].any()

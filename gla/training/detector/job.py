@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gla.core.files import cache_folder, key_of
-from gla.datasets.boxes import Box
+from gla.datasets.coco import Box
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import fitted
 from gla.model.encoders.frcnn.weights import load_scene
