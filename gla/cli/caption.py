@@ -18,7 +18,6 @@ from gla.bundle.reader import open_bundle, read_manifest
 from gla.captioner import Captioner
 from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
-from gla.cli.progress import Progress
 from gla.core.outputs import check_output_file, is_stream
 from gla.core.search import SearchOptions
 from gla.errors import GlaError, OptionError
@@ -30,6 +29,7 @@ from gla.jobs.job_file import Job, JobFile
 from gla.jobs.model_choice import ModelChoice
 from gla.jobs.output import FileOutput, Output
 from gla.jobs.parquet import import_pyarrow
+from gla.jobs.progress import Progress
 from gla.jobs.ray_actor import Task
 from gla.jobs.ray_job import caption_on_ray
 from gla.jobs.ray_session import check_address, import_ray

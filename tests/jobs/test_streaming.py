@@ -162,7 +162,7 @@ def test_memory_is_flat_over_2000_photos_of_differing_sizes():
     save_photos("photos", 2000, lambda number: (30 + number * 37 % 401, 30 + number * 53 % 307))
     sampling = """
 import sys
-from gla.cli.progress import Progress
+from gla.jobs.progress import Progress
 counting = Progress.counting
 def sampled(self, rows):
     for count, row in enumerate(counting(self, rows), 1):
