@@ -2,13 +2,12 @@
 
 import contextlib
 import hashlib
-import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gla.core.files import cache_folder, key_of, read_json
+from gla.core.files import cache_folder, key_of, read_json, write_json
 from gla.core.outputs import write_atomically
 from gla.errors import GlaError
 
@@ -35,20 +34,15 @@ class Artifact:
 
     def write(self, data: bytes) -> None:
         try:
-            path, record = self._path(".bin"), json.dumps(self._record_of(data), indent=1)
-            path.parent.mkdir(parents=True, exist_ok=True)
+            (path := self._path(".bin")).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
-            write_atomically(self._path(".json"), record.encode())
+            write_json(self._path(".json"), self._record_of(data))
         except GlaError as error:
             log.warning("cannot save the %s, because %s", self._kind, error)
         except OSError as error:
             log.warning(
-                "cannot save the %s in %s (%s), so every start will build it again (%s); set "
-                "GLA_CACHE_DIR to a writable folder",
-                self._kind,
-                path.parent,
-                error.strerror,
-                self._why_absent(),
+                f"cannot save the {self._kind} in {path.parent} ({error.strerror}), so every start "
+                f"builds it again ({self._why_absent()}); set GLA_CACHE_DIR to a writable folder"
             )
 
     def read_or_build(self, build: Callable[[], bytes]) -> bytes:

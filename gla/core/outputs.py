@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import glob
 import hashlib
 import mimetypes
 import os
@@ -145,9 +144,7 @@ def staged_folder(
     first, so that no reader accepts a mixture. If this fails, the error says where the result is.
     """
     target = target.resolve()
-    for folder in (target, target.parent):
-        _remove_abandoned(folder, target)
-    with _locked_partial_folder(target if target.is_dir() else target.parent, target) as staging:
+    with _locked_partial_folder(target) as staging:
         yield staging
         # Under this name it is not deleted: neither by an error, nor by a later run after a kill.
         finished = staging.rename(staging.with_name(_finished_name(target)))
@@ -204,24 +201,23 @@ def _locked_partial_file(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 @contextlib.contextmanager
-def _locked_partial_folder(parent: Path, target: Path) -> Iterator[Path]:
-    """The lock ends with the process, which is how `_remove_abandoned` knows a dead run."""
+def _locked_partial_folder(target: Path) -> Iterator[Path]:
+    """A lock ends with its process, so an unlocked folder is a dead run's, and is removed."""
+    name = _partial_name(target)
+    for folder in (*target.glob(f"{name}-*"), *target.parent.glob(f"{name}-*")):
+        with contextlib.suppress(OSError), _opened(folder, os.O_DIRECTORY) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+    parent = target if target.is_dir() else target.parent
     with contextlib.ExitStack() as stack:
         is_locked = False
         while not is_locked:  # another run may remove it first
-            folder = parent / f"{_partial_name(target)}-{uuid.uuid4().hex[:8]}"
+            folder = parent / f"{name}-{uuid.uuid4().hex[:8]}"
             folder.mkdir(parents=True)
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             with contextlib.suppress(FileNotFoundError):
                 is_locked = _lock(stack.enter_context(_opened(folder, os.O_DIRECTORY)), folder)
         yield folder
-
-
-def _remove_abandoned(parent: Path, target: Path) -> None:
-    for folder in parent.glob(glob.escape(_partial_name(target)) + "-*"):
-        with contextlib.suppress(OSError), _opened(folder, os.O_DIRECTORY) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder)
 
 
 def _lock(descriptor: int, path: Path) -> bool:

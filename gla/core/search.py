@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gla.core.lookup import lookup_in
+from gla.core.lookup import banned_tokens, prefix_tokens
 from gla.core.vocabulary import Vocabulary
 from gla.errors import OptionError
 
@@ -106,10 +106,8 @@ def _sorted_words(words: object) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _with_words(options: SearchOptions, vocabulary: Vocabulary) -> TokenOptions:
-    lookup = lookup_in(vocabulary)
-    return _checked(
-        options, vocabulary, lookup.prefix(options.prefix), lookup.banned(options.banned_words)
-    )
+    prefix = prefix_tokens(options.prefix, vocabulary)
+    return _checked(options, vocabulary, prefix, banned_tokens(options.banned_words, vocabulary))
 
 
 def _checked(

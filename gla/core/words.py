@@ -1,5 +1,6 @@
 """Captions to words, and words to a vocabulary."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -24,6 +25,7 @@ def word_key(text: str) -> str:
     return " ".join(split_words(text)).replace("\u03c2", "\u03c3") or text
 
 
+@functools.lru_cache(maxsize=8)
 def tokens_by_key(vocabulary: Vocabulary) -> dict[str, list[int]]:
     """An imported model may spell a word in several ways. Special tokens are no words."""
     special = {vocabulary.start, vocabulary.end, *vocabulary.banned}

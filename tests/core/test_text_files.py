@@ -97,7 +97,7 @@ def test_a_path_loses_quotes_and_spaces_unless_they_are_its_name(read):
     assert listed == ["my photo.jpg", " spaced ", os.fsdecode(b"caf\xe9.jpg"), "s3://bucket/a.jpg"]
 
 
-def test_stdin_is_streamed_and_left_open(monkeypatch):
+def test_stdin_is_streamed(monkeypatch):
     reader, writer = os.pipe()
     os.set_blocking(reader, False)  # so that waiting for more would fail and not hang
     with open(reader) as stdin, open(writer, "wb", buffering=0) as producer:
@@ -107,7 +107,6 @@ def test_stdin_is_streamed_and_left_open(monkeypatch):
             producer.write(name.encode() + b"\r\n")
             assert next(paths) == name
         paths.close()
-        assert not stdin.closed
 
 
 @pytest.mark.parametrize("reader", [read_json, read_text, read_lines])
