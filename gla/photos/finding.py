@@ -1,7 +1,6 @@
 """Finding photos in folders, their sidecars, and the samples that scikit-image ships."""
 
 import importlib.util
-import itertools
 import logging
 import os
 import re
@@ -13,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from gla.core.photo_formats import RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
-from gla.core.scratch import scratch_database
+from gla.core.scratch import as_blob, from_blob, scratch_database
 
 log = logging.getLogger("gla")
 HIDDEN, SYSTEM, EXCLUDED, NOT_AN_IMAGE = "hidden", "system", "excluded", "non-image"
@@ -45,7 +44,6 @@ _SYSTEM_NAME = re.compile(
     r"|.*\.[a-z0-9]{2,4}(_original|_exiftool_tmp|~|\.bak|\.orig)|.*\.thm",
     re.I | re.S,
 )
-NAMES_IN_MEMORY = 2_000
 SAMPLES = (
     "astronaut.png",
     "camera.png",
@@ -150,22 +148,13 @@ def _walk(top: Path, skipped: Skipped, exclude: Sequence[str]) -> Iterator[Path]
 
 
 def _sorted_names(folder: Path) -> Iterator[str]:
-    """A large folder's names are sorted on disk."""
-    with os.scandir(folder) as entries:
-        names = (entry.name for entry in entries)
-        first = sorted(itertools.islice(names, NAMES_IN_MEMORY))
-        if len(first) == NAMES_IN_MEMORY:
-            yield from _sorted_on_disk(itertools.chain(first, names))
-            return
-    yield from first
-
-
-def _sorted_on_disk(names: Iterable[str]) -> Iterator[str]:
+    """In a database, so that a large folder's names are not held in memory."""
     with scratch_database("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID") as database:
-        rows = ((name.encode("utf-8", "surrogatepass"),) for name in names)  # keeps Python's order
-        database.executemany("INSERT OR IGNORE INTO names VALUES (?)", rows)
+        with os.scandir(folder) as entries:
+            rows = ((as_blob(entry.name),) for entry in entries)
+            database.executemany("INSERT OR IGNORE INTO names VALUES (?)", rows)
         for (name,) in database.execute("SELECT name FROM names ORDER BY name"):
-            yield name.decode("utf-8", "surrogatepass")
+            yield from_blob(name)
 
 
 def _is_reached_from(trees: set[Path], folder: Path) -> bool:

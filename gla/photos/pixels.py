@@ -15,17 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
-from gla.core.photo_formats import FORMATS, SIGNATURE_BYTES, format_of
-from gla.photos import hdr, memory
+from gla.core.photo_formats import SIGNATURE_BYTES, format_of
+from gla.photos import hdr
 from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
 from gla.photos.formats import UnreadablePhoto, check_length, check_size
+from gla.photos.memory import Reservation
 
-__all__ = ["FORMATS", "Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
+__all__ = ["Photo", "Pixels", "UnreadablePhoto", "load_pixels", "load_preview"]
 
 Photo: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray
 )
-_Source: TypeAlias = IO[bytes] | Image.Image | np.ndarray
+_Source: TypeAlias = IO[bytes] | Image.Image
 _Result = TypeVar("_Result")
 
 _TURN_OF_ORIENTATION = {
@@ -87,23 +88,18 @@ def is_file_object(photo: object) -> TypeGuard[IO[bytes]]:
 def _load(
     photo: Photo, least_side: int, shrink: Callable[[Image.Image, tuple[int, int]], _Result]
 ) -> _Result:
-    with _naming_the_cause(), _opened(photo) as source:
-        with contextlib.suppress(MemoryError, DecoderFailure), memory.Reservation() as reserved:
-            return shrink(*_upright_rgb(source, least_side, reserved.reserve))
-        # Other photos may have had the memory that this one lacked.
-        with memory.Reservation(alone=True) as reserved:
-            try:
-                return shrink(*_upright_rgb(source, least_side, reserved.reserve))
-            except DecoderFailure as failure:
-                cause = str(failure)
-            np.empty(reserved.needed, np.uint8)  # raises MemoryError if that was the real cause
-            raise UnreadablePhoto(cause)
-
-
-@contextlib.contextmanager
-def _naming_the_cause() -> Iterator[None]:
     try:
-        yield
+        with _opened(photo) as source:
+            with contextlib.suppress(MemoryError, DecoderFailure), Reservation() as memory:
+                return shrink(*_upright_rgb(source, least_side, memory.reserve))
+            # Other photos may have had the memory that this one lacked.
+            with Reservation(alone=True) as memory:
+                try:
+                    return shrink(*_upright_rgb(source, least_side, memory.reserve))
+                except DecoderFailure as failure:
+                    cause = str(failure)
+                np.empty(memory.needed, np.uint8)  # raises MemoryError if that was the real cause
+                raise UnreadablePhoto(cause)
     except UnreadablePhoto:
         raise
     except MemoryError:
@@ -123,7 +119,9 @@ def _opened(photo: Photo) -> Iterator[_Source]:
     elif isinstance(photo, str | os.PathLike):
         with open(photo, "rb") as file:
             yield file if file.seekable() else _in_memory(file)
-    elif isinstance(photo, np.ndarray | Image.Image):
+    elif isinstance(photo, np.ndarray):
+        yield _image_of_array(photo)
+    elif isinstance(photo, Image.Image):
         yield photo
     elif is_file_object(photo):
         yield _in_memory(photo)  # libtiff would read the descriptor under, say, a gzip stream
@@ -152,9 +150,12 @@ def _in_memory(file: IO[bytes]) -> IO[bytes]:
 
 def _upright_rgb(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
     """With its full upright size, since a JPEG may come smaller, down to `least_side`."""
-    image, (width, height) = _image_of(source, least_side, reserve)
+    if isinstance(source, Image.Image):
+        image, (width, height) = _loaded(source, reserve), source.size
+    else:
+        image, (width, height) = decode(source, least_side, reserve)
     orientation = _orientation_of(image)
-    image = _in_strips(_to_srgb, image)
+    image = _to_srgb_in_strips(image)
     if image.mode == "RGBA":
         image = _over_background(image)
     if orientation in _TURN_OF_ORIENTATION:
@@ -162,22 +163,10 @@ def _upright_rgb(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
     return image, (height, width) if orientation >= 5 else (width, height)
 
 
-def _image_of(source: _Source, least_side: int, reserve: Reserve) -> Decoded:
-    if isinstance(source, np.ndarray):
-        array = _checked_array(source)
-        reserve(array.shape[0] * array.shape[1] * BYTES_A_PIXEL)
-        image = Image.fromarray(np.ascontiguousarray(array))
-    elif isinstance(source, Image.Image):
-        check_size(*source.size)
-        reserve(source.width * source.height * BYTES_A_PIXEL)
-        image = _loaded(source)
-    else:
-        return decode(source, least_side, reserve)
-    return image, image.size
-
-
-def _loaded(image: Image.Image) -> Image.Image:
+def _loaded(image: Image.Image, reserve: Reserve) -> Image.Image:
     """Pillow reads pixels and EXIF on first use, which two threads must not do to one image."""
+    check_size(*image.size)
+    reserve(image.width * image.height * BYTES_A_PIXEL)
     with _loading.setdefault(id(image), threading.Lock()):
         try:
             image.load()
@@ -200,7 +189,7 @@ def _orientation_of(image: Image.Image) -> int:
         return 1
 
 
-def _checked_array(array: np.ndarray) -> np.ndarray:
+def _image_of_array(array: np.ndarray) -> Image.Image:
     if array.dtype != np.uint8:
         raise UnreadablePhoto(
             f"the range of a {array.dtype} array is unknown; convert it to uint8, 0 to 255"
@@ -212,19 +201,19 @@ def _checked_array(array: np.ndarray) -> np.ndarray:
             f"an array must be [height, width] or [height, width, 1, 3 or 4], not {array.shape}"
         )
     check_size(array.shape[1], array.shape[0])
-    return array
+    return Image.fromarray(np.ascontiguousarray(array))
 
 
-def _in_strips(to_rgb: Callable[[Image.Image], Image.Image], image: Image.Image) -> Image.Image:
+def _to_srgb_in_strips(image: Image.Image) -> Image.Image:
     """Each step of a conversion makes a copy, which for a large photo must not be of all of it."""
     rows = _PIXELS_A_STRIP // image.width
     is_plain = image.mode == "RGB" and not image.info.keys() & {"icc_profile", "transparency"}
     if (is_plain and not hdr.is_hdr(image)) or image.height <= rows:
-        return to_rgb(image)
+        return _to_srgb(image)
     result = Image.new("RGBA" if image.has_transparency_data else "RGB", image.size, None)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
-        result.paste(to_rgb(strip), (0, top))
+        result.paste(_to_srgb(strip), (0, top))
     return result
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from gla.photos import finding as photo_search
 from gla.photos.finding import Skipped, find_photos, sample_photos
 from tests.support.photo_files import JPEG_XL, raw_files, whole_files
 
@@ -137,10 +136,9 @@ def test_a_folder_that_cannot_be_listed_is_left_to_fail_by_name(monkeypatch):
     assert walk()[0] == ["a", "b/2.jpg"]
 
 
-def test_a_large_folder_comes_in_order_without_being_held_in_memory(monkeypatch):
+def test_a_large_folder_comes_in_order_without_being_held_in_memory():
     names = [f"{i:04}{'x' * 200}.jpg" for i in range(1000)] + ["é.jpg", "\udce9.jpg", "\uff21.jpg"]
     make(*names)
-    monkeypatch.setattr(photo_search, "NAMES_IN_MEMORY", 100)
     assert walk()[0] == names
     tracemalloc.start()
     try:
