@@ -21,18 +21,14 @@ def answer_text(caption: Caption, schema: Json | None) -> str:
     if caption.confidence is None:  # a model that has no keywords
         for found in caption.objects:
             labels.setdefault(found.label, found.score)
-    return json.dumps(_fill(schema, _fields(caption.text, labels), schema))
+    return filled(schema, caption.text, labels)
 
 
-def check_schema(schema: Json) -> None:
-    """Whether a schema can be filled does not depend on the photo, so any caption will do."""
-    _fill(schema, _fields("a cat", {"cat": 1.0}), schema)
-
-
-def _fields(text: str, labels: dict[str, float]) -> Json:
-    """`labels` has PhotoPrism's shape."""
+def filled(schema: Json, text: str, labels: dict[str, float]) -> str:
+    """`labels` get the shape that PhotoPrism reads."""
     scored = [{"name": name, "confidence": p, "topicality": p} for name, p in labels.items()]
-    return {"caption": text, "keywords": list(labels), "labels": scored}
+    fields = {"caption": text, "keywords": list(labels), "labels": scored}
+    return json.dumps(_fill(schema, fields, schema))
 
 
 def _fill(schema: Json, value: Any, root: Json) -> Any:

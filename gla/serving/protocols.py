@@ -6,30 +6,25 @@ import re
 import time
 import uuid
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from gla.errors import OptionError
-from gla.serving.answers import Json, check_schema
+from gla.serving.answers import Json, filled
 
 MODEL = "gla"
 ABOUT = "An image captioner. It cannot follow a prompt: whatever is asked, it gives the caption."
 
 
-class Question(NamedTuple):
-    photo: bytes
-    schema: Json | None  # None asks for plain text
-    stream: bool
-
-
-def read_question(body: bytes, *, is_ollama: bool) -> Question:
+def read_question(body: bytes, *, is_ollama: bool) -> tuple[bytes, Json | None, bool]:
+    """The photo, the answer's schema unless that is plain text, and whether to stream."""
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise OptionError(f"the request is not JSON: {error}") from error
     try:
         if (schema := _schema_of(fields)) is not None:
-            check_schema(schema)
-        return Question(_photo_of(fields), schema, bool(fields.get("stream", is_ollama)))
+            filled(schema, "a cat", {"cat": 1.0})  # any caption shows whether it can be filled
+        return _photo_of(fields), schema, bool(fields.get("stream", is_ollama))
     except (AttributeError, LookupError, TypeError) as error:
         raise OptionError(f"the request does not follow the API: {error!r:.200}") from error
 

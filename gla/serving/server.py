@@ -19,9 +19,11 @@ from gla.runtime.captioner import BundleCaptioner
 from gla.serving import protocols
 from gla.serving.answers import Json, answer_text
 from gla.serving.batching import Batcher
+from gla.serving.protocols import read_question
 
 MAX_BODY_BYTES, MAX_REQUESTS, UPLOAD_SECONDS = 32_000_000, 64, 60
 _IDLE_SECONDS = 120  # longer than clients keep a connection, or one could close under a request
+_OLLAMA = "/api/"  # how its routes start
 _WRITERS: dict[str, Callable[[str, bool], str]] = {
     "/v1/chat/completions": protocols.chat_completion,
     "/v1/responses": protocols.response,
@@ -40,8 +42,8 @@ class Server:
 
     def run(self, listener: socket.socket) -> None:
         """Until SIGTERM or Ctrl-C, after which uvicorn finishes the requests that have begun."""
-        routes = [Route(path, self._page) for path in self._pages]
-        routes += [Route(path, self._answer, methods=["POST"]) for path in _WRITERS]
+        routes = [Route(path, self._reply) for path in self._pages]
+        routes += [Route(path, self._reply, methods=["POST"]) for path in _WRITERS]
         errors = (HTTPException, GlaError, ClientDisconnect)
         app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _error_reply))
         config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)
@@ -59,30 +61,24 @@ class Server:
                 message = "send the server's GLA_API_KEY as a bearer token"
                 raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
-    async def _page(self, request: Request) -> Response:
+    async def _reply(self, request: Request) -> Response:
         self._admit(request)
-        return JSONResponse(self._pages[request.scope["path"]])
-
-    async def _answer(self, request: Request) -> Response:
-        self._admit(request)
+        if (path := request.scope["path"]) in self._pages:
+            return JSONResponse(self._pages[path])
         if self._room.locked():
             message = f"{MAX_REQUESTS} requests are waiting already"
             raise HTTPException(429, message, {"Retry-After": "1"})
-        is_ollama = _is_ollama(request)
+        is_ollama = path.startswith(_OLLAMA)
         async with self._room:
-            question = protocols.read_question(await _body_of(request), is_ollama=is_ollama)
-            text = answer_text(await self._batcher.caption(question.photo), question.schema)
-        reply = _WRITERS[request.scope["path"]](text, question.stream)
+            photo, schema, stream = read_question(await _body_of(request), is_ollama=is_ollama)
+            text = answer_text(await self._batcher.caption(photo), schema)
         streamed = "application/x-ndjson" if is_ollama else "text/event-stream"
-        return Response(reply, media_type=streamed if question.stream else "application/json")
+        media_type = streamed if stream else "application/json"
+        return Response(_WRITERS[path](text, stream), media_type=media_type)
 
 
 def _host_name(header: str) -> str:
     return re.sub(r":[0-9]+$", "", header).strip("[]").lower()
-
-
-def _is_ollama(request: Request) -> bool:
-    return bool(request.scope["path"].startswith("/api/"))
 
 
 async def _body_of(request: Request) -> bytes:
@@ -104,5 +100,5 @@ async def _error_reply(request: Request, error: Exception) -> Response:
         error = HTTPException(400 if is_clients else 500, str(error))
     kind = "invalid_request_error" if error.status_code < 500 else "server_error"
     for_openai = {"message": error.detail, "type": kind, "param": None, "code": None}
-    fields = {"error": error.detail if _is_ollama(request) else for_openai}
+    fields = {"error": error.detail if request.scope["path"].startswith(_OLLAMA) else for_openai}
     return JSONResponse(fields, error.status_code, error.headers)
