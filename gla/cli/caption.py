@@ -1,64 +1,43 @@
 """gla-caption"""
 
 import contextlib
-import itertools
 import logging
 import signal
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import click
 
 from gla.bundle.manifest import ALL_FILES
-from gla.bundle.reader import open_bundle, read_manifest
-from gla.captioner import Captioner
+from gla.bundle.reader import Bundle, open_bundle
 from gla.cli.caption_options import HEADINGS, CaptionCommand, Flags, caption_options
 from gla.cli.common import SETTINGS
 from gla.core.outputs import check_output_file, is_stream
-from gla.core.search import SearchOptions
 from gla.errors import GlaError, OptionError
-from gla.jobs.captioning import caption_paths
+from gla.jobs.captioning import Task, caption_paths
 from gla.jobs.explaining import explained
-from gla.jobs.formats import FORMATS, Coco, Format, Parquet
+from gla.jobs.formats import FORMATS, Coco, Parquet
 from gla.jobs.inputs import Inputs, PathGroups, claims, spooled
-from gla.jobs.job_file import Job, JobFile
+from gla.jobs.job_file import Job
 from gla.jobs.model_choice import ModelChoice
-from gla.jobs.output import FileOutput, Output
+from gla.jobs.output import FileOutput, Output, earlier_job
 from gla.jobs.parquet import import_pyarrow
 from gla.jobs.progress import Progress
-from gla.jobs.ray_actor import Task
-from gla.jobs.ray_job import caption_on_ray
 from gla.jobs.ray_session import check_address, import_ray
-from gla.jobs.rows import DETAILS, Record, record_of
+from gla.jobs.rows import Rows, record_of
 from gla.jobs.sidecars.library import Sidecars
-from gla.runtime.captioner import search_options_of
+from gla.runtime.captioner import BundleCaptioner, search_options_of
 from gla.runtime.settings import Settings
-from gla.zoo.choosing import choose_bundle, named_bundle
+from gla.zoo.choosing import choose_bundle, named_bundle, open_chosen
 
 log = logging.getLogger("gla")
-Captioning: TypeAlias = Callable[[PathGroups], Generator[Record, None, None]]
+EXAMPLES = ["gla-caption photo.jpg", "gla-caption photos/ -o captions.jsonl --resume"]
 
 
-class OpenModel(NamedTuple):
-    fingerprint: str
-    precision: str
-    search: SearchOptions
-    caption: Captioning
-
-
-@click.command(
-    cls=CaptionCommand,
-    context_settings=SETTINGS,
-    headings=HEADINGS,
-    examples=[
-        "gla-caption photo.jpg",
-        "gla-caption photos/ -o captions.jsonl --resume",
-    ],
-)
+@click.command(cls=CaptionCommand, context_settings=SETTINGS, headings=HEADINGS, examples=EXAMPLES)
 @caption_options
 def main(**given: Any) -> None:
     """Caption photos: files, folders, object-store URLs, or - for a list of them on stdin.
@@ -69,38 +48,45 @@ def main(**given: Any) -> None:
     flags = Flags(**given)
     settings = Settings(flags.device, flags.encoder, flags.decoder, flags.batch_size, flags.threads)
     file = Path(flags.output) if flags.output and flags.output != "-" else None
-    form = FORMATS[flags.format or _default_format(flags, file)](flags.details)
-    destination = _checked_destination(flags, file, form)
+    earlier = earlier_job(file) if file and flags.resume else None
+    output = _checked_output(flags, file, flags.format or _default_format(flags, file, earlier))
     if flags.ray:
         check_address(flags.ray)
         import_ray(flags.ray)
-
     path_list = Path("-") if "-" in flags.paths else flags.files_from
     inputs = Inputs([path for path in flags.paths if path != "-"], path_list, flags.exclude)
-    photos = inputs.groups()
-    with contextlib.ExitStack() as stack:
-        if isinstance(form, Coco):
-            photos = map(partial(form.distinct, claim=stack.enter_context(claims())), photos)
-            if not inputs.is_piped:  # so that a clash is refused before any work
-                _, photos = stack.enter_context(spooled(photos))
-        asked = ModelChoice(flags.bundle, flags.model, flags.precision)
-        choice = asked.continuing(destination.earlier_job())
-        if flags.min_confidence is not None:
-            _check_gives_confidence(flags, choice, settings)
+    choice = ModelChoice(flags.bundle, flags.model, flags.precision).continuing(earlier)
+    progress = Progress()
+
+    with _advising_to_resume(flags, output, progress), contextlib.ExitStack() as stack:
+        photos = inputs.groups()
         if flags.ray:
-            model = _on_ray(flags, choice, settings, flags.ray)
+            bundle = open_bundle(choose_bundle(*choice[:3], settings, for_cluster=True))
         else:
-            model = stack.enter_context(_in_this_process(flags, choice, settings))
-        fingerprint, name = choice.fingerprint or model.fingerprint, choice.shipped_name
-        job = Job(fingerprint, model.search, form.name, flags.details, name, model.precision)
-        stack.enter_context(destination.claimed_for(job))
-        progress = _run(flags, form, inputs, photos, model.caption, destination)
+            bundle, stages = open_chosen(*choice[:3], settings)
+            captioner = stack.enter_context(BundleCaptioner((bundle, stages), settings))
+            log.info("running %s", captioner.backend)
+        job = _job_of(flags, output, choice, bundle)
+        stack.enter_context(output.claimed_for(job))
+        task = Task(settings, job.search, details=flags.details or bool(flags.sidecar))
+        if flags.ray:
+            from gla.jobs.ray_job import caption_on_ray
+
+            caption = partial(caption_on_ray, bundle, task, flags.ray, flags.actors)
+        else:
+            caption = partial(_caption_here, captioner, task, flags)
+        _run(flags, photos, inputs.is_piped, caption, output, progress)
+
+    if output.ledger:
+        progress.others["done earlier"] = output.ledger.done_earlier
+    summary = progress.summary() + (f"; skipped {inputs.skipped}" if inputs.skipped else "")
+    if summary != "1 done, 0 failed":  # one photo needs no count
+        log.info("%s", summary)
     if progress.failed:
         sys.exit(1)
 
 
-def _default_format(flags: Flags, file: Path | None) -> str:
-    earlier = JobFile(file).job() if file and flags.resume and file.is_file() else None
+def _default_format(flags: Flags, file: Path | None, earlier: Job | None) -> str:
     if earlier and earlier.format in FORMATS:
         return earlier.format
     ending = file.suffix.lower()[1:] if file else ""
@@ -108,7 +94,8 @@ def _default_format(flags: Flags, file: Path | None) -> str:
     return name if name in FORMATS else "jsonl" if flags.ray or flags.details else "text"
 
 
-def _checked_destination(flags: Flags, file: Path | None, form: Format) -> Output:
+def _checked_output(flags: Flags, file: Path | None, format_name: str) -> Output:
+    form = FORMATS[format_name](flags.details)
     inputs: list[object] = [*flags.paths, flags.files_from]
     if bundle := named_bundle(flags.bundle, flags.model):
         inputs += [bundle / name for name in ALL_FILES]
@@ -129,96 +116,68 @@ def _checked_destination(flags: Flags, file: Path | None, form: Format) -> Outpu
     return FileOutput(file, form, resume=flags.resume, inputs=inputs, remedy=remedy)
 
 
-def _check_gives_confidence(flags: Flags, choice: ModelChoice, settings: Settings) -> None:
-    folder = choose_bundle(*choice[:3], settings, for_cluster=bool(flags.ray))
-    if not read_manifest(folder).confidence:
-        raise OptionError(
-            f"{choice.shipped_name or folder} gives no confidence; choose another model, or leave "
-            "out --min-confidence"
-        )
+def _job_of(flags: Flags, output: Output, choice: ModelChoice, bundle: Bundle) -> Job:
+    manifest, name = bundle.manifest, choice.shipped_name
+    if flags.min_confidence is not None and not manifest.confidence:
+        raise OptionError(f"{name or bundle.folder} gives no confidence; drop --min-confidence")
+    search = search_options_of(bundle, flags.search)
+    fingerprint = choice.fingerprint or manifest.fingerprint
+    return Job(fingerprint, search, output.format.name, flags.details, name, manifest.precision)
 
 
-def _on_ray(flags: Flags, choice: ModelChoice, settings: Settings, address: str) -> OpenModel:
-    def caption(photos: PathGroups) -> Generator[Record, None, None]:
-        paths = itertools.chain.from_iterable(photos)
-        return caption_on_ray(paths, bundle, task, address, flags.actors)
-
-    folder = choose_bundle(
-        choice.bundle, choice.model, choice.precision, settings, for_cluster=True
-    )
-    bundle = open_bundle(folder)
-    task = Task(settings, search_options_of(bundle, flags.search), flags.needs_details)
-    return OpenModel(bundle.manifest.fingerprint, bundle.manifest.precision, task.search, caption)
-
-
-@contextlib.contextmanager
-def _in_this_process(flags: Flags, choice: ModelChoice, settings: Settings) -> Iterator[OpenModel]:
-    def caption(photos: PathGroups) -> Generator[Record, None, None]:
-        results = (result for group in photos for result in caption_paths(captioner, group, search))
-        if flags.explain:
-            results = explained(results, flags.explain, captioner.backend, force=flags.force)
-        with contextlib.closing(results):
-            for path, result in results:
-                yield record_of(path, result, details=flags.needs_details)
-
-    with Captioner(
-        choice.bundle, model=choice.model, precision=choice.precision, **asdict(settings)
-    ) as captioner:
-        search = captioner.search_options(**flags.search)
-        log.info("running %s", captioner.backend)
-        yield OpenModel(captioner.fingerprint, captioner.backend.precision, search, caption)
+def _caption_here(captioner: BundleCaptioner, task: Task, flags: Flags, photos: PathGroups) -> Rows:
+    results = (each for group in photos for each in caption_paths(captioner, group, task.search))
+    if flags.explain:
+        results = explained(results, flags.explain, captioner.backend, force=flags.force)
+    with contextlib.closing(results):
+        for path, result in results:
+            yield record_of(path, result, details=task.details)
 
 
 def _run(
     flags: Flags,
-    form: Format,
-    inputs: Inputs,
     photos: PathGroups,
-    caption: Captioning,
-    destination: Output,
-) -> Progress:
+    is_piped: bool,
+    caption: Callable[[PathGroups], Rows],
+    output: Output,
+    progress: Progress,
+) -> None:
+    """Leave out the photos that are done, caption the rest, and write their sidecars and rows."""
     is_on_stdout = flags.output in (None, "-", "/dev/stdout")
     among_results = is_on_stdout and sys.stdout is not None and sys.stdout.isatty()
     # A JSON array's line ends only when the next begins, so the bar would erase it.
-    has_bar = sys.stderr.isatty() and not (among_results and form.separator)
-    progress, total, sidecars = Progress(), None, None
+    has_bar = sys.stderr.isatty() and not (among_results and output.format.separator)
+    with contextlib.ExitStack() as stack:
+        total, enter = None, stack.enter_context
+        if isinstance(output.format, Coco):
+            photos = map(partial(output.format.distinct, claim=enter(claims())), photos)
+        if output.ledger:
+            photos = map(output.ledger.remaining, photos)
+        if flags.sidecar:
+            sidecars = Sidecars(
+                flags.sidecar, progress, force=flags.force, min_confidence=flags.min_confidence
+            )
+            photos = map(partial(sidecars.remaining, claim=enter(claims())), photos)
+        # The bar needs their number, and two photos with one COCO id are refused before any work.
+        if (has_bar or isinstance(output.format, Coco)) and not is_piped:
+            total, photos = enter(spooled(photos))
+        rows = enter(contextlib.closing(caption(photos)))
+        counted = progress.counting(sidecars.written(rows) if flags.sidecar else rows)
+        if has_bar and total != 0:
+            with_bar = progress.with_bar(counted, total, among_results=among_results)
+            counted = enter(contextlib.closing(with_bar))
+        output.write(counted)
+
+
+@contextlib.contextmanager
+def _advising_to_resume(flags: Flags, output: Output, progress: Progress) -> Iterator[None]:
     try:
-        with contextlib.ExitStack() as stack:
-            photos = map(destination.remaining, photos)
-            if flags.sidecar:
-                sidecars = Sidecars(
-                    flags.sidecar,
-                    stack.enter_context(claims()),
-                    progress.fail,
-                    force=flags.force,
-                    min_confidence=flags.min_confidence,
-                )
-                photos = map(sidecars.remaining, photos)
-            if (has_bar or isinstance(form, Coco)) and not inputs.is_piped:
-                total, photos = stack.enter_context(spooled(photos))
-            rows: Iterable[Record] = stack.enter_context(contextlib.closing(caption(photos)))
-            if sidecars:
-                rows = sidecars.written(rows)
-            if sidecars and not flags.details:
-                rows = ({name: row[name] for name in row if name not in DETAILS} for row in rows)
-            rows = progress.counting(rows)
-            if has_bar and total != 0:
-                with_bar = progress.with_bar(rows, total, among_results=among_results)
-                rows = stack.enter_context(contextlib.closing(with_bar))
-            destination.write(iter(rows))
+        yield
     except (KeyboardInterrupt, SystemExit) as stop:
-        remedy = "; pass --resume to continue" if destination.can_resume and not sidecars else ""
+        remedy = "; pass --resume to continue" if output.can_resume and not flags.sidecar else ""
         log.error("stopped: %s%s", progress, remedy)
         sys.exit(stop.code if isinstance(stop, SystemExit) else 128 + signal.SIGINT)
     except GlaError as error:
-        if destination.can_resume and not sidecars:
+        if output.can_resume and not flags.sidecar:
             raise GlaError(f"{error}; --resume continues from here") from error
         raise
-    notes = [
-        destination.summary(),
-        sidecars.summary() if sidecars else "",
-        f"skipped {inputs.skipped}" if inputs.skipped else "",
-    ]
-    if (progress.done, progress.failed) != (1, 0) or any(notes):  # one photo needs no count
-        log.info("%s", "; ".join(filter(None, [str(progress), *notes])))
-    return progress

@@ -3,23 +3,14 @@
 import math
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gla.cli.common import (
-    PATH,
-    Command,
-    backend_options,
-    device_option,
-    threads_option,
-    version_option,
-)
-from gla.cli.model_options import batch_size_option, model_options
-from gla.cli.search_options import search_options
+from gla.cli.common import PATH, Command, option_group, version_option
+from gla.cli.model_options import CAPTIONER_HEADINGS, captioner_options
 from gla.errors import OptionError
 from gla.jobs.formats import FORMATS
 from gla.jobs.ray_session import LOCAL
@@ -28,15 +19,8 @@ from gla.jobs.stores import is_url
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:[0-9]+")
 _ANY_PATH = click.Path(readable=False)
-HEADINGS = {
-    "--files-from": "Input",
-    "--output": "Output",
-    "--model": "Model",
-    "--beam": "Beam search",
-    "--device": "Hardware",
-    "--version": "Other",
-}
-_FLAGS: tuple[Callable[..., Any], ...] = (
+HEADINGS = {"--files-from": "Input", "-o": "Output", **CAPTIONER_HEADINGS, "--version": "Other"}
+caption_options = option_group(
     click.argument("paths", nargs=-1, type=_ANY_PATH, metavar="PHOTO_OR_FOLDER..."),
     click.option(
         "--files-from",
@@ -102,12 +86,7 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
         help="Replace an existing -o file or --explain page. In sidecars, replace the captions "
         "and keywords that gla wrote and nobody has edited.",
     ),
-    model_options,
-    search_options,
-    device_option,
-    backend_options,
-    batch_size_option,
-    threads_option,
+    captioner_options,
     click.option(
         "--ray",
         metavar="[ADDRESS]",
@@ -125,15 +104,10 @@ _FLAGS: tuple[Callable[..., Any], ...] = (
 )
 
 
-def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the fields of `Flags` as arguments."""
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
-
-
 @dataclass(frozen=True, kw_only=True)
 class Flags:
+    """What `caption_options` give."""
+
     paths: tuple[str, ...]
     files_from: Path | None
     exclude: tuple[str, ...]
@@ -183,10 +157,6 @@ class Flags:
         ):
             if is_wrong:
                 raise OptionError(message)
-
-    @property
-    def needs_details(self) -> bool:
-        return self.details or self.sidecar is not None  # for the keywords and the confidence
 
 
 class CaptionCommand(Command):

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ class Command(HelpCommand):
             log.removeHandler(handler)
 
 
+def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One decorator that adds all of `options`, in this order."""
+    return partial(reduce, lambda command, option: option(command), options[::-1])
+
+
 def _check_device(_: click.Context, __: click.Parameter, device: str) -> str:
     try:
         return check_device(device)
@@ -61,30 +67,22 @@ threads_option = click.option(
     help="The number of CPU threads.",
 )
 version_option = click.version_option(VERSION)
-
-
-def backend_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the arguments `encoder` and `decoder`."""
-    for part, names, text in (
-        (
-            "decoder",
-            DECODERS,
-            "What runs the decoder: gla's own CPU or CUDA kernels (fused), or ONNX Runtime on the "
-            "CPU (onnx). auto is fused, if the install compiled it.",
-        ),
-        (
-            "encoder",
-            ENCODERS,
-            "What runs the encoder. On a GPU: TensorRT, or ONNX Runtime (onnx-cuda). On the CPU: "
-            "gla's own int8 kernels (fused), ONNX Runtime (onnx-cpu), or fused where it suits "
-            "(cpu). auto is tensorrt on a GPU, and otherwise cpu.",
-        ),
-    ):
-        command = click.option(
-            f"--{part}-backend",
-            part,
-            type=click.Choice(names),
-            default="auto",
-            help=text,
-        )(command)
-    return command
+backend_options = option_group(
+    click.option(
+        "--encoder-backend",
+        "encoder",
+        type=click.Choice(ENCODERS),
+        default="auto",
+        help="What runs the encoder. On a GPU: TensorRT, or ONNX Runtime (onnx-cuda). On the CPU: "
+        "gla's own int8 kernels (fused), ONNX Runtime (onnx-cpu), or fused where it suits (cpu). "
+        "auto is tensorrt on a GPU, and otherwise cpu.",
+    ),
+    click.option(
+        "--decoder-backend",
+        "decoder",
+        type=click.Choice(DECODERS),
+        default="auto",
+        help="What runs the decoder: gla's own CPU or CUDA kernels (fused), or ONNX Runtime on the "
+        "CPU (onnx). auto is fused, if the install compiled it.",
+    ),
+)

@@ -1,11 +1,9 @@
-"""The flags that choose a model and its batch size, for the commands that caption."""
-
-from collections.abc import Callable
-from typing import Any
+"""The flags that gla-caption and gla-serve share: the model, its search, and what runs it."""
 
 import click
 
-from gla.cli.common import PATH
+from gla.cli.common import PATH, backend_options, device_option, option_group, threads_option
+from gla.cli.search_options import search_options
 from gla.core.folded import MATRIX_TYPES
 from gla.core.shipped import DEFAULT_MODEL, MODEL_NAMES
 from gla.runtime.settings import MAX_BATCH
@@ -35,8 +33,7 @@ batch_size_option = click.option(
     show_default="4 on a CPU, 32 on a GPU",
     help="How many photos are encoded at once.",
 )
-
-
-def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the arguments `model`, `precision` and `bundle`."""
-    return _model(_precision(_bundle(command)))
+_hardware = option_group(device_option, backend_options, batch_size_option, threads_option)
+# Adds the arguments of `Captioner`, and `search`.
+captioner_options = option_group(_model, _precision, _bundle, search_options, _hardware)
+CAPTIONER_HEADINGS = {"--model": "Model", "--beam": "Beam search", "--device": "Hardware"}

@@ -9,16 +9,8 @@ from typing import Any
 import click
 
 from gla.captioner import Captioner
-from gla.cli.common import (
-    SETTINGS,
-    Command,
-    backend_options,
-    device_option,
-    threads_option,
-    version_option,
-)
-from gla.cli.model_options import batch_size_option, model_options
-from gla.cli.search_options import search_options
+from gla.cli.common import SETTINGS, Command, version_option
+from gla.cli.model_options import CAPTIONER_HEADINGS, captioner_options
 from gla.errors import GlaError, OptionError, needing_extra
 
 log = logging.getLogger("gla")
@@ -27,7 +19,7 @@ log = logging.getLogger("gla")
 @click.command(
     cls=Command,
     context_settings=SETTINGS,
-    headings={"--model": "Model", "--beam": "Beam search", "--device": "Hardware"},
+    headings=CAPTIONER_HEADINGS,
     examples=["gla-serve", "gla-serve --host 0.0.0.0 --allow-host host.docker.internal"],
 )
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
@@ -39,12 +31,7 @@ log = logging.getLogger("gla")
     help="Also answer clients that reach this machine by this name. Repeat the flag for more.",
 )
 @version_option
-@model_options
-@search_options
-@device_option
-@backend_options
-@batch_size_option
-@threads_option
+@captioner_options
 def main(
     host: str, port: int, allow_host: tuple[str, ...], search: dict[str, Any], **settings: Any
 ) -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from typing import NamedTuple
 
 from gla.core.results import Caption, FailedCaption
 from gla.core.search import SearchOptions
@@ -12,8 +13,15 @@ from gla.errors import PhotoError
 from gla.jobs.stores import fetch, is_url
 from gla.photos.pixels import UnreadablePhoto
 from gla.runtime.captioner import BundleCaptioner
+from gla.runtime.settings import Settings
 
 DOWNLOADS_AT_ONCE = 16
+
+
+class Task(NamedTuple):
+    settings: Settings
+    search: SearchOptions
+    details: bool  # whether rows have them, which sidecars need for the keywords and confidence
 
 
 def caption_paths(
@@ -23,12 +31,8 @@ def caption_paths(
 
     def photos() -> Iterator[str | bytes]:
         for path, photo in _with_downloads(paths):
-            if isinstance(photo, UnreadablePhoto):
-                in_flight.append((path, photo))
-                yield b""  # fails, and so keeps its place
-            else:
-                in_flight.append((path, None))
-                yield photo
+            in_flight.append((path, photo if isinstance(photo, UnreadablePhoto) else None))
+            yield b"" if isinstance(photo, UnreadablePhoto) else photo  # fails, and keeps its place
 
     for result in captioner.caption_iter(photos(), **asdict(search)):
         path, failed_download = in_flight.popleft()

@@ -4,16 +4,16 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from gla.core.files import MAX_LINE, key_of
-from gla.errors import GlaError
-from gla.jobs import parquet
+from gla.core.scratch import as_blob
 from gla.jobs.formats import Csv, Format
-from gla.jobs.job_file import JobFile, Receipt, stamp_of
+from gla.jobs.job_file import JobFile, Receipt, cannot_resume, stamp_of
 from gla.jobs.rows import Record
 from gla.jobs.sink import encoded
 
+Line: TypeAlias = tuple[int, str, bool]  # its number, its text, and whether a line ending follows
 _START_LENGTH = 512  # all of a row, unless it has --details
 _LONGEST_CSV_ROW = 2**16  # so that one stray quote does not swallow the rest of a file
 
@@ -25,78 +25,64 @@ class EarlierRow(NamedTuple):
     is_stale: bool  # its photo has changed since, and nobody has edited it
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-    is_ended: bool = True
-
-
 def receipt_for(path: str, text: str, form: Format) -> Receipt:
     checksum = key_of(form.parse(text))
     return Receipt(path, stamp_of(path), checksum, text[:_START_LENGTH], len(encoded(text)))
 
 
-class EarlierRows:
-    """Compares a file's rows with the receipts of its job."""
+def captioned_rows(
+    file: Path, lines: Iterator[Line], form: Format, job_file: JobFile, database: sqlite3.Connection
+) -> Iterator[EarlierRow]:
+    """All but the failures and a torn last row. Any other line with no caption is refused."""
+    database.execute("CREATE TABLE receipts (name, checksum, receipt, UNIQUE (name, checksum))")
+    for given in job_file.receipts():
+        values = (as_blob(form.stored_path(given.path)), given.checksum, json.dumps(given))
+        database.execute("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)", values)
+    has_rows = has_own_row = False
+    for number, text, is_ended in lines:
+        try:
+            record = form.parse(text)
+        except (ValueError, RecursionError):
+            record = {}
+        is_whole = is_ended or (bool(record) and text.startswith("{"))
+        if not is_whole and (form.header.startswith(text) or _is_torn(text, job_file)):
+            continue
+        receipt = _receipt_of(record, database) if record else None
+        is_intact = receipt is not None and receipt.checksum == key_of(record)
+        if not (is_whole or is_intact):
+            raise cannot_resume(file, f"line {number} is cut off", "end or delete it")
+        caption = record.get("caption")
+        is_failure = "error" in record and not caption
+        is_as_written = is_intact if receipt else record.keys() == {"path", "error"}
+        if not (is_as_written if is_failure else receipt or caption):
+            cause = f"line {number} is not a {form.name} result"
+            raise cannot_resume(file, cause, "correct or delete it")
+        has_rows = True
+        has_own_row |= is_intact or bool(receipt and caption and str(caption) in receipt.start)
+        if not is_failure:
+            has_changed = receipt and stamp_of(receipt.path) not in (receipt.stamp, None)
+            path = receipt.path if receipt else None
+            yield EarlierRow(text, record["path"], path, bool(is_intact and has_changed))
+    if has_rows and not has_own_row and "version" in job_file.state():
+        raise cannot_resume(file, "it has none of this job's captions", "name another file")
 
-    SCHEMA = "CREATE TABLE receipts (name, checksum, receipt, PRIMARY KEY (name, checksum));"
 
-    def __init__(self, file: Path, form: Format, job_file: JobFile, database: sqlite3.Connection):
-        self._file, self._format, self._job_file, self._database = file, form, job_file, database
-        self._has_receipts = "version" in job_file.state()
-        for receipt in job_file.receipts():
-            name = json.dumps(form.stored_path(receipt.path))
-            values = (name, receipt.checksum, json.dumps(receipt))
-            database.execute("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)", values)
+def _receipt_of(record: Record, database: sqlite3.Connection) -> Receipt | None:
+    """The one of this very row, or else any of its photo's."""
+    query = "SELECT receipt FROM receipts WHERE name = ? ORDER BY checksum = ? DESC LIMIT 1"
+    found = database.execute(query, (as_blob(record["path"]), key_of(record))).fetchone()
+    return Receipt(*json.loads(found[0])) if found else None
 
-    def captioned(self, lines: Iterator[Line]) -> Iterator[EarlierRow]:
-        """All but the failures and a torn last row. Any other line with no caption is refused."""
-        has_rows = has_own_row = False
-        for number, text, is_ended in lines:
-            try:
-                record = self._format.parse(text)
-            except (ValueError, RecursionError):
-                record = {}
-            is_whole = is_ended or (bool(record) and text.startswith("{"))
-            if not is_whole and self._is_torn(text):
-                continue
-            receipt = self._receipt_of(record) if record else None
-            is_intact = receipt is not None and receipt.checksum == key_of(record)
-            if not (is_whole or is_intact):
-                raise _refusal(self._file, f"line {number} is cut off; end or delete it")
-            caption = record.get("caption")
-            is_failure = "error" in record and not caption
-            is_as_written = is_intact if receipt else record.keys() == {"path", "error"}
-            if not (receipt or caption or is_failure) or (is_failure and not is_as_written):
-                cause = f"line {number} is not a {self._format.name} result; correct or delete it"
-                raise _refusal(self._file, cause)
-            has_rows = True
-            has_own_row |= is_intact or bool(receipt and caption and str(caption) in receipt.start)
-            if not is_failure:
-                has_changed = receipt and stamp_of(receipt.path) not in (receipt.stamp, None)
-                path = receipt.path if receipt else None
-                yield EarlierRow(text, record["path"], path, bool(is_intact and has_changed))
-        if self._has_receipts and has_rows and not has_own_row:
-            raise _refusal(self._file, "it has none of this job's captions; name another file")
 
-    def _receipt_of(self, record: Record) -> Receipt | None:
-        """The one of this very row, or else any of its photo's."""
-        name, query = json.dumps(record["path"]), "SELECT receipt FROM receipts WHERE name = ?"
-        exact = self._database.execute(f"{query} AND checksum = ?", (name, key_of(record)))
-        found = exact.fetchone() or self._database.execute(query, (name,)).fetchone()
-        return Receipt(*json.loads(found[0])) if found else None
-
-    def _is_torn(self, text: str) -> bool:
-        if self._format.header.startswith(text):
-            return True
-        if not self._has_receipts:  # then only in JSON does a torn row differ from a retyped one
-            starts = ('{"path": "', '{"image_id": ')
-            return text[-1] != "}" and any(s.startswith(text[: len(s)]) for s in starts)
-        data = encoded(text)  # a row may be torn inside a character
-        return any(
-            len(data) < receipt.size and encoded(receipt.start).startswith(data[:_START_LENGTH])
-            for receipt in self._job_file.receipts()
-        )
+def _is_torn(text: str, job_file: JobFile) -> bool:
+    if "version" not in job_file.state():  # with no receipts, only JSON shows that it was torn
+        starts = ('{"path": "', '{"image_id": ')
+        return text[-1] != "}" and any(s.startswith(text[: len(s)]) for s in starts)
+    data = encoded(text)  # a row may be torn inside a character
+    return any(
+        len(data) < receipt.size and encoded(receipt.start).startswith(data[:_START_LENGTH])
+        for receipt in job_file.receipts()
+    )
 
 
 def text_lines(file: Path, form: Format) -> Iterator[Line]:
@@ -110,20 +96,11 @@ def text_lines(file: Path, form: Format) -> Iterator[Line]:
                     break
                 text += following[1]
             if len(text) >= MAX_LINE:
-                raise _refusal(file, f"line {number} has {MAX_LINE:,} characters or more")
+                raise cannot_resume(file, f"line {number} has {MAX_LINE:,} characters or more")
             is_ended = text.endswith("\n") and not (isinstance(form, Csv) and text.count('"') % 2)
             # A power cut may leave NULs in place of the last rows.
             text = text.removesuffix("\n") if is_ended else text.rstrip("\0")
             text = text.removesuffix("\r").removesuffix(form.separator.strip())
             is_quoted_header = number == 1 and text.replace('"', "") + form.row_end == form.header
             if text.strip() not in frame and not is_quoted_header:
-                yield Line(number, text, is_ended)
-
-
-def parquet_lines(file: Path) -> Iterator[Line]:
-    for number, record in enumerate(parquet.unpack(file), 1):
-        yield Line(number, json.dumps(record, default=str))
-
-
-def _refusal(file: Path, cause: str) -> GlaError:
-    return GlaError(f"cannot resume {file}: {cause}, or pass --force to start again")
+                yield number, text, is_ended

@@ -23,7 +23,7 @@ def explained(
     """A job that is stopped still leaves a whole page, of the photos so far."""
     count, most_words = 0, 0
     check_output_file(page, force=force)  # again, since opening the model may have taken minutes
-    with text_sink(page) as write:
+    with text_sink(page, "wb") as write:
         write(markup.page_start(backend))
         try:
             for count, (path, result) in enumerate(results, 1):

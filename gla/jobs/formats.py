@@ -10,7 +10,7 @@ from gla.datasets.names import coco_id
 from gla.errors import GlaError
 from gla.jobs import parquet
 from gla.jobs.inputs import Claim
-from gla.jobs.rows import Record
+from gla.jobs.rows import DETAILS, Record
 
 
 def printable(text: object) -> str:
@@ -19,18 +19,22 @@ def printable(text: object) -> str:
 
 
 class Format:
-    """A file is the header, the rows with the separator between them, and the footer."""
+    """A file is the header, the rows with the separator between them, and the footer.
 
-    name: str
+    This class is JSON lines, and the others change what differs.
+    """
+
+    name = "jsonl"
     header = separator = footer = ""
     row_end = "\n"
 
     def __init__(self, details: bool) -> None:
         self.details = details
+        self.columns = ("path", "caption", "score", "error", *(DETAILS if details else ()))
 
     def render(self, record: Record) -> str | None:
         """None if the format has no row for this."""
-        return json.dumps(record)
+        return json.dumps({name: record[name] for name in self.columns if name in record})
 
     def parse(self, row: str) -> Record:
         """Its path is a `stored_path`. Raises ValueError if this is no row."""
@@ -45,10 +49,6 @@ class Format:
     def pieces(self, rows: Iterable[str], *, after_rows: bool = False) -> Iterator[str]:
         for number, row in enumerate(rows, after_rows):
             yield (self.separator if number else "") + row + self.row_end
-
-
-class JsonLines(Format):
-    name = "jsonl"
 
 
 class Json(Format):
@@ -94,11 +94,11 @@ class Parquet(Format):
 
     name = "parquet"
 
-    def render(self, record: Record) -> str:
-        return json.dumps(parquet.in_utf8(record))
+    def render(self, record: Record) -> str | None:
+        return super().render(parquet.in_utf8(record))
 
     def parse(self, row: str) -> Record:
-        if not (record := super().parse(row)).keys() <= set(parquet.columns(self.details)):
+        if not (record := super().parse(row)).keys() <= set(self.columns):
             raise ValueError("it has a column that packing would lose")
         return parquet.in_utf8(record)
 
@@ -112,11 +112,8 @@ class Text(Format):
     def render(self, record: Record) -> str | None:
         if "error" in record:
             return None
-        cells = [
-            record["path"],
-            record["caption"],
-            *(_detail_cells(record) if self.details else ()),
-        ]
+        cells = [record["path"], record["caption"]]
+        cells += _detail_cells(record) if self.details else ()
         return "\t".join(map(printable, cells))
 
     def parse(self, row: str) -> Record:
@@ -168,4 +165,4 @@ def _as_text(cell: str | float) -> str | float:
     return f"'{cell}" if is_formula else cell
 
 
-FORMATS = {form.name: form for form in (Text, JsonLines, Json, Csv, Coco, Parquet)}
+FORMATS = {form.name: form for form in (Text, Format, Json, Csv, Coco, Parquet)}

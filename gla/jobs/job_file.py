@@ -55,6 +55,11 @@ def stamp_of(path: str | Path) -> str | None:
     return None
 
 
+def cannot_resume(file: Path, cause: str, remedy: str = "") -> GlaError:
+    remedies = f"{remedy}, or pass" if remedy else "pass"
+    return GlaError(f"cannot resume {file}: {cause}; {remedies} --force to start again")
+
+
 class JobFile:
     def __init__(self, output: Path) -> None:
         target = output.resolve()
@@ -80,9 +85,12 @@ class JobFile:
                 log.warning("--resume will not work, since %s is read-only", self._path.parent)
             yield
 
-    def start(self, job: Job, state: dict[str, Any]) -> None:
-        fields = job._asdict() | {"search": asdict(job.search), "version": _FORMAT_VERSION}
-        self.append(fields | state, mode="w+b")
+    def begin_run(self, new_job: Job | None, state: dict[str, Any]) -> None:
+        """A new job's record replaces the old one, and a resumed job's grows."""
+        if new_job:
+            search = asdict(new_job.search)
+            state = new_job._asdict() | {"search": search, "version": _FORMAT_VERSION} | state
+        self.append(state, "w+b" if new_job else "a+b")
 
     def append(self, value: Receipt | dict[str, Any], mode: str = "a+b") -> None:
         if self._can_record:
@@ -112,15 +120,10 @@ class JobFile:
 
     def check_same(self, job: Job) -> None:
         if (before := self.job()) is None:
-            raise GlaError(
-                f"cannot resume {self._output}: {self._path.name}, which says what wrote it, is "
-                "not beside it; bring that back, or name another file"
-            )
-        if difference := next(_differences(before, job), None):
-            raise GlaError(
-                f"cannot resume {self._output}: it was started {difference}; do the same, or pass "
-                "--force to start again"
-            )
+            cause = f"{self._path.name}, which says what wrote it, is not beside it"
+            raise GlaError(f"cannot resume {self._output}: {cause}; bring that back")
+        if difference := _difference(before, job):
+            raise cannot_resume(self._output, f"it was started {difference}", "do the same")
 
     def _values(self, *starts: bytes) -> Iterator[Any]:
         if self._path.is_file():
@@ -131,20 +134,18 @@ class JobFile:
                             yield json.loads(line)
 
 
-def _differences(before: Job, now: Job) -> Iterator[str]:
-    """How the earlier job was started, in the command's words."""
+def _difference(before: Job, now: Job) -> str | None:
+    """How the earlier job was started, in the command's words, if this one differs."""
     if before.bundle != now.bundle:
         shipped = f"with --model {before.model} --precision {before.precision}"
         is_other = (before.model, before.precision) != (now.model, now.precision)
-        yield shipped if before.model and is_other else "with another bundle"
+        return shipped if before.model and is_other else "with another bundle"
+    if before.format != now.format:
+        return f"with --format {before.format}"
+    if before.details != now.details:
+        return "with --details" if before.details else "without --details"
     for name, value in vars(before.search).items():
         if value != getattr(now.search, name):
             flag = _FLAG_OF.get(name, "--" + name.replace("_", "-"))
-            values = value if isinstance(value, tuple) else [value] * (value not in (None, ""))
-            yield (
-                "with " + " ".join(f"{flag} {v!r}" for v in values) if values else f"without {flag}"
-            )
-    if before.format != now.format:
-        yield f"with --format {before.format}"
-    if before.details != now.details:
-        yield "with --details" if before.details else "without --details"
+            return f"without {flag}" if value in (None, "", ()) else f"with {flag} {value!r}"
+    return None

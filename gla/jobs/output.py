@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
+import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gla.core.outputs import check_output_file, replacing
 from gla.core.scratch import scratch_database
 from gla.errors import GlaError
 from gla.jobs import parquet
-from gla.jobs.earlier_rows import EarlierRow, EarlierRows, parquet_lines, receipt_for, text_lines
+from gla.jobs.earlier_rows import EarlierRow, captioned_rows, receipt_for, text_lines
 from gla.jobs.formats import Format, Parquet
 from gla.jobs.job_file import Job, JobFile, stamp_of
 from gla.jobs.ledger import Ledger
@@ -23,43 +24,29 @@ from gla.jobs.stores import is_url
 class Output:
     """Stdout, a pipe or a device, none of which can be resumed."""
 
-    can_resume = False
+    can_resume = False  # until rows are being written
+    ledger: Ledger | None = None  # of the job that is being resumed
 
     def __init__(self, path: Path | None, form: Format) -> None:
-        self._path, self._format = path, form
+        self._path, self.format = path, form
 
-    @contextlib.contextmanager
-    def claimed_for(self, job: Job) -> Iterator[None]:
-        """Hold this around `remaining` and `write`."""
-        yield
-
-    def earlier_job(self) -> Job | None:
-        """The one that is to be resumed."""
-        return None
-
-    def remaining(self, paths: Iterator[str]) -> Iterator[str]:
-        return paths
-
-    def summary(self) -> str:
-        return ""
+    def claimed_for(self, job: Job) -> contextlib.AbstractContextManager[None]:
+        """Hold this around `write` and any use of `ledger`."""
+        return contextlib.nullcontext()
 
     def write(self, rows: Iterator[Record]) -> None:
-        with text_sink(self._path) as write:
-            write(self._format.header)
-            self._write_rows(write, rows)
+        self._append(self._path, self.format.header, map(self.format.render, rows))
 
-    def _write_rows(
-        self, write: Callable[[str], None], rows: Iterator[Record], *, after_rows: bool = False
+    def _append(
+        self, file: Path | None, start: str, texts: Iterator[str | None], after_rows: bool = False
     ) -> None:
-        try:
-            texts = filter(None, map(self._text_of, rows))
-            for piece in self._format.pieces(texts, after_rows=after_rows):
-                write(piece)
-        finally:  # an interrupted run still leaves valid JSON
-            write(self._format.footer)
-
-    def _text_of(self, row: Record) -> str | None:
-        return self._format.render(row)
+        with text_sink(file, "ab") as write:
+            write(start)
+            try:
+                for piece in self.format.pieces(filter(None, texts), after_rows=after_rows):
+                    write(piece)
+            finally:  # an interrupted run still leaves valid JSON
+                write(self.format.footer)
 
 
 class FileOutput(Output):
@@ -72,72 +59,52 @@ class FileOutput(Output):
     ) -> None:
         """`remedy` is the advice for a file that exists. With none, that is resumed or replaced."""
         super().__init__(path, form)
-        self._journal = Path(f"{path.resolve()}.partial") if isinstance(form, Parquet) else path
+        self._journal = _journal_of(path) if isinstance(form, Parquet) else path
         self._job_file, self._resume = JobFile(path), resume
         self._inputs, self._remedy = inputs, remedy
-        self._ledger: Ledger | None = None
         self._refuse_to_overwrite()
 
     @contextlib.contextmanager
     def claimed_for(self, job: Job) -> Iterator[None]:
-        with self._job_file.locked(), contextlib.ExitStack() as stack:
+        with self._job_file.locked(), scratch_database() as database:
             self._refuse_to_overwrite()  # again, since opening the model may have taken minutes
             self._job, self._state = job, {"folder": os.getcwd(), "replaces": stamp_of(self._path)}
-            if file := self._file_to_resume():
+            file = self._journal if self._journal.exists() else self._path
+            if self._resume and _has_content(file):
                 self._job_file.check_same(job)
-                database = stack.enter_context(scratch_database(Ledger.SCHEMA + EarlierRows.SCHEMA))
-                self._ledger = Ledger(database, self._done_rows(file, database), self._format)
+                self.ledger = Ledger(database, self._done_rows(file, database), self.format)
                 if file == self._journal:  # the run that began it knows which file it replaces
                     self._state["replaces"] = self._job_file.state().get("replaces")
             yield
 
-    def earlier_job(self) -> Job | None:
-        return self._job_file.job() if self._file_to_resume() else None
-
-    def remaining(self, paths: Iterator[str]) -> Iterator[str]:
-        return self._ledger.remaining(paths) if self._ledger else paths
-
-    def summary(self) -> str:
-        done = self._ledger.done_earlier if self._ledger else 0
-        return f"{done:,} done earlier" if done else ""
-
     def write(self, rows: Iterator[Record]) -> None:
         # A job that cannot start leaves the old file as it was.
         rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
-        if self._ledger:
-            self._continue(self._ledger, rows)
-        else:
-            with text_sink(self._journal, self._path) as write:
-                self._job_file.start(self._job, self._state)  # only now that the old rows are gone
-                self.can_resume = True
-                write(self._format.header)
-                self._write_rows(write, rows)
+        self._rewrite()
+        # A new job's record starts only now that the old rows are gone.
+        self._job_file.begin_run(None if self.ledger else self._job, self._state)
+        self.can_resume = True
+        has_rows = self._journal.stat().st_size > len(self.format.header)
+        self._append(self._journal, "", map(self._recorded, rows), has_rows)
+        if self.ledger:
+            self.ledger.finish()
+            self._rewrite(self.format.footer)
         if self._journal != self._path:
             self._pack()
 
-    def _text_of(self, row: Record) -> str | None:
-        if text := super()._text_of(row):
-            self._job_file.append(receipt_for(row["path"], text, self._format))
-        if self._ledger:
-            self._ledger.add(text)
+    def _recorded(self, row: Record) -> str | None:
+        if text := self.format.render(row):
+            self._job_file.append(receipt_for(row["path"], text, self.format))
+        if self.ledger:
+            self.ledger.add(text)
         return text
 
-    def _continue(self, ledger: Ledger, rows: Iterator[Record]) -> None:
-        self._job_file.append(self._state)
-        self.can_resume = True
-        self._rewrite(ledger.rows)
-        has_rows = self._journal.stat().st_size > len(self._format.header)
-        with text_sink(self._journal, self._path, append=True) as write:
-            self._write_rows(write, rows, after_rows=has_rows)
-        ledger.finish()
-        self._rewrite(ledger.rows, self._format.footer)
-
-    def _rewrite(self, rows: Callable[[], Iterator[str]], footer: str = "") -> None:
-        """Make the journal hold just these rows. It is not touched if it does already."""
+    def _rewrite(self, footer: str = "") -> None:
+        """Make the journal hold just the ledger's rows. It is not touched if it does already."""
 
         def pieces() -> Iterator[bytes]:
-            form = self._format
-            return map(encoded, itertools.chain([form.header], form.pieces(rows()), [footer]))
+            rows = self.format.pieces(self.ledger.rows() if self.ledger else ())
+            return map(encoded, itertools.chain([self.format.header], rows, [footer]))
 
         with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as old:
             if all(old.read(len(piece)) == piece for piece in pieces()) and not old.read(1):
@@ -146,23 +113,23 @@ class FileOutput(Output):
             file.writelines(pieces())
 
     def _pack(self) -> None:
-        lines = text_lines(self._journal, self._format)
+        records = (self.format.parse(text) for _, text, _ in text_lines(self._journal, self.format))
         with writing(self._path), replacing(self._path) as file:
-            parquet.pack((self._format.parse(line.text) for line in lines), file, self._job.details)
+            parquet.pack(records, file, self.format.columns)
             if stamp_of(self._path) not in (None, self._state["replaces"]):
                 raise GlaError(f"another file was saved as {self._path} meanwhile; move it")
         self._journal.unlink()
 
-    def _file_to_resume(self) -> Path | None:
-        file = self._journal if self._journal.exists() else self._path
-        return file if self._resume and file.exists() and file.stat().st_size else None
-
     def _done_rows(self, file: Path, database: sqlite3.Connection) -> Iterator[EarlierRow]:
-        lines = text_lines(file, self._format) if file == self._journal else parquet_lines(file)
+        if file == self._journal:
+            lines = text_lines(file, self.format)
+        else:
+            records = enumerate(parquet.unpack(file), 1)
+            lines = ((number, json.dumps(record, default=str), True) for number, record in records)
         folder = self._job_file.state().get("folder", ".")
         # A folder that is gone was moved, and its relative paths with it.
         ran_elsewhere = os.path.isdir(folder) and not os.path.samefile(folder, ".")
-        for row in EarlierRows(file, self._format, self._job_file, database).captioned(lines):
+        for row in captioned_rows(file, lines, self.format, self._job_file, database):
             path = row.path or row.stored_path
             if ran_elsewhere and not (os.path.isabs(path) or is_url(path)):
                 raise GlaError(f"cannot resume {file} from this folder: it last ran in {folder}")
@@ -173,5 +140,19 @@ class FileOutput(Output):
             raise GlaError(f"{self._journal} is in the way, and no job wrote it; move it")
         for file in (self._path, self._journal):
             check_output_file(file, force=True, inputs=self._inputs)
-            if self._remedy and file.exists() and file.stat().st_size:
+            if self._remedy and _has_content(file):
                 raise GlaError(f"{file} already exists; {self._remedy}")
+
+
+def earlier_job(output: Path) -> Job | None:
+    """The one that wrote the rows which --resume would keep."""
+    has_rows = _has_content(output) or _has_content(_journal_of(output))
+    return JobFile(output).job() if has_rows else None
+
+
+def _journal_of(parquet_file: Path) -> Path:
+    return Path(f"{parquet_file.resolve()}.partial")
+
+
+def _has_content(file: Path) -> bool:
+    return os.path.isfile(file) and os.path.getsize(file) > 0

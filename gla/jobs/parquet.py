@@ -1,12 +1,13 @@
 """Records to and from Parquet."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gla.errors import GlaError, needing_extra, one_line
-from gla.jobs.rows import DETAILS, Record
+from gla.jobs.job_file import cannot_resume
+from gla.jobs.rows import Record
 
 ROWS_A_GROUP, DETAILED_ROWS_A_GROUP = 20_000, 2_000
 
@@ -15,10 +16,6 @@ def import_pyarrow() -> Any:
     with needing_extra("ray", "--format parquet"):
         import pyarrow.parquet
     return pyarrow
-
-
-def columns(details: bool) -> tuple[str, ...]:
-    return ("path", "caption", "score", "error", *(DETAILS if details else ()))
 
 
 def in_utf8(record: Record) -> Record:
@@ -30,9 +27,10 @@ def in_utf8(record: Record) -> Record:
     }
 
 
-def pack(records: Iterator[Record], file: BinaryIO, details: bool) -> None:
+def pack(records: Iterator[Record], file: BinaryIO, columns: Sequence[str]) -> None:
     arrow = import_pyarrow()
-    schema, group_size = _schema(arrow, details), DETAILED_ROWS_A_GROUP if details else ROWS_A_GROUP
+    schema = _schema(arrow, columns)
+    group_size = DETAILED_ROWS_A_GROUP if "objects" in columns else ROWS_A_GROUP
     with arrow.parquet.ParquetWriter(file, schema) as writer:
         while group := list(itertools.islice(records, group_size)):
             try:
@@ -41,7 +39,7 @@ def pack(records: Iterator[Record], file: BinaryIO, details: bool) -> None:
                 raise GlaError(f"an edited cell has another type: {one_line(error)}") from error
 
 
-def _schema(arrow: Any, details: bool) -> Any:
+def _schema(arrow: Any, columns: Sequence[str]) -> Any:
     text, number, numbers = arrow.string(), arrow.float64(), arrow.list_(arrow.float64())
     caption = {"caption": text, "score": number, "word_scores": numbers, "cut_off": arrow.bool_()}
     types = caption | {
@@ -52,7 +50,7 @@ def _schema(arrow: Any, details: bool) -> Any:
         "objects": arrow.list_(arrow.struct({"label": text, "score": number, "box": numbers})),
         "alternatives": arrow.list_(arrow.struct(caption)),
     }
-    return arrow.schema([(name, types[name]) for name in columns(details)])
+    return arrow.schema([(name, types[name]) for name in columns])
 
 
 def unpack(path: Path) -> Iterator[Record]:
@@ -62,6 +60,4 @@ def unpack(path: Path) -> Iterator[Record]:
             for group in table.iter_batches(DETAILED_ROWS_A_GROUP):
                 yield from group.to_pylist()
     except (OSError, ValueError) as error:
-        raise GlaError(
-            f"cannot resume {path}: {one_line(error)}; pass --force to start again"
-        ) from error
+        raise cannot_resume(path, one_line(error)) from error

@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Generator, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from gla.jobs.formats import printable
-from gla.jobs.rows import Record
+from gla.jobs.rows import Record, Rows
 
 log = logging.getLogger("gla")
 
@@ -13,9 +14,14 @@ log = logging.getLogger("gla")
 class Progress:
     def __init__(self) -> None:
         self.done = self.failed = 0
+        self.others = Counter[str]()  # photos by what became of them, such as "done earlier"
 
     def __str__(self) -> str:
         return f"{self.done:,} done, {self.failed:,} failed"
+
+    def summary(self) -> str:
+        others = (f"{count:,} {what}" for what, count in sorted(self.others.items()) if count)
+        return "; ".join([str(self), *others])
 
     def fail(self, message: str) -> None:
         log.error("Error: %s", printable(message))
@@ -29,9 +35,7 @@ class Progress:
             yield row
             self.done += "error" not in row
 
-    def with_bar(
-        self, rows: Iterable[Record], total: int | None, *, among_results: bool
-    ) -> Generator[Record, None, None]:
+    def with_bar(self, rows: Iterable[Record], total: int | None, *, among_results: bool) -> Rows:
         """The bar makes way for each notice and, if they share its terminal, for each result."""
         from tqdm.contrib.logging import tqdm_logging_redirect  # it is slow to import
 

@@ -1,4 +1,4 @@
-"""What runs in each Ray actor: one captioner."""
+"""What runs on the cluster: a captioner in each actor, and one watcher of them all."""
 
 import contextlib
 import json
@@ -8,25 +8,22 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from gla.core.search import SearchOptions
+import ray
+
 from gla.errors import GlaError
-from gla.jobs.captioning import caption_paths
-from gla.jobs.ray_crashes import caption_block
+from gla.jobs.captioning import Task, caption_paths
+from gla.jobs.ray_crashes import FRUITLESS_ATTEMPTS, AttemptLog, caption_block
 from gla.jobs.rows import Record, record_of
 from gla.runtime.captioner import BundleCaptioner
-from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
-
-
-class Task(NamedTuple):
-    settings: Settings
-    search: SearchOptions
-    details: bool
+_OPENING = -1  # the block under which the attempt log counts tries to open the model
 
 
 class CaptionActor:
@@ -36,10 +33,8 @@ class CaptionActor:
     that the actor has logged. Any report may be the first that the driver reads, or be lost.
     """
 
-    def __init__(self, shipped: bytes, task: Task, attempt_log: Any, folder: str) -> None:
-        import ray
-
-        self._task, self._attempt_log, self._error = task, attempt_log, ""
+    def __init__(self, shipped: bytes, task: Task, watcher: Any, actors: int, folder: str) -> None:
+        self._task, self._watcher, self._error = task, watcher, ""
         context = ray.get_runtime_context()
         self._tell("placed", context.current_actor, context.get_node_id())
         self._logged = logging.handlers.BufferingHandler(capacity=sys.maxsize)
@@ -48,10 +43,13 @@ class CaptionActor:
         with contextlib.suppress(OSError):  # a node that reads only URLs need not have it
             os.chdir(folder)
         try:
-            if not self._tell("may_start"):
+            if self._tell("begin", _OPENING).count > FRUITLESS_ATTEMPTS * actors:
                 raise GlaError("it keeps dying as it opens the model; it may need more memory")
-            self._captioner = _open_shipped(shipped, task.settings)
-            self._tell("started")
+            with tempfile.TemporaryDirectory(prefix="gla-bundle-") as bundle:
+                for name, data in ray.get(pickle.loads(shipped)).items():
+                    Path(bundle, name).write_bytes(data)
+                self._captioner = BundleCaptioner(bundle, task.settings)
+            self._tell("finish", _OPENING)
             log.info("running %s", self._captioner.backend)
         except (GlaError, OSError) as error:
             self._error = str(error)
@@ -73,15 +71,31 @@ class CaptionActor:
             yield record_of(path, result, details=self._task.details)
 
     def _tell(self, method: str, *arguments: Any) -> Any:
-        import ray
-
-        return ray.get(getattr(self._attempt_log, method).remote(*arguments))
+        return ray.get(getattr(self._watcher, method).remote(*arguments))
 
 
-def _open_shipped(reference: bytes, settings: Settings) -> BundleCaptioner:
-    import ray
+class Watcher(AttemptLog):
+    """Also ends all actors when one's node is lost, so that the job starts a new dataset.
 
-    with tempfile.TemporaryDirectory(prefix="gla-bundle-") as folder:
-        for name, data in ray.get(pickle.loads(reference)).items():
-            Path(folder, name).write_bytes(data)
-        return BundleCaptioner(folder, settings)
+    Ray would keep the lost blocks until it has room to restart their actor. On a full cluster that
+    is when the others run out of work, and until then no later row could be written.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._node_of: dict[Any, str] = {}
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def placed(self, actor: Any, node: str) -> None:
+        self._node_of[actor] = node
+
+    def has_lost_a_node(self) -> bool:
+        in_use = set(self._node_of.copy().values())
+        return any(node["NodeID"] in in_use and not node["Alive"] for node in ray.nodes())
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(2)
+            if self.has_lost_a_node():
+                for actor in self._node_of.copy():
+                    ray.kill(actor)

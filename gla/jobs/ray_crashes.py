@@ -1,7 +1,6 @@
-"""How a Ray job goes on after the loss of a node, or a photo that crashes its worker."""
+"""How a Ray job goes on after a photo crashes its worker."""
 
-import threading
-import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,20 +22,11 @@ class Attempts:
 class AttemptLog:
     """Remembers the attempts at each unfinished block. It outlives the workers that make them."""
 
-    def __init__(self, workers: int) -> None:
-        self._blocks: dict[int, Attempts] = {}
-        self._starts, self._most_starts = 0, FRUITLESS_ATTEMPTS * workers
-
-    def may_start(self) -> bool:
-        """False once workers keep dying before their model is open."""
-        self._starts += 1
-        return self._starts <= self._most_starts
-
-    def started(self) -> None:
-        self._starts = 0
+    def __init__(self) -> None:
+        self._blocks = defaultdict[int, Attempts](Attempts)
 
     def begin(self, block: int) -> Attempts:
-        attempts = self._blocks.setdefault(block, Attempts())
+        attempts = self._blocks[block]
         attempts.count += 1
         if attempts.in_hand is not None:
             attempts.culprits.add(attempts.in_hand)
@@ -44,41 +34,10 @@ class AttemptLog:
         return attempts
 
     def take(self, block: int, place: int | None) -> None:
-        self._blocks.setdefault(block, Attempts()).in_hand = place
+        self._blocks[block].in_hand = place
 
     def finish(self, block: int) -> None:
         self._blocks.pop(block, None)
-
-
-class NodeWatcher(AttemptLog):
-    """Also ends all actors when one's node is lost, so that the job starts a new dataset.
-
-    Ray would keep the lost blocks until it has room to restart their actor. On a full cluster that
-    is when the others run out of work, and until then no later row could be written.
-    """
-
-    def __init__(self, workers: int) -> None:
-        super().__init__(workers)
-        self._node_of: dict[Any, str] = {}
-        threading.Thread(target=self._watch, daemon=True).start()
-
-    def placed(self, actor: Any, node: str) -> None:
-        self._node_of[actor] = node
-
-    def has_lost_a_node(self) -> bool:
-        import ray
-
-        in_use = set(self._node_of.copy().values())
-        return any(node["NodeID"] in in_use and not node["Alive"] for node in ray.nodes())
-
-    def _watch(self) -> None:
-        import ray
-
-        while True:
-            time.sleep(2)
-            if self.has_lost_a_node():
-                for actor in self._node_of.copy():
-                    ray.kill(actor)
 
 
 def caption_block(

@@ -1,23 +1,29 @@
-"""A job on Ray Data. Paths go out in blocks, and rows come back to this process in order."""
+"""A job on Ray Data. Paths go out in blocks, and rows come back to this process in order.
+
+Import this only after `import_ray`, which sets what Ray reads as it is imported.
+"""
 
 import itertools
 import json
 import logging
 import math
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow
+import ray.data
 
 from gla.bundle.manifest import MANIFEST, MANIFEST_CHECKSUM
 from gla.bundle.reader import Bundle
 from gla.errors import GlaError, one_line
-from gla.jobs.ray_actor import CaptionActor, Task
-from gla.jobs.ray_crashes import NodeWatcher
+from gla.jobs.captioning import Task
+from gla.jobs.inputs import PathGroups
+from gla.jobs.ray_actor import CaptionActor, Watcher
 from gla.jobs.ray_session import ray_session
-from gla.jobs.rows import Record
+from gla.jobs.rows import Record, Rows
 from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
 
 log = logging.getLogger("gla")
@@ -58,41 +64,35 @@ def plan_pool(nodes: list[dict[str, float]], settings: Settings, actors: int | N
 
 
 def caption_on_ray(
-    paths: Iterator[str],
-    bundle: Bundle,
-    task: Task,
-    address: str,
-    actors: int | None,
-) -> Generator[Record, None, None]:
+    bundle: Bundle, task: Task, address: str, actors: int | None, photos: PathGroups
+) -> Rows:
+    paths = itertools.chain.from_iterable(photos)
     if not (some := list(itertools.islice(paths, PATHS_A_DATASET))):
         return
-    with ray_session(address) as ray:
+    with ray_session(address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         pool = plan_pool(nodes, settings := task.settings, actors)
         log.info("on Ray: up to %s each", pool)
-        settings = replace(
-            settings,
-            device=settings.device if pool.gpus else "cpu",
-            batch_size=settings.batch_size or (GPU_BATCH if pool.gpus else CPU_BATCH),
-            threads=pool.cpus,
-        )
-        shipped, task = _ship(ray, bundle), task._replace(settings=settings)
+        batch_size = settings.batch_size or (GPU_BATCH if pool.gpus else CPU_BATCH)
+        device = settings.device if pool.gpus else "cpu"
+        settings = replace(settings, device=device, batch_size=batch_size, threads=pool.cpus)
+        shipped, task = _ship(bundle), task._replace(settings=settings)
         heard: set[str] = set()
         while some:
-            attempt_log, answered = _start_attempt_log(ray, pool), 0
-            arguments = (shipped, task, attempt_log, os.getcwd())
+            watcher, answered = _start_watcher(), 0
+            arguments = (shipped, task, watcher, pool.actors, os.getcwd())
             try:
-                for report in _reports(ray, some, pool, settings, arguments):
+                for report in _reports(some, pool, batch_size, arguments):
                     yield from _rows_of(report, heard)
                     answered += len(report["records"])
             except ray.exceptions.RayError as error:
-                if not ray.get(attempt_log.has_lost_a_node.remote()):
+                if not ray.get(watcher.has_lost_a_node.remote()):
                     raise GlaError(f"the Ray job failed: {one_line(error)[-400:]}") from error
                 log.warning("a Ray node was lost; its photos will run on the others")
             some = some[answered:] or list(itertools.islice(paths, PATHS_A_DATASET))
 
 
-def _ship(ray: Any, bundle: Bundle) -> bytes:
+def _ship(bundle: Bundle) -> bytes:
     """Nodes get the bundle through the object store, so they need no copy of their own."""
     names = (MANIFEST, MANIFEST_CHECKSUM, *bundle.manifest.files)
     reference = ray.put({name: np.fromfile(bundle.folder / name, np.uint8) for name in names})
@@ -101,24 +101,21 @@ def _ship(ray: Any, bundle: Bundle) -> bytes:
     return bytes(ray.cloudpickle.dumps(reference))
 
 
-def _start_attempt_log(ray: Any, pool: Pool) -> Any:
+def _start_watcher() -> Any:
     """On this node, whose loss would end the job anyway."""
     node = ray.get_runtime_context().get_node_id()
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
-    return ray.remote(NodeWatcher).options(scheduling_strategy=here, **options).remote(pool.actors)
+    return ray.remote(Watcher).options(scheduling_strategy=here, **options).remote()
 
 
 def _reports(
-    ray: Any, paths: list[str], pool: Pool, settings: Settings, arguments: tuple[Any, ...]
+    paths: list[str], pool: Pool, batch: int, arguments: tuple[Any, ...]
 ) -> Iterator[dict[str, Any]]:
-    import pyarrow
-
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
 
-    batch = settings.batch_size or CPU_BATCH
     size = batch * min(BATCHES_A_BLOCK, math.ceil(len(paths) / batch / pool.actors))
     blocks = []
     for start in range(0, len(paths), size):
@@ -146,5 +143,4 @@ def _rows_of(report: dict[str, Any], heard: set[str]) -> Iterator[Record]:
             log.log(level, "%s", notice)
     if report["error"]:
         raise GlaError(f"on a Ray worker: {report['error']}")
-    records: list[dict[str, Any]] = report["records"]
-    return iter(records)
+    yield from report["records"]

@@ -1,10 +1,12 @@
 """What a job writes for each photo."""
 
+from collections.abc import Generator
 from typing import Any, TypeAlias
 
 from gla.core.results import Caption, FailedCaption
 
 Record: TypeAlias = dict[str, Any]  # a path with a caption or an error, as JSON lines have it
+Rows: TypeAlias = Generator[Record, None, None]
 DETAILS = ("keywords", "confidence", "word_scores", "cut_off", "objects", "alternatives")
 
 

@@ -25,10 +25,8 @@ def encoded(text: str) -> bytes:
 
 
 @contextlib.contextmanager
-def text_sink(
-    path: Path | None, name: object = None, *, append: bool = False
-) -> Iterator[Callable[[str], None]]:
-    """Yields a function that writes to `path`, or with none to stdout. Errors speak of `name`."""
+def text_sink(path: Path | None, mode: str) -> Iterator[Callable[[str], None]]:
+    """Yields a function that writes to `path`, or with none to stdout."""
 
     def write(text: str) -> None:
         data = encoded(text)
@@ -37,7 +35,7 @@ def text_sink(
                 data = data[file.write(data) :]
             file.flush()
 
-    name = name or path or "stdout"
+    name = path or "stdout"
     if path is None or os.fspath(path) == "/dev/stdout":  # a socket cannot be opened by that name
         if sys.stdout is None:
             raise GlaError("cannot write stdout: it is closed")
@@ -46,7 +44,7 @@ def text_sink(
         yield write
         return
     with writing(name):
-        file = path.open("ab" if append or is_stream(path) else "wb", buffering=0)
+        file = path.open("ab" if is_stream(path) else mode, buffering=0)
     try:
         yield write
     finally:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gla.errors import GlaError, needing_extra, one_line
 from gla.photos.finding import Skipped, why_left_out, why_no_photo
-from gla.photos.pixels import UnreadablePhoto
+from gla.photos.formats import MAX_BYTES, UnreadablePhoto, checked_format
 
 # Not urlsplit: a key may hold "?", "#" and "%" as themselves.
 _URL = re.compile(r"([a-z][a-z0-9]+://[^/]*)/?(.*)", re.S)
@@ -35,10 +35,12 @@ def fetch(url: str) -> bytes | UnreadablePhoto:
     try:
         store, key = _locate(url)
         with store.open_input_file(key) as file:  # a stream would take a request for each 256 KiB
-            return bytes(file.read())
+            if file.size() > MAX_BYTES:  # only some formats may be longer
+                checked_format(file)
+            return bytes(file.read_at(file.size(), 0))
     except FileNotFoundError:
         return UnreadablePhoto("No such object")
-    except _STORE_ERRORS as error:
+    except (UnreadablePhoto, *_STORE_ERRORS) as error:
         return UnreadablePhoto(one_line(error))
 
 

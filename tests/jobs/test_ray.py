@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import psutil
 import pyarrow.parquet
@@ -20,8 +20,9 @@ import pytest
 
 from gla.core.search import SearchOptions
 from gla.errors import GlaError
-from gla.jobs.ray_actor import CaptionActor, Task
-from gla.jobs.ray_crashes import Attempts
+from gla.jobs import ray_actor
+from gla.jobs.captioning import Task
+from gla.jobs.ray_crashes import AttemptLog
 from gla.jobs.ray_job import Pool, plan_pool
 from gla.runtime.settings import Settings
 from tests.support.captioning import caption, save_photos, start_caption
@@ -52,10 +53,10 @@ def own_ray(tmp_path_factory):
     buckets = tmp_path_factory.mktemp("buckets")
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as short,  # it holds sockets
-        pytest.MonkeyPatch.context() as patch,
+        pytest.MonkeyPatch.context() as environment,
         serving_s3(buckets),
     ):
-        patch.delenv("RAY_ADDRESS", raising=False)
+        environment.delenv("RAY_ADDRESS", raising=False)
         for name, value in {
             "HOME": short,
             "RAY_TMPDIR": short,
@@ -64,7 +65,7 @@ def own_ray(tmp_path_factory):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "PYTHONPATH": str(ROOT),
         }.items():
-            patch.setenv(name, value)
+            environment.setenv(name, value)
         yield buckets
 
 
@@ -198,18 +199,41 @@ def test_a_cluster_of_its_own_resumes_a_bucket_into_parquet(own_ray):
     assert not any("dashboard/dashboard.py" in command for command in started)
 
 
-def test_every_report_names_the_back_end_since_any_may_be_read_first(names, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", ray := Mock())
+@pytest.fixture
+def start_actor(monkeypatch):
+    """In this process, as one of a pool of two that share an attempt log."""
+    attempt_log, watcher = AttemptLog(), Mock()
+    watcher.begin.remote, watcher.finish.remote = attempt_log.begin, attempt_log.finish
+    monkeypatch.setattr(ray_actor, "ray", Mock(get=lambda value: value))
     monkeypatch.setattr(logging.getLogger("gla"), "handlers", [])
-    ray.get.side_effect = lambda value: value
     bundle = pickle.dumps({file.name: file.read_bytes() for file in BUNDLE.iterdir()})
-    attempt_log = Mock(**{"begin.remote.return_value": Attempts(count=1)})
-    actor = CaptionActor(bundle, Task(Settings("cpu"), SearchOptions(), False), attempt_log, ".")
-    for number, name in enumerate(names[:2]):
-        answer = actor(pyarrow.table({"path": [name], "block": [number]}))
-        report = json.loads(answer["report"][0])
+    task = Task(Settings("cpu"), SearchOptions(), details=False)
+    return lambda: ray_actor.CaptionActor(bundle, task, watcher, 2, ".")
+
+
+def report_of(actor, path):
+    return json.loads(actor(pyarrow.table({"path": [path], "block": [0]}))["report"][0])
+
+
+def test_every_report_names_the_back_end_since_any_may_be_read_first(names, start_actor):
+    actor = start_actor()
+    for name in names[:2]:
+        report = report_of(actor, name)
         assert [row["path"] for row in report["records"]] == [name]
         assert any(notice.startswith("running encoder") for notice in report["notices"])
+
+
+def test_workers_that_never_get_their_model_open_are_not_started_for_ever(names, start_actor):
+    def die(times):
+        with patch.object(ray_actor, "BundleCaptioner", side_effect=SystemExit):
+            for _ in range(times):
+                with pytest.raises(SystemExit):
+                    start_actor()
+
+    die(9)
+    assert report_of(start_actor(), names[0])["error"] == ""
+    die(10)
+    assert "keeps dying as it opens the model" in report_of(start_actor(), names[0])["error"]
 
 
 def test_an_address_that_cannot_work_is_refused_at_once(names):

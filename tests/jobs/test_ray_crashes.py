@@ -13,7 +13,7 @@ class Death(BaseException):
 
 
 def run(paths, dies_at):
-    attempt_log = AttemptLog(1)
+    attempt_log = AttemptLog()
 
     def caption(some):
         for path in some:
@@ -51,10 +51,3 @@ def test_workers_that_die_with_no_photo_in_hand_stop_the_job():
     deaths = iter([True] * 7)
     with pytest.raises(GlaError, match="workers keep dying near a"):
         run(["a"], lambda step: step == "begin" and next(deaths, False))
-
-
-def test_workers_that_never_get_their_model_open_are_not_started_for_ever():
-    attempt_log = AttemptLog(2)
-    assert [attempt_log.may_start() for _ in range(11)] == [True] * 10 + [False]
-    attempt_log.started()
-    assert attempt_log.may_start()

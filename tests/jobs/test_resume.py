@@ -34,7 +34,7 @@ def write_job(format_name, paths, *, resume):
         return {"path": path, "caption": f'-a "{len(path)}"', "score": -1.25}
 
     with output.claimed_for(Job("bundle", SearchOptions(), format_name)):
-        output.write(map(row_for, output.remaining(iter(paths))))
+        output.write(map(row_for, output.ledger.remaining(paths) if output.ledger else paths))
     return todo
 
 

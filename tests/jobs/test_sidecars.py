@@ -10,6 +10,7 @@ import pytest
 
 import gla
 from gla.datasets import read_captions
+from gla.jobs.progress import Progress
 from gla.jobs.sidecars import library
 from gla.runtime.captioner import BundleCaptioner
 from tests.support.captioning import caption, files_in, save_photos, start_caption
@@ -125,7 +126,7 @@ def test_the_next_run_recovers_from_a_kill_at_any_step(names, step, monkeypatch)
 def test_photos_that_another_run_finishes_meanwhile_had_a_sidecar(names, kind, monkeypatch):
     def after_another_run(self, rows, written=library.Sidecars.written):
         rows = list(rows)
-        other = library.Sidecars(kind, None, pytest.fail, force=False, min_confidence=None)
+        other = library.Sidecars(kind, Progress(), force=False, min_confidence=None)
         assert len(list(written(other, rows[::2]))) == 3
         return written(self, rows)
 
@@ -221,9 +222,8 @@ def test_ten_times_the_photos_keep_no_more_objects_alive():
     """All but the model, whose memory test_streaming.py holds flat."""
     prelude = """
 import atexit, sys
-from gla.photos import finding
 from gla.runtime.captioner import BundleCaptioner
-finding.NAMES_IN_MEMORY, most = 100, 0
+most = 0
 def same_caption(self, photos, caption_iter=BundleCaptioner.caption_iter, **options):
     global most
     (result,) = caption_iter(self, [next(photos)], **options)

@@ -44,6 +44,13 @@ def test_an_object_is_read_in_one_request(names, s3):
     assert s3.count("GET") == 1
 
 
+def test_an_object_past_the_limit_is_refused_unread(names, monkeypatch):
+    monkeypatch.setattr(stores, "MAX_BYTES", 1000)
+    assert stores.fetch(f"s3://{names[0]}") == Path(names[0]).read_bytes()
+    monkeypatch.setattr("gla.photos.formats.MAX_BYTES", 1000)
+    assert "past the limit" in str(stores.fetch(f"s3://{names[0]}"))
+
+
 def test_a_list_may_mix_files_and_urls_and_each_fails_by_name(names):
     listed = [names[0], "s3://photos/absent.png", f"s3://{names[0]}", "odd://x/y.png", names[0]]
     result = caption("-", "--format", "jsonl", "--explain", "page", input="\n".join(listed))

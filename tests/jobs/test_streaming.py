@@ -7,6 +7,7 @@ import re
 import select
 import termios
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -126,6 +127,11 @@ def test_each_piped_path_is_answered_before_the_next_is_written(names, source):
             assert select.select([process.stdout], [], [], 600)[0]
             assert process.stdout.readline().startswith(f"{name}\t")
     assert process.wait(600) == 0
+
+
+def test_ctrl_c_while_the_model_opens_has_the_usual_status(names):
+    with patch("gla.cli.caption.open_chosen", side_effect=KeyboardInterrupt):
+        assert caption("photos").exit_code == 130
 
 
 def test_stdout_on_a_full_disk_is_one_line(names):

@@ -1,12 +1,12 @@
 """Which photos of a library need a caption, and writing their sidecars."""
 
 import errno
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gla.core.outputs import is_read_only, replacing
 from gla.jobs.inputs import Claim
+from gla.jobs.progress import Progress
 from gla.jobs.rows import Record
 from gla.jobs.sidecars.merging import XmpSidecar
 from gla.jobs.sidecars.text import TextSidecar
@@ -22,28 +22,15 @@ class _FinishedMeanwhile(Exception):
 
 
 class Sidecars:
-    def __init__(
-        self,
-        kind: str,
-        claim: Claim,
-        fail: Callable[[str], None],
-        *,
-        force: bool,
-        min_confidence: float | None,
-    ) -> None:
-        """`fail` is told of each photo that can have no sidecar."""
-        self._kind, self._claim, self._fail = KINDS[kind], claim, fail
+    def __init__(self, kind: str, progress: Progress, *, force: bool, min_confidence: float | None):
+        self._kind, self._fail, self._counts = KINDS[kind], progress.fail, progress.others
         self._force, self._min_confidence = force, min_confidence or 0
-        self._counts = Counter[str]()
 
-    def summary(self) -> str:
-        return "; ".join(f"{count:,} {what}" for what, count in sorted(self._counts.items()))
-
-    def remaining(self, photos: Iterable[str]) -> Iterator[str]:
+    def remaining(self, photos: Iterable[str], claim: Claim) -> Iterator[str]:
         """Those that need a caption. One that is given twice comes once."""
         for photo in photos:
             try:
-                if not self._needs_caption(Path(photo)):
+                if not self._needs_caption(Path(photo), claim):
                     continue
             except UnreadablePhoto:
                 pass  # it fails as it is captioned, and so gets a row
@@ -66,12 +53,12 @@ class Sidecars:
                     row = {"path": photo, "error": _failure(photo, error)}
             yield row
 
-    def _needs_caption(self, photo: Path) -> bool:
+    def _needs_caption(self, photo: Path, claim: Claim) -> bool:
         if not photo.is_file():
             raise ValueError("no such local file, so it can have no sidecar")
         if (path := self._kind.path_of(photo)) == photo:
             raise ValueError("its sidecar would be the photo itself; rename it")
-        if other := self._claim(path.parent.resolve() / path.name, photo.name):
+        if other := claim(path.parent.resolve() / path.name, photo.name):
             if other != photo.name:
                 raise ValueError(f"it would share {path} with {other}; rename one")
             return False
