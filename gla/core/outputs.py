@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gla.core.photo_formats import SIGNATURE_BYTES, format_of, unsupported_format_of
+from gla.core.photo_formats import SIGNATURE_BYTES, format_of
 from gla.errors import GlaError
 
 _DESCRIPTOR_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
@@ -177,7 +177,7 @@ def _is_photo(path: Path) -> bool:
         start = file.read(SIGNATURE_BYTES)
     kind = mimetypes.guess_type(path)[0] or ""
     is_named_so = kind.startswith("image/") and kind != "image/svg+xml"
-    return bool(start and (is_named_so or format_of(start) or unsupported_format_of(start)))
+    return bool(start and (is_named_so or format_of(start)))
 
 
 @contextlib.contextmanager

@@ -3,8 +3,14 @@
 import re
 
 SIGNATURE_BYTES = 64
+RAW = "camera raw"
+# Known only so that a user is told what they are.
+_REFUSED = {
+    RAW: rb"II\*\0....CR\x02|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |II....HEAPCCDR|FOVb|\0MRM",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+}
 # Pillow reads many more, some through outside programs; a caption service should not.
-_SIGNATURES = {
+_READ = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "WEBP": rb"RIFF....WEBP",
@@ -14,24 +20,10 @@ _SIGNATURES = {
     "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....)+avi[fs])",
     "HEIC": rb"....ftyp(he[iv][cxms]|m[is]f1)",
 }
-FORMATS = tuple(_SIGNATURES)
-
-RAW = "camera raw"
-# Known only so that a user is told what they are.
-_UNSUPPORTED_SIGNATURES = {
-    RAW: rb"II\*\0....CR\x02|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |II....HEAPCCDR|FOVb|\0MRM",
-    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
-}
+FORMATS = tuple(_READ)
 
 
 def format_of(start: bytes) -> str | None:
-    """The format of a file that starts with these SIGNATURE_BYTES, if gla reads it."""
-    return None if unsupported_format_of(start) else _first_match(_SIGNATURES, start)
-
-
-def unsupported_format_of(start: bytes) -> str | None:
-    return _first_match(_UNSUPPORTED_SIGNATURES, start)
-
-
-def _first_match(signatures: dict[str, bytes], start: bytes) -> str | None:
-    return next((name for name, sign in signatures.items() if re.match(sign, start, re.S)), None)
+    """That of a file which starts with these SIGNATURE_BYTES. gla reads only those in FORMATS."""
+    signatures = (_REFUSED | _READ).items()  # in this order, since some raw files are TIFFs too
+    return next((name for name, signature in signatures if re.match(signature, start, re.S)), None)

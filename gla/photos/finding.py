@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from gla.core.photo_formats import RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
+from gla.core.photo_formats import FORMATS, RAW, SIGNATURE_BYTES, format_of
 from gla.core.scratch import as_blob, from_blob, scratch_database
 
 log = logging.getLogger("gla")
@@ -174,8 +174,8 @@ def _why_no_photo_file(path: Path) -> str | None:
         if by_name != NOT_AN_IMAGE:
             return by_name
         with path.open("rb", buffering=0) as file:
-            start = file.read(SIGNATURE_BYTES)
-        return None if format_of(start) else unsupported_format_of(start) or NOT_AN_IMAGE
+            format = format_of(file.read(SIGNATURE_BYTES))
+        return None if format in FORMATS else format or NOT_AN_IMAGE
     except OSError as error:
         # A folder that may be listed but not entered hides what its entries are.
         return None if isinstance(error, PermissionError) and not os.path.lexists(path) else by_name

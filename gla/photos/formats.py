@@ -5,7 +5,7 @@ from typing import IO
 
 from PIL import ExifTags
 
-from gla.core.photo_formats import FORMATS, RAW, SIGNATURE_BYTES, format_of, unsupported_format_of
+from gla.core.photo_formats import FORMATS, RAW, SIGNATURE_BYTES, format_of
 from gla.photos.tiff_tags import tiff_entries
 
 # capi/src/photos/photo.h has the same limits.
@@ -25,11 +25,12 @@ def checked_format(file: IO[bytes]) -> str:
     start = file.read(SIGNATURE_BYTES)
     if not start:
         raise UnreadablePhoto("the file is empty")
-    format = format_of(start)
-    if other := RAW if format == "TIFF" and _is_raw(file) else unsupported_format_of(start):
-        raise UnreadablePhoto(f"it is a {other} file, which gla does not read; export it as JPEG")
-    if format is None:
+    if (format := format_of(start)) is None:
         raise UnreadablePhoto(f"not one of {', '.join(FORMATS)}")
+    if format == "TIFF" and _is_raw(file):
+        format = RAW
+    if format not in FORMATS:
+        raise UnreadablePhoto(f"it is a {format} file, which gla does not read; export it as JPEG")
     check_length(file.seek(0, io.SEEK_END), format)
     return format
 

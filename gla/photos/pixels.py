@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
-from gla.core.photo_formats import SIGNATURE_BYTES, format_of
+from gla.core.photo_formats import FORMATS, SIGNATURE_BYTES, format_of
 from gla.photos import hdr
 from gla.photos.decoding import BYTES_A_PIXEL, Decoded, DecoderFailure, Reserve, decode
 from gla.photos.formats import UnreadablePhoto, check_length, check_size
@@ -143,7 +143,7 @@ def _in_memory(file: IO[bytes]) -> IO[bytes]:
         start += more
     copy = io.BytesIO()
     copy.write(start)
-    while (format := format_of(start)) and copy.write(file.read(2**20)):
+    while (format := format_of(start) or "") in FORMATS and copy.write(file.read(2**20)):
         check_length(copy.tell(), format)
     return copy
 
