@@ -45,8 +45,8 @@ class Table(NamedTuple):
     def photo_columns(self) -> list[str]:
         """Those that could hold the photos' names."""
         by_heading = [column for column in self.columns if PHOTO_HEADING.fullmatch(plain(column))]
-        by_content = self.mostly(is_photo_name)
-        return [column for column in by_content if column in by_heading] or by_content + by_heading
+        by_content = self.mostly(lambda value: is_photo_name(value) and "://" not in value)
+        return [column for column in by_content if column in by_heading] or by_content or by_heading
 
     def caption_columns(self, chosen: str | None, photos: Sequence[str]) -> list[str]:
         others = [column for column in self.columns if column not in photos]

@@ -138,6 +138,11 @@ def test_only_markup_is_removed_and_it_is_counted(tmp_path, caplog, cell, words,
     assert ("removed markup from captions, of these images: a.jpg" in caplog.text) == is_changed
 
 
+def test_the_photos_column_is_the_one_that_holds_file_names(read):
+    text = "image_id,url,Datei,caption\n7,https://example.com/7.jpg,a.jpg,A bus."
+    assert read("c.csv", text) == [("a.jpg", [BUS])]
+
+
 SHOP = "sku,front,back,title,description\n7,a.jpg,b.jpg,Mug,A mug.\n"
 
 

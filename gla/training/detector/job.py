@@ -66,19 +66,18 @@ def fit_faster_rcnn(
         boxes = map(Box, labels.tolist(), (corners / size).tolist())
         return list(zip(boxes, scores.tolist(), strict=True))
 
+    def predictor_loss(batch: Tensor) -> Tensor:
+        return detector.predictor_loss([samples[index] for index in batch.tolist()])
+
     batches = schedule.photo_batches(len(job.photos))
     some = range(min(MEASURED_PHOTOS, len(job.photos)))
-    detector.statistics.measure_maps(maps(some))
+    detector.measure_maps(maps(some))
     loop.fit("RPN", batches, lambda b: detector.rpn_loss(maps(b.tolist()), targets(b.tolist())))
 
     folder = cache_folder() / "boxes" / key_of(run, weights_digest(detector.fitted["rpn"]))
     samples = Cache(folder, list(map(str, range(len(job.photos))))).fill("boxes", sample_boxes)
-    detector.statistics.measure_boxes([samples[index] for index in some])
-    loop.fit(
-        "box predictor",
-        batches,
-        lambda batch: detector.predictor_loss([samples[index] for index in batch.tolist()]),
-    )
+    detector.measure_boxes([samples[index] for index in some])
+    loop.fit("box predictor", batches, predictor_loss)
 
     report = job.report(detect)
     config = replace(config, detector=str(job.output), detector_kind="vgg16")

@@ -22,6 +22,7 @@ Target = dict[str, Tensor]  # as torchvision's: "boxes" [n, 4] in pixels, and "l
 SAMPLED_BOXES = 64
 SAMPLED_AMONG = 300  # proposals
 MOST_DETECTIONS = 100  # as COCO scores them
+_SAMPLE = ("fc7", "labels", "deltas")  # what is cached of each photo's sampled boxes
 
 
 def fastest_type(device: str) -> torch.dtype:
@@ -32,36 +33,6 @@ def fastest_type(device: str) -> torch.dtype:
     else:
         has_bf16 = torch.cuda.get_device_capability(device)[0] >= 8
     return torch.bfloat16 if has_bf16 else torch.float32
-
-
-class Statistics(nn.Module):
-    """The fitted layers see inputs of unit size, so that one learning rate suits any VGG16.
-
-    The classes start at their frequencies, which a bias would take thousands of steps to reach.
-    """
-
-    map_size: Tensor
-    fc7_size: Tensor
-    fc7_mean: Tensor
-    log_priors: Tensor
-
-    def __init__(self, fc7: int, classes: int) -> None:
-        super().__init__()
-        self.register_buffer("map_size", torch.ones(()))
-        self.register_buffer("fc7_size", torch.ones(()))
-        self.register_buffer("fc7_mean", torch.zeros(fc7))
-        self.register_buffer("log_priors", torch.zeros(classes))
-
-    def measure_maps(self, maps: Tensor) -> None:
-        self.map_size.fill_(_size(maps))
-
-    def measure_boxes(self, samples: Sequence[Entry]) -> None:
-        fc7, labels = (torch.cat([s[name] for s in samples]) for name in ("fc7", "labels"))
-        fc7 = fc7.float()
-        counts = labels.bincount(minlength=len(self.log_priors)) + 1
-        self.log_priors.copy_((counts / counts.sum()).log())
-        self.fc7_mean.copy_(fc7.mean(0))
-        self.fc7_size.fill_(_size(fc7 - fc7.mean(0)))
 
 
 class Backbone(nn.Module):
@@ -89,11 +60,15 @@ class Detector:
         self._heads.fg_bg_sampler.batch_size_per_image = SAMPLED_BOXES
         self._heads.detections_per_img = MOST_DETECTIONS
 
-        self.statistics = Statistics(scene.fc7, shape.classes)
+        # The fitted layers see inputs of unit size, so that one learning rate suits any VGG16. The
+        # classes start at their frequencies, which a bias would take thousands of steps to reach.
+        sizes = {"map_size": torch.ones(()), "fc7_size": torch.ones(())}
+        offsets = {"fc7_mean": torch.zeros(scene.fc7), "log_priors": torch.zeros(shape.classes)}
+        self._statistics = nn.ParameterDict(sizes | offsets).requires_grad_(False)
         layers = {"rpn": self._rpn.head, "predictor": self._heads.box_predictor}
         for layer in layers.values():
             _initialise(layer.to_empty(device="cpu"))
-        self.fitted = nn.ModuleDict(layers | {"statistics": self.statistics}).to(device)
+        self.fitted = nn.ModuleDict(layers | {"statistics": self._statistics}).to(device)
 
         self.device, self.dtype = device, fastest_type(device)
         self.backbone = Backbone(config, stock.backbone)
@@ -105,6 +80,16 @@ class Detector:
         cells = config.image_size // shape.strides[0]
         (anchors,) = self._rpn.anchor_generator(image, [torch.empty(1, 0, cells, cells)])
         self._anchors = anchors.to(device)
+
+    def measure_maps(self, maps: Tensor) -> None:
+        self._statistics["map_size"].fill_(_size(maps))
+
+    def measure_boxes(self, samples: Sequence[Entry]) -> None:
+        fc7, labels, _ = _joined(samples)
+        counts = labels.bincount(minlength=self._shape.classes) + 1
+        self._statistics["log_priors"].copy_((counts / counts.sum()).log())
+        self._statistics["fc7_mean"].copy_(fc7.mean(0))
+        self._statistics["fc7_size"].fill_(_size(fc7 - fc7.mean(0)))
 
     def rpn_loss(self, maps: Tensor, targets: Sequence[Target]) -> Tensor:
         anchors = [self._anchors] * len(maps)
@@ -119,18 +104,12 @@ class Detector:
         boxes, _, labels, deltas = self._heads.select_training_samples(proposals, targets)
         fc7 = self._fc7(maps, boxes).split(list(map(len, boxes)))
         deltas = [each.nan_to_num(0, 0, 0) for each in deltas]  # unused if a photo has no box
-        names = ("fc7", "labels", "deltas")
         samples = zip(fc7, labels, deltas, strict=True)
-        return [dict(zip(names, sample, strict=True)) for sample in samples]
+        return [dict(zip(_SAMPLE, sample, strict=True)) for sample in samples]
 
     def predictor_loss(self, samples: Sequence[Entry]) -> Tensor:
-        fc7, labels, deltas = (
-            torch.cat([sample[name] for sample in samples]).to(self.device)
-            for name in ("fc7", "labels", "deltas")
-        )
-        return torch.add(
-            *fastrcnn_loss(*self._predictions(fc7.float()), [labels], [deltas.float()])
-        )
+        fc7, labels, deltas = (part.to(self.device) for part in _joined(samples))
+        return torch.add(*fastrcnn_loss(*self._predictions(fc7), [labels], [deltas]))
 
     @torch.no_grad()
     def detect(self, maps: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -144,7 +123,7 @@ class Detector:
     def state_dict(self) -> dict[str, Tensor]:
         """That of the stock detector, with the statistics folded into its layers."""
         tensors = {name: tensor.cpu() for name, tensor in self._stock.state_dict().items()}
-        statistics = {name: tensor.cpu() for name, tensor in self.statistics.state_dict().items()}
+        statistics = {name: tensor.cpu() for name, tensor in self._statistics.state_dict().items()}
         first = "rpn.head.conv.0.0.weight"
         tensors[first] = tensors[first] / statistics["map_size"]
         for output in ("cls_score", "bbox_pred"):
@@ -157,7 +136,7 @@ class Detector:
     def _rpn_outputs(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B*A, 1] and deltas [B*A, 4] of all A anchors."""
         head, is_reduced = self._rpn.head, self.dtype != torch.float32
-        scaled = (maps / self.statistics.map_size).contiguous(memory_format=torch.channels_last)
+        scaled = (maps / self._statistics["map_size"]).contiguous(memory_format=torch.channels_last)
         with torch.autocast(maps.device.type, torch.bfloat16, enabled=is_reduced):
             hidden = head.conv(scaled)
         hidden = hidden.float()  # in bf16, many anchors' logits would be equal
@@ -184,9 +163,14 @@ class Detector:
         return fc7.float()
 
     def _predictions(self, fc7: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = (fc7 - self.statistics.fc7_mean) / self.statistics.fc7_size
+        scaled = (fc7 - self._statistics["fc7_mean"]) / self._statistics["fc7_size"]
         logits, deltas = self._heads.box_predictor(scaled)
-        return logits + self.statistics.log_priors, deltas
+        return logits + self._statistics["log_priors"], deltas
+
+
+def _joined(samples: Sequence[Entry]) -> tuple[Tensor, Tensor, Tensor]:
+    fc7, labels, deltas = (torch.cat([sample[name] for sample in samples]) for name in _SAMPLE)
+    return fc7.float(), labels, deltas.float()
 
 
 def _initialise(layers: nn.Module) -> None:
