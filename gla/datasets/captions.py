@@ -57,7 +57,8 @@ def _rows(
     photos = table.named(photo_column) if photo_column else table.photo_columns()
     if with_photos:
         table.only(photos, "photos' names", "head it 'photo', or give --photo-column")
-    captions, split = table.caption_columns(caption_column, photos), split_column(table)
+    split = split_column(table)
+    captions = table.caption_columns(caption_column, taken=[*photos, split])
     if len(table.columns) > len(captions) + len(photos):
         log.info("%s: the captions are read from %s", table.path, ", ".join(map(repr, captions)))
 

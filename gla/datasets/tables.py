@@ -48,8 +48,8 @@ class Table(NamedTuple):
         by_content = self.mostly(lambda value: is_photo_name(value) and "://" not in value)
         return [column for column in by_content if column in by_heading] or by_content or by_heading
 
-    def caption_columns(self, chosen: str | None, photos: Sequence[str]) -> list[str]:
-        others = [column for column in self.columns if column not in photos]
+    def caption_columns(self, chosen: str | None, taken: Sequence[str | None]) -> list[str]:
+        others = [column for column in self.columns if column not in taken]
         kinds = {c: found[1] for c in others if (found := CAPTION_HEADING.fullmatch(plain(c)))}
         if chosen:
             possible = self.named(chosen)

@@ -162,6 +162,7 @@ def test_columns_are_chosen_by_name_or_number(read):
         ("c.csv", "photo,title,body\na.jpg,Mug,A mug.", {}, "among 'title', 'body';"),
         ("c.csv", "photo,price\na.jpg,3", {}, "which column holds the captions"),
         ("c.csv", "photo,price,kind\na.jpg,3,mug", {}, "which column holds the captions"),
+        ("c.csv", "photo,split\na.jpg,train", {}, "which column holds the captions"),
         ("c.txt", "A cat.\nA dog.\n", {}, "holds the photos' names"),
         ("c.csv", "photo,caption\na.jpg,a cat, asleep", {}, "line 2 has 3 cells.* double quotes"),
         ("c.csv", "photo,caption\n", {}, "there is no caption"),
