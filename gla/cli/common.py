@@ -4,7 +4,6 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,13 @@ class Command(HelpCommand):
 
 def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """One decorator that adds all of `options`, in this order."""
-    return partial(reduce, lambda command, option: option(command), options[::-1])
+
+    def add_all(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_all
 
 
 def _check_device(_: click.Context, __: click.Parameter, device: str) -> str:

@@ -121,7 +121,7 @@ class JobFile:
     def check_same(self, job: Job) -> None:
         if (before := self.job()) is None:
             cause = f"{self._path.name}, which says what wrote it, is not beside it"
-            raise GlaError(f"cannot resume {self._output}: {cause}; bring that back")
+            raise cannot_resume(self._output, cause, "bring that back, name another file")
         if difference := _difference(before, job):
             raise cannot_resume(self._output, f"it was started {difference}", "do the same")
 
@@ -147,5 +147,6 @@ def _difference(before: Job, now: Job) -> str | None:
     for name, value in vars(before.search).items():
         if value != getattr(now.search, name):
             flag = _FLAG_OF.get(name, "--" + name.replace("_", "-"))
-            return f"without {flag}" if value in (None, "", ()) else f"with {flag} {value!r}"
+            given = " ".join(f"{flag} {v!r}" for v in (value if type(value) is tuple else [value]))
+            return f"without {flag}" if value in (None, "", ()) else f"with {given}"
     return None

@@ -282,6 +282,11 @@ def test_another_job_is_refused_and_loses_nothing(names, change, message):
     assert "6 done earlier" in caption("photos", *JSONL, "--resume", *change).stderr
 
 
+def test_a_refusal_spells_the_earlier_flags_as_they_are_typed(names):
+    caption(names[0], *JSONL, "--ban", "w1", "--ban", "w2")
+    assert "started with --ban 'w1' --ban 'w2';" in caption("photos", *JSONL, "--resume").stderr
+
+
 def test_a_file_of_unknown_origin_or_damaged_inside_is_left_alone(names):
     Path("moved").write_text(rows := caption(names[0], *JSONL[:2]).stdout)
     assert ".moved.job, which says" in caption("photos", "-o", "moved", "--resume").stderr
