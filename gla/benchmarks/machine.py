@@ -2,26 +2,23 @@
 
 import contextlib
 import importlib.metadata
+import os
 import platform
 import re
+import subprocess
 from pathlib import Path
 from typing import Any
 
+from gla.errors import one_line
 from gla.version import VERSION
 
 _LIBRARIES = (
-    "numpy",
-    "pillow",
-    "torch",
-    "transformers",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "openvino",
-    "nncf",
-    "tensorrt-cu13",
-    "tensorrt-rtx",
-    "pycocoevalcap",
+    *("numpy", "pillow", "torch", "transformers", "pycocoevalcap"),
+    *("onnxruntime", "onnxruntime-gpu", "openvino", "nncf"),
+    *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx"),
+    *("pycuda", "cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cudnn-cu13"),
 )
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_TF32_OVERRIDE", "GLA_DEPENDENT_LAUNCH")
 
 
 def cpu_fact(name: str) -> str:
@@ -51,3 +48,21 @@ def environment(threads: int, gpu_name: str | None) -> dict[str, Any]:
     cpu = cpu_fact("model name") or platform.processor() or platform.machine()
     versions = {"gla": VERSION, "python": platform.python_version(), **versions_of(*_LIBRARIES)}
     return {"hardware": {"cpu": cpu, "threads": threads, "gpu": gpu_name}, "versions": versions}
+
+
+def bug_report_facts() -> dict[str, str]:
+    """Nothing here starts CUDA, so a broken driver cannot hide them."""
+    known = environment(0, None)
+    machine = {"system": platform.platform(), "CPU": known["hardware"]["cpu"], "GPUs": _gpus()}
+    variables = {name: repr(os.environ[name]) for name in _VARIABLES if name in os.environ}
+    return {**machine, **known["versions"], **variables}
+
+
+def _gpus() -> str:
+    fields = "index,name,compute_cap,memory.total,memory.free,compute_mode,driver_version"
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=10)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"none found ({one_line(error)})"
+    return (done.stdout + done.stderr).strip()

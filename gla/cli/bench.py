@@ -2,13 +2,11 @@
 
 import click
 
-from gla.cli.bench_chart import chart
-from gla.cli.bench_decoder import decoder
 from gla.cli.bench_doctor import doctor
 from gla.cli.bench_paper import paper
 from gla.cli.bench_parity import parity
 from gla.cli.bench_quality import quality
-from gla.cli.bench_throughput import throughput
+from gla.cli.bench_speed import chart, decoder, throughput
 from gla.cli.common import SETTINGS, version_option
 from gla.cli.help_page import HelpGroup
 

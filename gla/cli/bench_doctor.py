@@ -4,8 +4,8 @@ import textwrap
 
 import click
 
-from gla.benchmarks.doctor.facts import facts
 from gla.benchmarks.doctor.routes import FAILED, flags_of, routes, try_route
+from gla.benchmarks.machine import bug_report_facts
 from gla.cli.common import Command
 
 
@@ -23,8 +23,8 @@ def doctor(gpu: int) -> None:
     exit status is 1 if one that is installed fails, and 0 if some are only missing. The output can
     be pasted into a bug report.
     """
-    for name, value in facts():
-        click.echo(f"{name:<15}{value}")
+    for name, value in bug_report_facts().items():
+        click.echo(f"{name:<22}{textwrap.indent(value, ' ' * 22).lstrip()}")
     statuses = []
     for route in routes(gpu):
         click.echo(f"\n{flags_of(route)}: ", nl=False)

@@ -21,8 +21,9 @@ from gla.core.files import write_json
 from gla.core.outputs import check_output_file, write_atomically
 from gla.errors import GlaError, OptionError
 from gla.kernels.cuda.gpu import Gpu
+from gla.runtime.settings import Settings
 
-CHECKPOINT_HEADINGS = {"--checkpoint": "PyTorch model", **MODEL_HEADINGS}
+CHECKPOINT_HEADINGS = {"--checkpoint": "PyTorch model", **MODEL_HEADINGS, "--help": "Other"}
 
 
 def writes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -59,6 +60,14 @@ report_options = together(
     ),
     writes("json_file", "html_file"),
 )
+photos_option = click.option(
+    "--photos", type=PATH, required=True, metavar="DIR", help="The folder that --sample takes from."
+)
+libgla_option = click.option(
+    "--libgla",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Also run this build of the C library, libgla.so.",
+)
 
 
 def checkpoint_options(*, required: bool) -> Callable[[Function], Function]:
@@ -72,11 +81,11 @@ def checkpoint_options(*, required: bool) -> Callable[[Function], Function]:
     return together(checkpoint, model_options)
 
 
-def about_run(benchmark: str, threads: int, gpu_index: int | None = None) -> dict[str, Any]:
+def about_run(benchmark: str, threads: int, settings: Settings | None = None) -> dict[str, Any]:
     """The fields that every result starts with. It refuses a GPU that is not there."""
     gpu_name = None
-    if gpu_index is not None:
-        with contextlib.closing(Gpu(gpu_index)) as gpu:
+    if settings and settings.needs_gpu:
+        with contextlib.closing(Gpu(settings.gpu_index)) as gpu:
             gpu_name = gpu.name
     command = shlex.join(["gla-bench", *sys.argv[1:]])
     return {"benchmark": benchmark, "command": command, **environment(threads, gpu_name)}

@@ -7,15 +7,9 @@ from typing import Any
 import click
 
 from gla.benchmarks.parity_report import parity_report
-from gla.benchmarks.speed.engines.models import load_reference
+from gla.benchmarks.speed.engines.base import load_reference
 from gla.bundle.reader import open_bundle
-from gla.cli.bench_output import (
-    CHECKPOINT_HEADINGS,
-    about_run,
-    checkpoint_options,
-    publish,
-    report_options,
-)
+from gla.cli import bench_output as output
 from gla.cli.common import PATH, Command, device_option, threads_option
 from gla.errors import needing_extra
 from gla.runtime.settings import Settings
@@ -23,30 +17,22 @@ from gla.runtime.settings import Settings
 
 @click.command(
     cls=Command,
-    headings={"--photos": "Comparison", "--json": "Results", "--help": "Other"}
-    | CHECKPOINT_HEADINGS,
+    headings={"--photos": "Comparison", "--json": "Results", **output.CHECKPOINT_HEADINGS},
     examples=["gla-bench parity bundle --checkpoint default --photos photos/ --sample 50"],
 )
 @click.argument("folder", type=PATH, metavar="BUNDLE")
-@click.option(
-    "--photos", type=PATH, required=True, metavar="DIR", help="The folder of photos to compare on."
-)
+@output.photos_option
 @click.option(
     "--sample",
     type=click.IntRange(1),
     show_default="all",
     help="Compare on only this many of the photos.",
 )
-@click.option(
-    "--libgla",
-    type=PATH,
-    metavar="FILE",
-    help="Also compare this build of the C library, libgla.so.",
-)
+@output.libgla_option
 @device_option
 @threads_option
-@report_options
-@checkpoint_options(required=True)
+@output.report_options
+@output.checkpoint_options(required=True)
 def parity(
     folder: Path,
     checkpoint: str,
@@ -68,8 +54,7 @@ def parity(
 
     settings, bundle = Settings(device, threads=threads), open_bundle(folder)
     files = sorted(shuffled_photos(photos)[:sample])
-    gpu_index = settings.gpu_index if settings.needs_gpu else None
-    result = about_run("parity", settings.thread_count, gpu_index)
+    result = output.about_run("parity", settings.thread_count, settings)
     with needing_extra("bench", "checking parity"):
         import torch
 
@@ -81,5 +66,5 @@ def parity(
         trace = partial(trace_model, model, bundle.manifest.precision)
         report = check_bundle(model, trace, bundle, files, settings, libgla, every_backend=True)
     result |= vars(report)
-    publish(parity_report(result), json_file, html_file)
+    output.publish(parity_report(result), json_file, html_file)
     report.raise_on_fault()

@@ -3,11 +3,11 @@
 import contextlib
 import ctypes
 import functools
-import importlib.metadata
 import os
 import re
 import sys
 import weakref
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ os.register_at_fork(after_in_child=_abandon_sessions)
 
 @functools.cache
 def import_onnxruntime() -> Any:
-    if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
+    if all(any(distributions(name=name)) for name in ("onnxruntime-gpu", "onnxruntime")):
         raise GlaError(
             "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files; "
             "run 'pip uninstall onnxruntime onnxruntime-gpu', then install one of them"
@@ -45,10 +45,6 @@ def import_onnxruntime() -> Any:
             f"onnxruntime cannot be imported ({error}); install gla with its [cpu] or [gpu] extra"
         ) from error
     return onnxruntime
-
-
-def _is_installed(distribution: str) -> bool:
-    return any(importlib.metadata.distributions(name=distribution))
 
 
 def cuda_provider(gpu_index: int, **options: str) -> list[Any]:
@@ -71,12 +67,11 @@ class Session:
         options.log_severity_level = 4  # errors arrive as exceptions
         # Its idle threads would otherwise spin on the cores that the fused decoder needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if gpu_index is not None:
-            # It would otherwise round an int8 graph's biases to int32, in fp16, which can overflow.
-            options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._graph, self._is_on_gpu = graph, gpu_index is not None
         providers: list[Any] = ["CPUExecutionProvider"]
         if gpu_index is not None:
+            # It would otherwise round an int8 graph's biases to int32, in fp16, which can overflow.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
             # By default it times every convolution algorithm, again for each new batch size.
             providers = cuda_provider(gpu_index, cudnn_conv_algo_search="HEURISTIC")
         try:

@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,9 +7,9 @@ import torch
 
 from gla.benchmarks.machine import int8_saturates
 from gla.benchmarks.speed.engines import on_onnxruntime, on_openvino, torch_modules
-from gla.benchmarks.speed.engines.beam_loop import BeamLoop
-from gla.benchmarks.speed.engines.graph import Graph
+from gla.benchmarks.speed.engines.graph import Graph, search_on_graphs
 from gla.core.search import SearchOptions
+from gla.export.fold import shape_of
 from tests.support.pictures import picture
 from tests.support.tiny import make_decoder, make_features, reference_of
 
@@ -29,8 +30,10 @@ def test_the_numpy_loop_finds_the_references_whole_beam(words, options):
         decoder, vocabulary = make_decoder(seed, words)
         if options.no_repeat_ngram_size:
             decoder.output.bias.data[vocabulary.end] -= 9  # long captions, full of repeats
-        modules = torch_modules.Prepare(decoder), torch_modules.Step(decoder, vocabulary, options)
-        loop = BeamLoop(*map(torch_modules.on_arrays, modules), 5, 21, vocabulary, options)
+        shape = shape_of(decoder.config, 11)
+        work = SimpleNamespace(shape=shape, vocabulary=vocabulary, options=options)
+        modules = torch_modules.Prepare(decoder), torch_modules.Step(decoder, work)
+        loop = partial(search_on_graphs, *map(torch_modules.on_arrays, modules), work, 5)
         photos = make_features(seed, 5)
         expected = reference_of(decoder, vocabulary).search(*photos, options)
         for ours, theirs in zip(loop(*photos), expected, strict=True):
@@ -74,17 +77,13 @@ def test_an_int8_baselines_product_errs_by_no_more_than_its_rounding(monkeypatch
     module = TwoProducts(width)
     inputs = np.random.default_rng(0).uniform(0.5, 1, (batch, 3, width)).astype(np.float32)
     extremes = np.float32([[[0] * width, [1] * width, [1] * width]])
-    graph = Graph(
-        "encoder", "", module, lambda _: [inputs, inputs.copy()], lambda: [[extremes] * 2]
-    )
+    graph = Graph("encoder", "", module, lambda: [[extremes] * 2], "")
     expected = torch_modules.on_arrays(module)([inputs] * 2)
     # Each term is off by half a step of its 8-bit input and of its 7-bit weight, both at most 1.
     bound = width * ((1 + 0.5 / 255) * (1 + 0.5 / 63) - 1)
 
     def errors(kind):
-        engine = kind(
-            "", "int8", SimpleNamespace(thread_count=2), SimpleNamespace(calibration_key="")
-        )
+        engine = kind("", "int8", SimpleNamespace(thread_count=2), None)
         found = engine.load("encoder", engine.build(graph, batch), batch)([inputs] * 2)
         return [np.abs(a - b).max() for a, b in zip(found, expected, strict=True)]
 

@@ -4,14 +4,14 @@ from functools import partial
 
 import pytest
 
-from gla.benchmarks.speed import roofline, timing
+from gla.benchmarks.speed import decoder, roofline, timing
 from gla.benchmarks.speed.decoder import OPTIONS
 from gla.benchmarks.speed.engines import on_inductor
+from gla.benchmarks.speed.engines.base import Engine
 from gla.export.fold import shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder
-from gla.model import decoder
 from gla.model.decoder import PAPER_SHAPE, DecoderConfig
-from tests.support.stored import BUNDLE
+from gla.runtime.settings import Settings
 
 QUICK = ("decoder", "--repeats", 1, "--engine", "torch-eager", "--engine", "gla")
 
@@ -31,8 +31,9 @@ def test_the_rows_cover_each_engine_and_batch_and_carry_their_agreement(bench):
     assert [(r["engine"], r["precision"], r["batch"]) for r in rows] == [
         (*engine, batch) for batch in (1, 8, 32) for engine in engines
     ]
-    assert all(row["median_ms"] > 0 and row["backend"] for row in rows)
-    assert all(row["same_captions"] + row.get("near_ties", 0) == row["batch"] for row in rows)
+    assert all(row["median_ms"] > 0 and row["compared"] == row["batch"] for row in rows)
+    assert all(row["same_captions"] == row["batch"] for row in rows if row["precision"] != "int8")
+    assert rows[1]["backend"].startswith("fused-")
     assert len(result.stdout.split("\n\n")[0].splitlines()) == 1 + len(rows)
     assert "the weights are random" in result.stderr
 
@@ -48,7 +49,7 @@ def test_a_wrong_kernel_shows_in_its_row(bench, monkeypatch):
     search = FusedCpuDecoder.search
     monkeypatch.setattr(FusedCpuDecoder, "search", lambda s, f, *rest: search(s, -9 * f, *rest))
     _, fused = bench(*QUICK, "--batch", 8, "--precision", "fp32").saved["rows"]
-    assert fused["same_captions"] + fused["near_ties"] < 8
+    assert fused["same_captions"] < 8
     assert fused["same_words"] < 1
 
 
@@ -76,31 +77,27 @@ def test_gla_failing_fails_the_command_and_keeps_the_other_rows(bench, monkeypat
     assert [row["engine"] for row in result.saved["rows"]] == ["torch-eager"]
 
 
-def test_a_bundle_lends_its_shape(bench):
-    shape = bench(*QUICK, "--batch", 1, "--bundle", BUNDLE).saved["shape"]
-    assert (shape["words"], shape["feature_width"], shape["hidden_width"]) == (43, 59, 21)
-
-
 @pytest.mark.parametrize(
-    ("old_row", "status", "message"),
+    ("factor", "batch", "status", "message"),
     [
-        ({"speedup": 1e-6}, 0, "held"),
-        ({"speedup": 1e6}, 1, "regression: 1 of 1 ratios fell more than 10%"),
-        ({"speedup": 1e6, "batch": 7}, 1, "measured none of the ratios"),
+        (1e6, 1, 0, "held"),
+        (1e-6, 1, 1, "regression: 1 of 1 ratios fell more than 10%"),
+        (1e-6, 2, 1, "measured none of the ratios"),
     ],
 )
-def test_compare_exits_1_on_a_regression(bench, tmp_path, old_row, status, message):
-    row = {"precision": "fp32", "batch": 1, "median_ms": 1, "min_ms": 1, "max_ms": 1}
-    rows = [row | {"engine": "torch-eager", "speedup": 1}, row | {"engine": "gla-fused"} | old_row]
-    (tmp_path / "old.json").write_text(json.dumps({"benchmark": "decoder", "rows": rows}))
-    result = bench(*QUICK, "--batch", 1, "--compare", tmp_path / "old.json", status=status)
+def test_compare_exits_1_on_a_regression(bench, tmp_path, factor, batch, status, message):
+    old = bench(*QUICK, "--batch", 1, "--precision", "fp32").saved
+    old["rows"][1]["median_ms"] *= factor
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    result = bench(*QUICK, "--batch", batch, "--compare", tmp_path / "old.json", status=status)
     assert message in result.output
     assert len(result.saved["comparison"]) == 1
 
 
-def test_a_result_of_other_work_is_refused_before_any_timing(bench, tmp_path):
+def test_a_result_of_other_work_is_refused_before_any_timing(bench, tmp_path, monkeypatch):
     bench(*QUICK, "--batch", 1, json_file=tmp_path / "old.json")
-    result = bench(*QUICK, "--bundle", BUNDLE, "--compare", tmp_path / "old.json", status=1)
+    monkeypatch.setattr(decoder, "PAPER_SHAPE", DecoderConfig(51, 16, 8, 8, 8, 8))
+    result = bench(*QUICK, "--compare", tmp_path / "old.json", status=1)
     assert "measured other work: its shape" in result.stderr
     assert not result.stdout
 
@@ -147,12 +144,26 @@ def test_the_roofline_is_the_longer_of_reading_and_multiplying():
     assert large["floor_ms"] == pytest.approx(2 * 32 * (11 * once + 46 * each_step) / 1e8)
 
 
-def test_engines_take_turns_and_the_median_is_reported(monkeypatch):
-    clock = iter([0, 1, 0, 5, 0, 9, 0, 6, 0, 2, 0, 7])
-    monkeypatch.setattr(timing, "perf_counter", lambda: next(clock))
-    first, second = timing.time_in_turns([list, list], 3, 0)
-    assert (first["median_ms"], first["min_ms"], first["max_ms"]) == (2000, 1000, 9000)
-    assert (second["median_ms"], second["min_ms"], second["max_ms"]) == (6000, 5000, 7000)
+def test_engines_take_turns_and_the_median_is_reported():
+    turns = []
+
+    def trial(engine, batch):
+        for _ in range(2):
+            turns.append(engine.name)
+            yield timing.timing_of([1, 9, 2])
+
+    engines = [Engine(name, "fp32", Settings("cpu"), None) for name in "ab"]
+    benchmark = timing.Benchmark(facts={}, engines=engines, graphs=[], trial=trial)
+    benchmark.measure(prepared := [(engine, benchmark.prepare(engine, 1)) for engine in engines])
+    assert turns == list("abab")
+    assert [prepared[0][1][f"{name}_ms"] for name in ("median", "min", "max")] == [2, 1, 9]
+
+
+@pytest.mark.slow
+def test_the_compiled_decoder_agrees(bench):
+    arguments = "--batch", 2, "--repeats", 1, "--engine", "torch-compile"
+    (row,) = bench("decoder", *arguments).saved["rows"]
+    assert row["same_captions"] == 2
 
 
 def test_scatter_makes_a_run_unstable_and_one_slow_turn_does_not():

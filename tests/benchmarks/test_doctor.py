@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from gla.benchmarks.doctor import routes
-from gla.benchmarks.doctor.facts import facts
+from gla.benchmarks.machine import bug_report_facts
 from gla.cli.bench_doctor import doctor
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.runtime.settings import Settings
@@ -29,7 +29,7 @@ def test_it_needs_no_gpu_no_torch_and_no_network(tmp_path):
         CUDA_VISIBLE_DEVICES="",
     )
     assert errors == ""
-    for name in ("driver", "GPU", "CUDA", "TensorRT", "ONNX Runtime", "pycuda"):
+    for name in ("system", "CPU", "GPUs", "gla", "onnxruntime"):
         assert re.search(rf"^{name}\b.*  \S", out, re.M)
     assert "--device cpu: ok" in out
     assert re.search(r"in fp32: 20 of 20 captions equal.*\n.*in fp16: 20 of 20", out)
@@ -51,7 +51,7 @@ def test_a_decoder_that_computes_wrongly_fails(monkeypatch, tensor, factor):
     assert "it needs 15 and 1e-03" in detail
 
 
-def test_a_crash_is_reported_and_sets_the_exit_status(tmp_path, monkeypatch):
+def test_a_crash_is_reported_and_sets_the_exit_status(tmp_path, monkeypatch, capfd):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "onnxruntime.py").write_text(
         "import os, sys; print('bad state', file=sys.stderr); os._exit(9)"
@@ -59,7 +59,15 @@ def test_a_crash_is_reported_and_sets_the_exit_status(tmp_path, monkeypatch):
     monkeypatch.setattr("gla.cli.bench_doctor.routes", lambda _: [ON_CPU, ON_CPU])
     result = CliRunner().invoke(doctor)
     assert result.exit_code == 1
-    assert result.stdout.count("FAILED\n  its process ended with status 9: bad state") == 2
+    assert result.stdout.count("FAILED\n  its process ended (status 9)") == 2
+    assert capfd.readouterr().err.count("bad state") == 2
+
+
+def test_a_route_that_hangs_fails(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "onnxruntime.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setattr(routes, "HANG_SECONDS", 0.1)
+    assert routes.try_route(ON_CPU) == ("FAILED", "it gave no answer in 0.1 seconds")
 
 
 def test_a_missing_package_is_named_with_its_extra(monkeypatch):
@@ -70,23 +78,10 @@ def test_a_missing_package_is_named_with_its_extra(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "expected"),
-    [
-        (
-            "echo '580.65.06, 0, T4, 7.5, 15360 MiB, 14000 MiB, Default'",
-            {
-                "driver": "580.65.06",
-                "GPU 0": "T4, compute capability 7.5, 14000 MiB of 15360 MiB free, Default mode",
-            },
-        ),
-        (
-            "echo 'Driver/library version mismatch'; exit 18",
-            {"driver": "unknown: nvidia-smi says: Driver/library version mismatch"},
-        ),
-    ],
+    ("said", "status"), [("0, T4, 7.5, 15360 MiB, 580.65.06", 0), ("Driver mismatch", 18)]
 )
-def test_the_driver_and_the_gpus_are_listed(tmp_path, monkeypatch, script, expected):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+def test_what_nvidia_smi_says_is_listed(tmp_path, monkeypatch, said, status):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{said}'; exit {status}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert expected.items() <= dict(facts()).items()
+    assert bug_report_facts()["GPUs"] == said

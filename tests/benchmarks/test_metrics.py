@@ -1,9 +1,11 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from gla import GlaError
 from gla.benchmarks.quality import java_tools, metrics
-from gla.benchmarks.quality.java_tools import open_meteor, tokenize
+from gla.benchmarks.quality.java_tools import Meteor, tokenize
 from gla.benchmarks.quality.metrics import score
 from tests.support.captions import quick_meteor  # noqa: F401
 
@@ -67,7 +69,7 @@ def test_no_text_moves_another_to_the_wrong_photo():
 def test_meteor_is_not_misled_by_its_separator_or_the_locale(monkeypatch):
     monkeypatch.setenv("LC_ALL", "C")
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
-    with open_meteor() as meteor:
+    with closing(Meteor()) as meteor:
         clean = meteor.counts("a dog runs", ["a dog sits"])
         assert (meteor.counts("a ||| dog runs", ["a dog ||| sits"]) == clean).all()
         pairs = [meteor.counts("кот", [reference]) for reference in ("кот", "пёс")]
@@ -78,5 +80,5 @@ def test_a_java_that_dies_is_an_error_and_no_hang(monkeypatch):
     monkeypatch.setattr(java_tools, "_JAVA_FLAGS", ("-Xmx1k",))
     with pytest.raises(GlaError, match=r"tokenizer \(.*heap"):
         tokenize(["a dog"])
-    with pytest.raises(GlaError, match=r"METEOR \(.*check that"), open_meteor() as meteor:
+    with pytest.raises(GlaError, match=r"METEOR \(.*check that"), closing(Meteor()) as meteor:
         meteor.counts("a dog", ["a dog"])

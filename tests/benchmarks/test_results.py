@@ -1,6 +1,7 @@
 """Ratios, comparisons, pages and charts, from rows made by hand."""
 
 import json
+import pkgutil
 import re
 import shutil
 from dataclasses import asdict
@@ -11,7 +12,7 @@ import pytest
 from gla.benchmarks.reports.charts import svg
 from gla.benchmarks.reports.page import page
 from gla.benchmarks.speed.columns import ENGINES
-from gla.benchmarks.speed.engines.table import BUNDLE_ENGINES, MODEL_ENGINES
+from gla.benchmarks.speed.engines.table import BASELINES
 from gla.benchmarks.speed.ratios import add_ratios, agreement, check_comparable, compare, name_of
 from gla.benchmarks.speed.summary import speed_report
 from gla.benchmarks.speed.timing import timing_of
@@ -27,12 +28,13 @@ TIMES = {
     "gla fp16": 40,
     "gla int8": 20,
 }
+NOTHING_ELSE = {"not_run": [], "comparison": []}
 
 
 def rows_of(times, batch=1):
     rows = [
         dict(zip(("engine", "precision"), name.split(), strict=True))
-        | {"batch": batch, **timing_of([time] * 3), **agreement([[1]], [[1]])}
+        | {"batch": batch, **timing_of([time] * 3), **agreement(["a"], ["a"])}
         for name, time in times.items()
         if time
     ]
@@ -42,7 +44,7 @@ def rows_of(times, batch=1):
 
 def result_of(rows):
     hardware = {"cpu": "A <b>CPU</b>", "threads": 2, "gpu": None}
-    return {"benchmark": "throughput", "hardware": hardware, "rows": rows, "not_run": []}
+    return {"benchmark": "throughput", "hardware": hardware, "rows": rows} | NOTHING_ELSE
 
 
 def test_gla_is_held_against_eager_and_the_fastest_baseline_of_any_precision():
@@ -58,22 +60,24 @@ def test_gla_is_held_against_eager_and_the_fastest_baseline_of_any_precision():
         ({name: 3 * time for name, time in TIMES.items()}, "held held held held"),
         ({"gla fp16": 44}, "held held held held"),
         ({"gla fp16": 45}, "regressed regressed held held"),
-        ({"onnxruntime int8": 20}, "regressed held regressed held"),
+        ({"onnxruntime int8": 20}, "held regressed held regressed"),
         ({"torch-compile fp32": 10}, "held held held held"),
-        ({"onnxruntime int8": None}, "not measured held not measured held"),
+        ({"onnxruntime int8": None}, "held not measured held not measured"),
     ],
 )
 def test_ratios_are_compared_against_the_same_baseline(changed, verdicts):
-    changes = compare(rows_of(TIMES), rows_of(TIMES | changed), 0.1)
+    changes = compare(rows_of(TIMES), rows_of(TIMES | changed))
     assert " ".join(change["verdict"] for change in changes) == verdicts
 
 
-def test_a_result_from_before_a_search_option_is_of_its_default():
-    old = result_of(rows_of(TIMES)) | {"shape": {"words": 9}, "search": {"beam_size": 3}}
-    new = {"benchmark": "throughput", "shape": {"words": 9, "new_field": 1}}
-    check_comparable(old, new | {"search": asdict(SearchOptions())}, "old.json")
+def test_a_result_with_another_search_or_no_baseline_cannot_be_compared():
+    work = {"benchmark": "throughput", "shape": {"words": 9}, "search": asdict(SearchOptions())}
+    old = json.loads(json.dumps(result_of(rows_of(TIMES)) | work))
+    check_comparable(old, work, "old.json")
     with pytest.raises(GlaError, match="other work: its search"):
-        check_comparable(old, new | {"search": asdict(SearchOptions(no_repeat_ngram_size=3))}, "")
+        check_comparable(old, work | {"search": asdict(SearchOptions(no_repeat_ngram_size=3))}, "")
+    with pytest.raises(GlaError, match="no ratio to compare with"):
+        check_comparable(old | {"rows": rows_of({"gla int8": 20})}, work, "")
 
 
 OTHER = "the fastest other runtime in this run, ONNX Runtime in int8"
@@ -117,7 +121,9 @@ def test_the_headline_admits_changed_captions_and_the_distance_to_the_roofline()
 
 
 def test_every_engine_is_defined():
-    assert {name for name, *_ in (*MODEL_ENGINES, *BUNDLE_ENGINES)} | {"libgla"} == set(ENGINES)
+    for name, kind, *_ in BASELINES:
+        assert name in ENGINES
+        assert pkgutil.resolve_name(f"gla.benchmarks.speed.engines.{kind}")
 
 
 def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
@@ -133,23 +139,25 @@ def test_the_page_opens_with_the_outcome_the_failures_and_seeded_weights():
 
 
 def test_word_agreement_is_graded():
-    found = agreement(["abcd", "abcd", "abcd"], ["abcd", "abxd", ""])
+    found = agreement(["a b c d"] * 3, ["a b c d", "a b x d", ""])
     assert found == {"same_captions": 1, "compared": 3, "same_words": pytest.approx(1.75 / 3)}
 
 
 def test_the_page_loads_nothing_keeps_text_as_text_and_flags_an_unstable_run():
     attack = '<script src="x">&'
     rows = rows_of(TIMES | {"gla-copy int8": 9})
-    rows[-1] |= {"engine": "gla", "bundle": attack, **timing_of([5, 9, 13])}
+    rows[-1] |= {"engine": "gla", "precision": attack, **timing_of([5, 9, 13])}
     text = page(speed_report(result_of(rows) | {"command": attack}))
     assert not re.search('<script|<b>|src="|url\\(|@import', text)
     assert re.findall('href="(.*?)"', text) == ["data:,"]
-    assert text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 3  # bar, row, command
+    assert (
+        text.count("&lt;script src=&quot;x&quot;&gt;&amp;") == 5
+    )  # headline, note, bar, row, command
     assert "<dt>spread</dt>" in text
     assert "<dt>torch-eager</dt>" in text
-    assert "<dt>near-ties</dt>" not in text
+    assert "<dt>back end</dt>" not in text
     assert "unstable run" in text
-    assert "gla int8 at batch 1 (44%)" in text
+    assert " at batch 1 (44%)" in text
 
 
 def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
@@ -176,9 +184,12 @@ def test_the_chart_is_a_small_svg_whose_bars_are_to_scale(bench, tmp_path):
     [
         ([], "not a result of gla-bench"),
         ({"benchmark": "parity", "rows": [{}]}, "not a result of gla-bench"),
-        (result_of([3]), "row 1 lacks engine"),
-        (result_of([rows_of(TIMES)[0] | {"median_ms": 0}]), "median_ms of row 1 is 0"),
-        (result_of([rows_of(TIMES)[0] | {"speedup": "2x"}]), "speedup of row 1 is '2x'"),
+        (result_of([3]), "row 1 lacks a name"),
+        (
+            result_of([rows_of(TIMES)[0] | {"median_ms": 0}]),
+            "row 1 lacks a name, or a figure over 0",
+        ),
+        (result_of([rows_of(TIMES)[0] | {"speedup": "2x"}]), "row 1 lacks"),
     ],
 )
 def test_a_file_that_is_no_result_is_named(bench, tmp_path, saved, message):
@@ -211,7 +222,7 @@ def test_no_labels_overlap_on_a_desktop_or_a_phone():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium (apt-get install chromium)")
     rows = rows_of(TIMES | {"openvino-streams int8": 21, "gla-copy int8": 9})
-    rows[-1] |= {"engine": "gla", "bundle": "a-long-name-" * 9, **timing_of([5, 9, 13])}
+    rows[-1] |= {"engine": "gla", **timing_of([5, 9, 13])}
     report = speed_report(result_of(rows) | {"command": "gla-bench " + "/folder" * 40})
     picture = f'<body style="margin:0">{svg(report.charts, "a caption")}'
     with sync_playwright() as playwright:

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from gla.benchmarks.sample import shuffled_photos
-from gla.benchmarks.speed import throughput
-from gla.benchmarks.speed.engines.base import Engine
-from gla.benchmarks.speed.engines.models import ExportedModel
-from gla.bundle.reader import open_bundle
+from gla.benchmarks.speed.engines.base import Engine, Pipeline
+from gla.benchmarks.speed.throughput import Throughput
+from gla.benchmarks.speed.timing import Benchmark
 from gla.errors import GlaError
 from gla.kernels.native import library
 from gla.parity.libgla import Libgla
 from gla.runtime.settings import Settings
+from tests.support.baselines import reference_behind
 from tests.support.captioning import reseal
 from tests.support.fused import fused_bundle
 from tests.support.pictures import encoded, picture
@@ -27,10 +27,7 @@ def test_bundles_are_timed_in_one_run_with_no_checkpoint(bench, photos, tmp_path
     sweep = "--batch", 4, "--sample", 7, "--repeats", 2, "--large-photos", large
     result = bench("throughput", BUNDLE, TINY / "bundle-fp16", "--photos", photos, *sweep)
     rows = result.saved["rows"]
-    assert [(row["bundle"], row["precision"]) for row in rows] == [
-        ("bundle-fp32", "fp32"),
-        ("bundle-fp16", "fp16"),
-    ]
+    assert [row["precision"] for row in rows] == ["fp32", "fp16"]
     for row in rows:
         assert row["photos_per_second"] == pytest.approx(4000 / row["median_ms"])
         assert 0 < row["p50_ms"] <= row["p90_ms"] <= row["p99_ms"]
@@ -58,7 +55,7 @@ def test_an_int8_bundle_runs_with_and_without_its_fused_encoder(bench, photos, t
 
 
 @dataclass
-class Echo(Engine):
+class Echo(Engine, Pipeline):
     """Captions a file with its name. It is unpickled in a worker, from this module."""
 
     calls_before_crash: int = 99
@@ -73,31 +70,22 @@ class Echo(Engine):
             os._exit(3)
         return [f"a {file.name}" for file in files]
 
-    def profile(self, opened, files):
+    def profile(self, files):
         return {"stages_ms": {"encoder": 50}}
 
 
-def test_an_engine_that_fails_or_crashes_costs_only_its_own_row(monkeypatch):
-    monkeypatch.setattr(throughput, "int8_peak", lambda threads: 100e9)
-    settings, not_run = Settings("cpu"), []
+def test_an_engine_that_fails_or_crashes_costs_only_its_own_row():
     calls = {"crash": 2, "absent": 0, "gla": 99}
-    engines = [Echo(name, "int8", settings, count) for name, count in calls.items()]
-    photos, captions = [Path("cat"), Path("dog")], ["a cat", "a cow"]
-    benchmark = throughput.ThroughputBenchmark(
-        settings=settings,
-        photos=photos,
-        sample=4,
-        repeats=2,
-        expected=captions,
-        encoder_operations=2 * 10**9,
-    )
-    (row,) = benchmark.measure(engines, 4, not_run)
+    engines = [Echo(name, "int8", Settings("cpu"), None, count) for name, count in calls.items()]
+    timing = Throughput(photos=[Path("cat"), Path("dog")], sample=4, repeats=2)
+    timing.expected, timing.encoder_operations, timing.int8_peak = ["a cat", "a cow"], 2e9, 100e9
+    benchmark = Benchmark(facts={}, engines=engines, graphs=[], trial=timing.trial)
+    benchmark.measure(prepared := [(engine, benchmark.prepare(engine, 4)) for engine in engines])
+    crashed, absent, row = (row for _, row in prepared)
     assert row["share_of_peak"] == 0.4
     assert (row["same_captions"], row["compared"], row["same_words"]) == (1, 2, 0.75)
-    assert [(failed["engine"], failed["reason"][:28]) for failed in not_run] == [
-        ("absent", "absent is not installed; ins"),
-        ("crash", "its process ended (status 3)"),
-    ]
+    assert crashed["reason"] == "its process ended (status 3)"
+    assert absent["reason"].startswith("absent is not installed")
 
 
 def test_the_sample_follows_the_names_and_not_the_folder(photos):
@@ -122,10 +110,11 @@ def test_bad_input_is_named(bench, photos, arguments, status, message):
     assert message in result.stderr
 
 
-def test_bundles_that_search_differently_are_refused(bench, photos, bundle_copy):
+def test_bundles_that_search_differently_or_repeat_are_refused(bench, photos, bundle_copy):
     reseal(bundle_copy, search_defaults={"beam_size": 2})
-    result = bench("throughput", BUNDLE, bundle_copy, "--photos", photos, status=1)
-    assert "has other search defaults" in result.stderr
+    for pair in ((TINY / "bundle-fp16", bundle_copy), (BUNDLE, BUNDLE)):
+        result = bench("throughput", *pair, "--photos", photos, status=1)
+        assert "the same search defaults and different precisions" in result.stderr
 
 
 def test_baselines_are_cached_for_their_weights_and_search_and_another_model_is_refused(
@@ -134,16 +123,19 @@ def test_baselines_are_cached_for_their_weights_and_search_and_another_model_is_
     from gla.model.checkpoint import save_checkpoint
 
     def behind(folder, bundle=BUNDLE, **options):
-        return ExportedModel.behind([open_bundle(bundle)], folder, [photos / "5.png"], **options)
+        return reference_behind(bundle, folder, **options)[1]
+
+    def keys(model):
+        return [graph.key for graph in model.graphs([photos / "5.png"])]
 
     def kept(model):
-        return [a.key == b.key for a, b in zip(model.graphs, first, strict=True)]
+        return [a == b for a, b in zip(keys(model), first, strict=True)]
 
-    first = behind(checkpoint_folder).graphs
+    first = keys(behind(checkpoint_folder))
     assert kept(behind(checkpoint_folder, score_threshold=0.123)) == [False, True, True]
     model = behind(checkpoint_folder, reseal(bundle_copy, search_defaults={"prefix": "w7 w7"}))
     assert kept(model) == [True, True, False]
-    assert model.reference_caption(photos / "0.png").startswith("w7 w7 ")
+    assert model.caption(photos / "0.png").startswith("w7 w7 ")
     checkpoint.decoder.output.bias.data[5] += 100
     save_checkpoint(checkpoint, tmp_path / "other")
     assert kept(behind(tmp_path / "other")) == [True, False, False]
@@ -213,10 +205,3 @@ def test_a_state_dict_with_its_own_encoder_has_baselines_and_a_parity_report(
     result = bench("throughput", *given, *sweep, *(f"--engine={name}" for name in engines))
     found = [(row["engine"], row["same_captions"]) for row in result.saved["rows"]]
     assert found == [(name, 6) for name in engines], result.stderr
-
-
-@pytest.mark.slow
-def test_the_compiled_decoder_agrees(bench):
-    arguments = "--bundle", BUNDLE, "--batch", 2, "--repeats", 1, "--engine", "torch-compile"
-    (row,) = bench("decoder", *arguments).saved["rows"]
-    assert (row["backend"], row["same_captions"]) == ("aot-inductor", 2)

@@ -11,11 +11,10 @@ pytest.importorskip("PIL")
 pytest.importorskip("onnx")
 pytest.importorskip("transformers")
 
-from gla.benchmarks.speed.engines.models import ExportedModel
-from gla.benchmarks.speed.engines.table import model_engines
-from gla.bundle.reader import open_bundle
+from gla.benchmarks.speed.engines.table import baselines
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
+from tests.support.baselines import reference_behind
 from tests.support.pictures import encoded, pictures
 
 
@@ -55,17 +54,16 @@ def test_each_baseline_gives_the_cpus_captions(
         file.write_bytes(encoded(picture))
     expected = [caption.text for caption in gla.Captioner(BUNDLE, "cpu").caption(files)]
     assert expected[:2] != expected[2:], "a stale buffer must show"
-    model = ExportedModel.behind([open_bundle(BUNDLE)], checkpoint_folder, files)
-    eager, *engines = model_engines("throughput", model, Settings("cuda", threads=1))
+    work, reference = reference_behind(BUNDLE, checkpoint_folder)
+    eager, *engines = baselines("throughput", work, Settings("cuda", threads=1))
     assert [eager.name, *(engine.name for engine in engines[::2])] == [
         "torch-eager",
         "onnxruntime",
         "tensorrt",
     ]
     for engine in engines:
-        engine.prepare(2)
+        engine.prepare(reference.graphs(files), 2)
         opened = pickle.loads(pickle.dumps(engine)).open(2)
-        assert opened.backend == f"{engine.name}-cuda"
         assert opened.caption(files[:2]) + opened.caption(files[2:]) == expected, engine.precision
     if cuda_provider is not None:
         # The encoder's five outputs and the three of the preparation, and then the step's.

@@ -4,19 +4,16 @@ Each route has a process of its own, so that a crash or a CUDA fault costs only 
 """
 
 import contextlib
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from gla.benchmarks.workers import in_own_process
 from gla.bundle.reader import open_bundle
 from gla.core.search import SearchOptions
-from gla.errors import GlaError, GpuUnavailableError, ParityError, needing_extra, one_line
+from gla.errors import GlaError, GpuUnavailableError, ParityError, needing_extra
 from gla.kernels.native import NotCompiledError
 from gla.parity.limits import LIMITS
 from gla.runtime.backends import open_stages
@@ -46,24 +43,11 @@ def flags_of(route: Settings) -> str:
 
 
 def try_route(route: Settings) -> Outcome:
-    # The child imports from where this process does, and not from the working folder.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-P", "-m", __name__, route.device, route.encoder, route.decoder]
     try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=HANG_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return Outcome(FAILED, f"it gave no answer in {HANG_SECONDS} seconds")
-    if done.returncode:
-        said = one_line(done.stderr)[-600:] or "it printed nothing"
-        return Outcome(FAILED, f"its process ended with status {done.returncode}: {said}")
-    return Outcome(*json.loads(done.stdout.splitlines()[-1]))
+        (outcome,) = in_own_process(map, check_route, [route], timeout=HANG_SECONDS)
+    except GlaError as error:
+        return Outcome(FAILED, str(error))
+    return Outcome(*outcome)
 
 
 def check_route(route: Settings) -> Outcome:
@@ -116,8 +100,3 @@ def _compare(folder: Path, precision: str, route: Settings) -> str:
     if not difference <= limit or equal < LEAST_EQUAL * PHOTOS:
         raise ParityError(f"{result}; it needs {LEAST_EQUAL * PHOTOS:.0f} and {limit:.0e}")
     return result
-
-
-if __name__ == "__main__":
-    device, encoder, decoder = sys.argv[1:]
-    print(json.dumps(check_route(Settings(device, encoder, decoder))))

@@ -8,9 +8,10 @@ import contextlib
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from subprocess import PIPE
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,8 +59,16 @@ def tokenize(texts: Sequence[str]) -> list[str]:
 class Meteor:
     """METEOR 1.5. Its score is a function of counts that add up over a set of captions."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes], errors: IO[bytes]) -> None:
-        self._requests, self._replies, self._errors = requests, replies, errors
+    def __init__(self) -> None:
+        """It takes seconds to load its paraphrases, so keep it for all the captions to score."""
+        command = [find_java(), *_JAVA_FLAGS, "-jar", str(_METEOR), *METEOR_FLAGS]
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._java: Any = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=self._errors)
+
+    def close(self) -> None:
+        self._java.kill()
+        self._java.communicate()
+        self._errors.close()
 
     def counts(self, caption: str, references: Sequence[str]) -> NDArray[np.float64]:
         texts = (text.replace(_FIELD.strip(), "") for text in (*references, caption))
@@ -82,36 +91,17 @@ class Meteor:
 
     def _ask(self, fields: Sequence[str], replies: int) -> list[NDArray[np.float64]]:
         with contextlib.suppress(BrokenPipeError):  # the missing reply is reported below
-            self._requests.write((_FIELD.join(fields) + "\n").encode())
-            self._requests.flush()
+            self._java.stdin.write((_FIELD.join(fields) + "\n").encode())
+            self._java.stdin.flush()
         return [self._reply() for _ in range(replies)]
 
     def _reply(self) -> NDArray[np.float64]:
-        line = self._replies.readline()
+        line = self._java.stdout.readline()
         try:
             return np.array([float(number) for number in line.split(b" ")])
         except ValueError:
             self._errors.seek(0)
             raise _failure("METEOR", line + self._errors.read()) from None
-
-
-@contextlib.contextmanager
-def open_meteor() -> Iterator[Meteor]:
-    """It takes seconds to load its paraphrases, so keep it for all the captions to score."""
-    with tempfile.TemporaryFile() as errors:
-        java = subprocess.Popen(
-            [find_java(), *_JAVA_FLAGS, "-jar", _METEOR, *METEOR_FLAGS],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        )
-        try:
-            assert java.stdin
-            assert java.stdout
-            yield Meteor(java.stdin, java.stdout, errors)
-        finally:
-            java.kill()
-            java.communicate()
 
 
 def _failure(program: str, output: bytes) -> GlaError:

@@ -1,5 +1,6 @@
 """COCO's seven caption metrics, from pycocoevalcap, and how they vary with the choice of photos."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from gla.benchmarks.quality.java_tools import Meteor, open_meteor, tokenize
+from gla.benchmarks.quality.java_tools import Meteor, tokenize
 from gla.errors import GlaError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -54,7 +55,7 @@ def score(references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]])
     truths = [list(itertools.islice(tokens, len(texts))) for texts in references]
     if not any(map(any, truths)):
         raise GlaError("the references hold no word that pycocoevalcap's tokenizer knows")
-    with open_meteor() as meteor:
+    with contextlib.closing(Meteor()) as meteor:
         return [
             _score_one(truths, list(itertools.islice(tokens, len(captions))), meteor)
             for captions in systems

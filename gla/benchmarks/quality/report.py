@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 from gla.benchmarks.quality import truthfulness
 from gla.benchmarks.quality.metrics import Estimate, score
 from gla.benchmarks.quality.scoring import INTERVALS, TERMS, Candidate, Candidates
-from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Table
 from gla.core.results import Backend
 from gla.datasets import CaptionedImage
@@ -15,7 +14,7 @@ from gla.datasets.coco import Instances
 _COLUMNS = (
     Column("metric", "{metric}", is_text=True),
     Column("score", "{score:.1f}"),
-    Column("95% interval", "{low:.1f} - {high:.1f}"),
+    Column("95% interval", "{range[0]:.1f} - {range[1]:.1f}"),
 )
 
 
@@ -82,10 +81,7 @@ def quality_report(
             for i, (image, caption) in enumerate(zip(chosen, captions, strict=True))
         ],
     }
-    rows, bars = [], []
-    for name, (low, high) in intervals.items():
-        rows.append({"metric": name, "score": scores[name], "low": low, "high": high})
-        bars.append(Bar(name, scores[name], f"{scores[name]:.1f}", True, (low, high)))
+    rows = [{"metric": name, "score": scores[name], "range": intervals[name]} for name in scores]
     notes = [f"Not scored: {failure}" for failure in candidates.failures]
     if len(chosen) < len(images):
         notes.append(f"Only {len(chosen):,} of the {len(images):,} referenced photos are scored.")
@@ -103,7 +99,6 @@ def quality_report(
         method=f"{source}{INTERVALS}",
         result=result,
         tables=[Table("Scores", _COLUMNS, rows)],
-        charts=[Chart("Scores, with their 95% intervals", bars)],
         notes=notes,
         terms=(TERMS if "CIDEr" in scores else {}) | terms,
     )

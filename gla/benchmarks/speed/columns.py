@@ -27,39 +27,35 @@ def _figure(title: str, template: str, meaning: str) -> Column:
     return Column(title, template, meaning=meaning)
 
 
-def _table(first: Column, *others: Column) -> tuple[Column, ...]:
+def table_of(*figures: Column) -> list[Column]:
     meaning = "A runtime and its precision: 32-bit or 16-bit floats, or 8-bit integers."
-    engine = Column("engine", "{label}", True, meaning)
-    return engine, first, _figure("batch", "{batch}", "The photos in one call."), *others
+    engine = Column("engine", "{engine} {precision}", True, meaning)
+    batch = _figure("batch", "{batch}", "The photos in one call.")
+    return [engine, *figures[:1], batch, *figures[1:]]
 
 
 def _stage(stage: str, meaning: str) -> Column:
     return _figure(f"{stage} ms", f"{{stages_ms[{stage}]:.1f}}", f"One photo's time {meaning}.")
 
 
-SPEED = _table(
+TABLES = {}  # a table has the rows that have its main figure
+TABLES["Speed"] = table_of(
     _figure("photos/s", "{photos_per_second:.2f}", "The rate of the median repeat."),
     _figure("vs fastest", "{vs_fastest:.2f}x", "How many times as fast as the fastest baseline."),
     _figure("same", "{same_captions}/{compared}", "The captions that equal PyTorch's in fp32."),
     _figure("speed-up", "{speedup:.2f}x", "How many times as fast as torch-eager."),
     _figure("ms a batch", "{median_ms:.2f}", "Milliseconds for one call, in the median repeat."),
     _figure("spread", "{spread:.0%}", "The interquartile range of the repeats, over their median."),
-    _figure(
-        "near-ties",
-        "{near_ties}",
-        "Captions that differ from PyTorch's only because it scores two candidates almost "
-        "equally, so that rounding decides.",
-    ),
     _figure("words", "{same_words:.0%}", "The share of words in common with PyTorch's captions."),
     Column("back end", "{backend}", True, "What really ran: gla's encoder and decoder."),
 )
-_FOLDERS = _table(
+TABLES["Whole folders, each in one call"] = table_of(
     _figure("large/s", "{large_photos_per_second:.2f}", "Photos a second, from --large-photos."),
     _figure("usual/s", "{folder_photos_per_second:.2f}", "Photos a second, from --photos."),
     _figure("ratio", "{large_share:.0%}", "The large photos' rate, over that of the usual ones."),
     _figure("megapixels", "{large_megapixels:.1f}", "The mean size of the large photos."),
 )
-_STAGES = _table(
+TABLES["The stages of a photo"] = table_of(
     _stage("encoder", "from pixels to features"),
     _stage("load", "to be read, decoded and resized"),
     _stage("decoder", "in the beam search"),
@@ -75,17 +71,15 @@ _STAGES = _table(
         "whole time, as a share of the int8 peak.",
     ),
 )
-_COSTS = _table(
+TABLES["Latency, start and memory"] = table_of(
     *(
-        _figure(
-            f"p{share} ms", f"{{p{share}_ms:.1f}}", f"{share}% of calls took no longer than this."
-        )
-        for share in (50, 90, 99)
+        _figure(f"p{n} ms", f"{{p{n}_ms:.1f}}", f"{n}% of calls were as fast.")
+        for n in (50, 90, 99)
     ),
     _figure("cold start s", "{cold_start_s:.1f}", "From a new process to its first captions."),
     _figure("peak MB", "{peak_memory_mb:.0f}", "That process's largest resident memory."),
 )
-_ROOFLINE = _table(
+TABLES["The roofline"] = table_of(
     _figure("of roofline", "{times_floor:.2f}x", "A batch's time divided by the roofline."),
     _figure(
         "roofline ms",
@@ -97,22 +91,7 @@ _ROOFLINE = _table(
     _figure("GOP/s", "{arithmetic_gop_s:.0f}", "The measured rate of a large matrix product."),
     Column("bound by", "{floor_bound}", True, "Whether memory or arithmetic is the limit."),
 )
-# A table's title, its columns, and the field that a row needs to be in it.
-TABLES = (
-    ("Speed", SPEED, "median_ms"),
-    ("Whole folders, each in one call", _FOLDERS, "large_share"),
-    ("The stages of a photo", _STAGES, "stages_ms"),
-    ("Latency, start and memory", _COSTS, "cold_start_s"),
-    ("The roofline", _ROOFLINE, "floor_ms"),
-)
-ENCODER_PARTS = (
-    Column("part", "{part}", is_text=True),
-    Column("ms a photo", "{ms:.1f}"),
-    Column("share", "{share:.0%}"),
-    Column("batch", "{batch}"),
-    Column("engine", "{label}", is_text=True),
-)
-CHANGES = _table(
+CHANGES = table_of(
     Column("verdict", "{verdict}", is_text=True),
     Column("against", "{against}", is_text=True),
     _figure("old", "{old:.2f}x", "How many times as fast as that baseline, in the earlier run."),

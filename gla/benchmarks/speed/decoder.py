@@ -1,32 +1,31 @@
 """The decoder alone, from features to hypotheses on the host, beside the baselines."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Self, cast
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import cache, partial
+from timeit import timeit
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.engines.base import Engine, ModelEngine, best_tokens
-from gla.benchmarks.speed.engines.graph import Arrays
-from gla.benchmarks.speed.engines.models import Model
-from gla.benchmarks.speed.engines.on_gla import FusedDecoder
-from gla.benchmarks.speed.engines.on_pytorch import start_torch
-from gla.benchmarks.speed.failures import noting_failure
+from gla.benchmarks.speed.engines.base import Beams, Engine, Workload, best_captions, start_torch
+from gla.benchmarks.speed.engines.table import baselines
+from gla.benchmarks.speed.engines.torch_modules import decoder_graphs
 from gla.benchmarks.speed.ratios import agreement
 from gla.benchmarks.speed.roofline import measured_roofline
-from gla.benchmarks.speed.timing import pause_for, time_in_turns
+from gla.benchmarks.speed.timing import Benchmark, timing_of
 from gla.core.files import key_of
-from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
-from gla.export.fold import shape_of
-from gla.model.decoder import AttentionDecoder, DecoderConfig, Rows
-from gla.parity.decoder import ReferenceDecoder, first_parting
-from gla.parity.limits import LIMITS
+from gla.export.fold import fold, shape_of
+from gla.kernels.cpu.decoder import FusedCpuDecoder
+from gla.kernels.cuda.decoder import FusedCudaDecoder
+from gla.kernels.cuda.gpu import DeviceArray, Gpu
+from gla.model.decoder import PAPER_SHAPE, AttentionDecoder, DecoderConfig
+from gla.parity.decoder import ReferenceDecoder
 from gla.runtime.settings import Settings
 
 FEATURE_ROWS = 11
@@ -44,77 +43,54 @@ def seeded_model(config: DecoderConfig) -> tuple[AttentionDecoder, Vocabulary]:
     return decoder.half().float(), Vocabulary.with_specials(map(str, range(config.words - 3)))
 
 
-def config_of(shape: DecoderShape) -> DecoderConfig:
-    widths = shape.feature_width, shape.embedding_width, shape.hidden_width, shape.attention_width
-    attends_to = cast(Rows, shape.attends_to)
-    return DecoderConfig(shape.words, *widths, shape.context_width or None, attends_to)
+def seeded_features(batch: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = (batch, FEATURE_ROWS, PAPER_SHAPE.feature_width)
+    return np.random.default_rng(seed).standard_normal(shape, np.float32), np.ones(shape[:2], bool)
 
 
-@dataclass(kw_only=True)
-class SeededModel(Model):
-    module: AttentionDecoder
-    calibration_key = key_of(_CALIBRATION_SEEDS)
-
-    @classmethod
-    def of(cls, config: DecoderConfig, rows: int) -> Self:
-        (decoder, vocabulary), shape = seeded_model(config), shape_of(config, rows)
-        return cls(shape=shape, vocabulary=vocabulary, options=OPTIONS, module=decoder)
-
-    @property
-    def decoder(self) -> AttentionDecoder:
-        return self.module
-
-    @property
-    def calibration_features(self) -> list[Arrays]:
-        return [self.features(1, seed) for seed in _CALIBRATION_SEEDS]
-
-    def features(self, batch: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        shape = (batch, self.shape.features, self.shape.feature_width)
-        features = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        return features, np.ones(shape[:2], bool)
+class FusedDecoder(Engine):
+    def decoder_call(self, features: np.ndarray, mask: np.ndarray) -> Callable[[], Beams]:
+        weights = fold(self.work.load_model().decoder, self.precision)
+        model = self.work.shape, weights, self.precision, self.work.vocabulary
+        if not self.settings.needs_gpu:
+            on_cpu = FusedCpuDecoder(*model, self.settings.thread_count)
+            self.backend = on_cpu.name
+            return partial(on_cpu.search, features, mask, OPTIONS)
+        self.backend, gpu = FusedCudaDecoder.name, Gpu(self.settings.gpu_index)
+        with gpu.current():
+            address = gpu.new_pool().allocate(features.nbytes, features)
+        on_device = DeviceArray(gpu, address, features.shape)
+        return partial(FusedCudaDecoder(*model, gpu).search, on_device, mask, OPTIONS)
 
 
-class DecoderBenchmark:
-    def __init__(self, model: SeededModel, settings: Settings, repeats: int) -> None:
-        start_torch(settings)
-        decoder = model.decoder
-        if settings.needs_gpu:
-            decoder = copy.deepcopy(decoder).to(settings.device)
-        self._reference = ReferenceDecoder(decoder, model.vocabulary)
-        self._model, self._settings, self._repeats = model, settings, repeats
+def decoder_benchmark(settings: Settings, repeats: int) -> Benchmark:
+    start_torch(settings)
+    (decoder, vocabulary), shape = seeded_model(PAPER_SHAPE), shape_of(PAPER_SHAPE, FEATURE_ROWS)
+    load = partial(SimpleNamespace, decoder=decoder)
+    work = Workload(shape=shape, vocabulary=vocabulary, options=OPTIONS, load_model=load)
+    reference = ReferenceDecoder(copy.deepcopy(decoder).to(settings.device), vocabulary)
 
-    def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
-        photos, shape = self._model.features(batch, seed=batch), self._model.shape
-        expected = best_tokens(self._reference.search(*photos, OPTIONS))
-        ready = []
-        for engine in cast(Sequence[ModelEngine], engines):
-            with noting_failure(not_run, engine.fields(batch)):
-                call = engine.decoder_call(*photos)
-                ready.append((engine, call, best_tokens(call())))  # which also warms it up
-        calls = [call for _, call, _ in ready]
-        timings = time_in_turns(calls, self._repeats, pause_for(self._settings))
+    @cache
+    def expected(batch: int) -> list[str]:
+        return best_captions(reference.search(*seeded_features(batch, batch), OPTIONS), vocabulary)
 
-        rows = []
-        for (engine, _, found), timing in zip(ready, timings, strict=True):
-            row: Row = {**engine.fields(batch), "backend": engine.backend}
-            row |= timing | agreement(expected, found)
-            rows.append(row)
-            if isinstance(engine, FusedDecoder):
-                differing = [i for i in range(batch) if found[i] != expected[i]]
-                row["near_ties"] = sum(
-                    self._is_near_tie(engine, *(part[i, None] for part in photos))
-                    for i in differing
-                )
-                with noting_failure(not_run, engine.fields(batch) | {"engine": "roofline"}):
-                    row |= measured_roofline(
-                        shape, engine.precision, batch, OPTIONS, self._settings
-                    )
-                    row["times_floor"] = timing["median_ms"] / row["floor_ms"]
-        return rows
+    def trial(engine: Engine, batch: int) -> Iterator[Row]:
+        call, times = engine.decoder_call(*seeded_features(batch, batch)), []
+        yield agreement(expected(batch), best_captions(call(), vocabulary))  # which warms it up
+        for _ in range(repeats):
+            times.append(1000 * timeit(call, number=1))
+            yield (timing := timing_of(times))
+        if isinstance(engine, FusedDecoder):
+            row = measured_roofline(shape, engine.precision, batch, OPTIONS, settings)
+            times_floor = timing["median_ms"] / row["floor_ms"]
+            yield row | {"times_floor": times_floor, "backend": engine.backend}
 
-    def _is_near_tie(self, engine: FusedDecoder, features: np.ndarray, mask: np.ndarray) -> bool:
-        sides = self._reference, engine.decoder
-        expected, found = (partial(side.search, features, mask) for side in sides)
-        score = partial(self._reference.score, features, mask)
-        gap = first_parting(expected, found, score, OPTIONS)[1]
-        return gap <= LIMITS[engine.precision].near_tie
+    precisions = ("fp32", "fp16") if settings.needs_gpu else ("fp32", "fp16", "int8")
+    ours = [FusedDecoder("gla-fused", precision, settings, work) for precision in precisions]
+    typical = [seeded_features(1, seed) for seed in _CALIBRATION_SEEDS]
+    return Benchmark(
+        facts={"shape": asdict(PAPER_SHAPE), "search": asdict(OPTIONS), "seeded": True},
+        engines=[*baselines("decoder", work, settings), *ours],
+        graphs=decoder_graphs(decoder, work, typical.copy, key_of(_CALIBRATION_SEEDS)),
+        trial=trial,
+    )

@@ -1,6 +1,7 @@
 """The least time that work can take here, by measured bandwidth and arithmetic rate."""
 
 import math
+import timeit
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.engines.on_pytorch import start_torch
-from gla.benchmarks.speed.timing import time_in_turns
+from gla.benchmarks.speed.engines.base import start_torch
 from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.kernels.cpu import network
@@ -120,4 +120,4 @@ def _kind(settings: Settings) -> str:
 
 
 def _least_seconds(call: Callable[[], object]) -> float:
-    return float(time_in_turns([call], _TRIES, 0)[0]["min_ms"]) / 1000
+    return min(timeit.repeat(call, number=1, repeat=_TRIES))

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gla.benchmarks.reports.charts import Bar, Chart
+from gla.benchmarks.reports.charts import Bar, Chart, svg
 from gla.benchmarks.reports.report import Column, Report, Row, Table
 from gla.benchmarks.speed import columns
-from gla.benchmarks.speed.engines.table import is_ours
-from gla.benchmarks.speed.ratios import fastest, name_of
+from gla.benchmarks.speed.ratios import fastest, is_ours, name_of
 from gla.benchmarks.speed.timing import FEWEST_FOR_SPREAD
+from gla.errors import GlaError
 
 _TITLES = {"decoder": "The decoder alone", "throughput": "Photo files to captions"}
 _LEAST_NOISE = 0.03  # one engine's processes differ by this much, which no repeat in one shows
-CHART_KEY = (
+_CHART_KEY = (
     "Blue bars are gla's, and grey ones are the baselines: other runtimes with the same model.\n"
     "A bar is the median, and its line runs from the slowest repeat to the fastest.\n"
     "After it come the rate, the speed-up over PyTorch, and how many captions equal PyTorch's."
@@ -21,42 +21,26 @@ _TIE = f"Two times that differ by less than the sum of their spreads, or than {_
 
 
 def speed_report(result: dict[str, Any]) -> Report:
-    rows = _labelled(result["rows"])
-    tables = [
-        Table(title, own_columns, [row for row in rows if row.get(field)])
-        for title, own_columns, field in columns.TABLES
-    ]
-    parts = [
-        row | {"part": part, "ms": ms, "share": ms / sum(row["encoder_parts_ms"].values())}
-        for row in rows
-        for part, ms in row.get("encoder_parts_ms", {}).items()
-    ]
-    changes = [row | {"label": name_of(row)} for row in result.get("comparison", [])]
-    tables.append(Table("Inside the fused encoder", columns.ENCODER_PARTS, parts))
-    tables.append(Table("Beside the earlier run", columns.CHANGES, changes))
+    rows = result["rows"]
+    parts = dict.fromkeys(part for row in rows for part in row.get("encoder_parts_ms", ()))
+    inside = columns.table_of(*(Column(p, f"{{encoder_parts_ms[{p}]:.1f}}") for p in parts))
+    layouts = columns.TABLES | (
+        {"Inside the fused encoder, in ms a photo": inside} if parts else {}
+    )
+    tables = [Table(t, own, list(filter(own[1].cell, rows))) for t, own in layouts.items()]
+    tables.append(Table("Beside the earlier run", columns.CHANGES, result["comparison"]))
     engines = {row["engine"]: columns.ENGINES[row["engine"]][1] for row in rows}
     outcomes = [f"At batch {batch}, {_outcome(some)}." for batch, some in _by_batch(rows).items()]
     return Report(
         title=_TITLES[result["benchmark"]],
         headline=" ".join(outcomes) or "No engine ran.",
-        method=f"The engines took turns on the same inputs and threads. {CHART_KEY}",
+        method=f"The engines took turns on the same inputs and threads. {_CHART_KEY}",
         result=result,
         tables=tables,
-        charts=charts_of(result),
+        charts=_charts(result),
         notes=[*not_run_notes(result["not_run"]), *_notes(result)],
         terms=engines | {"tie": _TIE},
     )
-
-
-def _labelled(rows: Sequence[Row]) -> list[Row]:
-    """With the rate, and a label that names the bundle if several have one precision."""
-    labelled = []
-    for row in rows:
-        bundles = {other.get("bundle") for other in rows if name_of(other) == name_of(row)}
-        label = name_of(row) + f" ({row.get('bundle')})" * (len(bundles) > 1)
-        rate = 1000 * row["batch"] / row["median_ms"]
-        labelled.append(row | {"label": label, "photos_per_second": rate})
-    return labelled
 
 
 def _by_batch(rows: Sequence[Row]) -> dict[int, list[Row]]:
@@ -100,25 +84,34 @@ def _title(row: Row) -> str:
     return f"{columns.ENGINES[row['engine']][0]} in {row['precision']}"
 
 
-def charts_of(result: dict[str, Any], batches: Sequence[int] = ()) -> list[Chart]:
+def speed_chart(results: Sequence[Row], batches: Sequence[int]) -> str:
+    if not (charts := [chart for result in results for chart in _charts(result, batches)]):
+        raise GlaError(f"the results have no rows at batch {', '.join(map(str, batches))}")
+    known = (result["hardware"] for result in results if isinstance(result.get("hardware"), dict))
+    machines = (str(m.get("gpu") or f"{m.get('cpu')}, threads: {m.get('threads')}") for m in known)
+    return svg(charts, "\n".join([*dict.fromkeys(machines), _CHART_KEY]))
+
+
+def _charts(result: dict[str, Any], batches: Sequence[int] = ()) -> list[Chart]:
     """One for each batch size, or for each of `batches`."""
     title = _TITLES[result["benchmark"]]
     return [
         Chart(f"{title}, batch {batch}: photos a second", list(map(_bar, rows)))
-        for batch, rows in _by_batch(_labelled(result["rows"])).items()
+        for batch, rows in _by_batch(result["rows"]).items()
         if not batches or batch in batches
     ]
 
 
 def _bar(row: Row) -> Bar:
-    rate = row["photos_per_second"]
-    slowest, fastest = (1000 * row["batch"] / row[time] for time in ("max_ms", "min_ms"))
+    rate, slowest, fastest = (
+        1000 * row["batch"] / row[f"{t}_ms"] for t in ("median", "max", "min")
+    )
     parts = [
         f"{rate:.3g}" if rate < 100 else f"{rate:,.0f}",
         Column("", "{speedup:.1f}x").cell(row),
         Column("", "{same_captions}/{compared} same").cell(row),
     ]
-    label = row["label"] + ", unstable" * bool(row.get("unstable"))
+    label = name_of(row) + ", unstable" * bool(row.get("unstable"))
     return Bar(label, rate, " · ".join(filter(None, parts)), is_ours(row), (slowest, fastest))
 
 

@@ -4,25 +4,22 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from time import perf_counter, sleep
+from time import monotonic, perf_counter
+from timeit import timeit
 
 import numpy as np
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.engines.base import Engine
-from gla.benchmarks.speed.engines.on_gla import BundleEngine
-from gla.benchmarks.speed.failures import noting_failure
-from gla.benchmarks.speed.ratios import agreement
-from gla.benchmarks.speed.roofline import int8_peak
-from gla.benchmarks.speed.timing import pause_for, time_in_turns, timing_of
-from gla.benchmarks.speed.workers import Host, Pass, Worker
+from gla.benchmarks.speed.engines.base import Engine, FilesToCaptions, Pipeline
+from gla.benchmarks.speed.ratios import OURS, agreement
+from gla.benchmarks.speed.timing import timing_of
+from gla.benchmarks.workers import in_own_process
 from gla.photos.pixels import load_pixels
-from gla.runtime.settings import Settings
 
 log = logging.getLogger("gla")
 WARM_UP_PHOTOS = 4
@@ -34,100 +31,76 @@ def whole_batches(sample: int, batch: int) -> int:
     return math.ceil(sample / batch) * batch
 
 
-@dataclass
-class _Running:
-    engine: Engine
-    worker: Worker
-    row: Row
-    passes: list[Pass] = field(default_factory=list)
-
-
 @dataclass(kw_only=True)
-class ThroughputBenchmark:
-    settings: Settings
+class Throughput:
     photos: Sequence[Path]
     sample: int
     repeats: int
     large_photos: Sequence[Path] = ()
     # With a checkpoint: the reference's caption of each photo, and its encoder's work on one.
     expected: Sequence[str] = ()
-    encoder_operations: int | None = None
+    encoder_operations: int = 0
+    int8_peak: float = 0  # operations a second, on a CPU
 
-    def measure(self, engines: Sequence[Engine], batch: int, not_run: list[Row]) -> list[Row]:
+    def trial(self, engine: Engine, batch: int) -> Iterator[Row]:
+        for turn, fields in enumerate(in_own_process(self._turns, engine, batch, monotonic())):
+            log.info("batch %d: %s %s has had turn %d", batch, engine.name, engine.precision, turn)
+            yield fields
+
+    def _turns(self, engine: Engine, batch: int, started: float) -> Iterator[Row]:
         photos = _repeated(self.photos, whole_batches(self.sample, batch))
         batches = [photos[start : start + batch] for start in range(0, len(photos), batch)]
-        running, rows = [], []
-        with contextlib.ExitStack() as workers:
-            for engine in engines:
-                log.info("batch %d: starting %s %s", batch, engine.name, engine.precision)
-                with noting_failure(not_run, engine.fields(batch)):
-                    running.append(self._start(engine, batches[0], workers))
-            for turn in range(self.repeats):
-                log.info("batch %d: pass %d of %d", batch, turn + 1, self.repeats)
-                for each in running:
-                    sleep(pause_for(self.settings))
-                    with noting_failure(not_run, each.engine.fields(batch)):
-                        each.passes.append(each.worker.call(Host.caption, batches))
-                running = [each for each in running if len(each.passes) > turn]
-            for each in running:
-                with noting_failure(not_run, each.engine.fields(batch)):
-                    row = each.row | _speed(each, batch) | self._agreement(each)
-                    row |= self._folder_rates(each)
-                    rows.append(row | each.worker.call(Host.profile, batches[0]))
-        with noting_failure(not_run, {"engine": "roofline", "precision": "int8", "batch": batch}):
-            self._add_shares_of_peak(rows)
-        return rows
+        (opened := engine.open(batch)).caption(batches[0])
+        cold_start = monotonic() - started
+        for _ in range(math.ceil(WARM_UP_PHOTOS / batch - 1)):
+            opened.caption(batches[0])
+        yield {"backend": opened.backend, "cold_start_s": cold_start}
 
-    def _start(self, engine: Engine, files: list[Path], workers: contextlib.ExitStack) -> _Running:
-        sleep(pause_for(self.settings))
-        start = perf_counter()
-        worker = workers.enter_context(Worker())
-        row = engine.fields(len(files)) | {"backend": worker.call(Host.open, engine, len(files))}
-        worker.call(Host.caption, [files])
-        row["cold_start_s"] = perf_counter() - start
-        worker.call(Host.caption, [files] * math.ceil(WARM_UP_PHOTOS / len(files) - 1))
-        return _Running(engine, worker, row)
+        latencies = np.empty((self.repeats, len(batches)))
+        for one_pass in latencies:
+            captions: list[str] = []
+            for index, files in enumerate(batches):
+                start = perf_counter()
+                captions += opened.caption(files)
+                one_pass[index] = 1000 * (perf_counter() - start)
+            yield {}
 
-    def _agreement(self, running: _Running) -> Row:
-        pairs = zip(self.expected, running.passes[-1].captions, strict=False)
-        words = [(expected.split(), found.split()) for expected, found in pairs]
-        return agreement(*zip(*words, strict=True)) if words else {}
+        row = timing_of(latencies.mean(axis=1).tolist())
+        row |= {f"p{n}_ms": float(np.percentile(latencies, n)) for n in PERCENTILES}
+        row["peak_memory_mb"] = _peak_memory_mb()  # before other work adds to it
+        if self.expected:
+            row |= agreement(self.expected, captions)
+        if self.large_photos and engine.name.startswith(OURS):
+            row |= self._folder_rates(opened)
+        if isinstance(opened, Pipeline):
+            row |= opened.profile(batches[0])
+            if engine.precision == "int8" and self.int8_peak:
+                rate, peak = self.encoder_operations / row["stages_ms"]["encoder"], self.int8_peak
+                row |= {"int8_peak_gop_s": peak / 1e9, "share_of_peak": 1000 * rate / peak}
+        yield row
 
-    def _folder_rates(self, running: _Running) -> Row:
+    def _folder_rates(self, opened: FilesToCaptions) -> Row:
         """A whole sample in one call, so that gla can load one photo while it encodes another."""
-        if not self.large_photos or not isinstance(running.engine, BundleEngine):
-            return {}
-        samples = [_repeated(photos, self.sample) for photos in (self.photos, self.large_photos)]
-        calls = [partial(running.worker.call, Host.caption, [sample]) for sample in samples]
-        timings = time_in_turns(calls, self.repeats, pause_for(self.settings))
-        usual, large = (1000 * self.sample / timing["median_ms"] for timing in timings)
+        folders = self.photos, self.large_photos
+        calls = [partial(opened.caption, _repeated(photos, self.sample)) for photos in folders]
+        seconds = [[timeit(call, number=1) for call in calls] for _ in range(self.repeats)]
+        usual, large = (self.sample / np.median(seconds, axis=0)).tolist()
         sizes = [load_pixels(photo, 1) for photo in self.large_photos]
         return {
             "folder_photos_per_second": usual,
             "large_photos_per_second": large,
             "large_share": large / usual,
-            "large_megapixels": fmean(photo.width * photo.height for photo in sizes) / 1e6,
+            "large_megapixels": sum(size.width * size.height for size in sizes) / len(sizes) / 1e6,
         }
-
-    def _add_shares_of_peak(self, rows: Sequence[Row]) -> None:
-        timed = [row for row in rows if row["precision"] == "int8" and row["stages_ms"]]
-        if timed and self.encoder_operations and not self.settings.needs_gpu:
-            peak = int8_peak(self.settings.thread_count)
-            for row in timed:
-                rate = 1000 * self.encoder_operations / row["stages_ms"]["encoder"]
-                row |= {"int8_peak_gop_s": peak / 1e9, "share_of_peak": rate / peak}
 
 
 def _repeated(photos: Sequence[Path], count: int) -> list[Path]:
     return list(itertools.islice(itertools.cycle(photos), count))
 
 
-def _speed(running: _Running, batch: int) -> Row:
-    latencies = np.array([done.latencies_ms for done in running.passes])  # [passes, batches]
-    timing = timing_of(latencies.mean(axis=1).tolist())
-    return {
-        **timing,
-        "photos_per_second": 1000 * batch / timing["median_ms"],
-        **{f"p{share}_ms": float(np.percentile(latencies, share)) for share in PERCENTILES},
-        "peak_memory_mb": running.worker.peak_memory_mb(),  # before other work adds to it
-    }
+def _peak_memory_mb() -> float | None:
+    """Not getrusage's figure, which starts from the parent's."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024 / 1e6
+    return None

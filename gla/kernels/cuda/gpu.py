@@ -178,7 +178,7 @@ class Mirror:
     """Device memory and a pinned twin, for copies that do not hold up the host."""
 
     address: int
-    host: NDArray[np.uint8]
+    host: NDArray[Any]
 
     def view(self, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> NDArray[Any]:
         return np.ndarray(shape, dtype, self.host, offset)
@@ -257,7 +257,7 @@ def _release(owned: list[Any], kept: int) -> None:
 
 @dataclass(frozen=True)
 class DeviceArray:
-    """fp32 features that stay on the device. They are valid until the encoder's next batch."""
+    """fp32 features on the device, until the encoder's next batch. `np.asarray` fetches them."""
 
     gpu: Gpu
     address: int

@@ -4,11 +4,12 @@ import logging
 import platform
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gla.bundle.reader import Bundle
 from gla.core.artifacts import Artifact
 from gla.errors import GlaError, WrongEngineError, one_line
+from gla.kernels.cuda.gpu import Gpu
 from gla.runtime.tensorrt.library import TensorRt
 
 log = logging.getLogger("gla")
@@ -17,16 +18,11 @@ log = logging.getLogger("gla")
 USES_TF32 = False
 
 
-class Target(NamedTuple):
-    gpu: str
-    architecture: str
-
-
 def cached_engine(
     tensorrt: TensorRt,
     bundle: Bundle,
     largest_batch: int,
-    target: Target,
+    gpu: Gpu,
     check: Callable[[bytes], None],
     *,
     in_fp32: bool,
@@ -35,8 +31,8 @@ def cached_engine(
     name = bundle.manifest.gpu_encoder
     machine = {
         "TensorRT": tensorrt.version,
-        "GPU": target.gpu,
-        "GPU architecture": target.architecture,
+        "GPU": gpu.name,
+        "GPU architecture": gpu.architecture,
         "platform": f"{platform.system()} {platform.machine()}",
     }
     facts = {**machine, "largest batch": largest_batch, "TF32": USES_TF32, "probed": True}

@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gla.bundle.reader import Bundle
 from gla.errors import BundleError, GpuMemoryError
-from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror
+from gla.kernels.cuda.gpu import DeviceArray, Gpu, Mirror, Pool
 from gla.runtime.probing import check_encoder
-from gla.runtime.protocols import Encoded
-from gla.runtime.tensorrt.builder import Target, cached_engine
+from gla.runtime.protocols import Encoded, Squares
+from gla.runtime.tensorrt.builder import cached_engine
 from gla.runtime.tensorrt.library import TensorRt, load_tensorrt
 
 
@@ -23,18 +22,22 @@ class LoadedEngine:
     context: Any = None
 
     def load(self, tensorrt: TensorRt, serialised: bytes, batch_size: int) -> None:
-        checked = tensorrt.checked
+        self._checked = checked = tensorrt.checked
         self.runtime = tensorrt.start(tensorrt.api.Runtime, "runtime")
         self.engine = checked(
             self.runtime.deserialize_cuda_engine(serialised), "load the engine", batch_size
         )
         self.context = checked(self.engine.create_execution_context(), "make a context", batch_size)
 
-    def layout_of(self, tensor: str) -> tuple[tuple[int, ...], np.dtype]:
-        """One photo's shape, and the type that the engine really reads or writes."""
+    def bind(self, tensor: str, batch_size: int, pool: Pool) -> Mirror:
+        """New memory, whose host side has the shape and the type that the engine really uses."""
         _, *shape = self.engine.get_tensor_shape(tensor)
         kind = self.engine.get_tensor_dtype(tensor).name.lower()
-        return tuple(shape), np.dtype("float32" if kind == "float" else kind)
+        dtype = np.dtype("float32" if kind == "float" else kind)
+        # An encoder with no objects has empty outputs, and each still needs an address.
+        mirror = pool.mirror(batch_size * (math.prod(shape) or 1) * dtype.itemsize)
+        self._checked(self.context.set_tensor_address(tensor, mirror.address), f"bind {tensor}")
+        return Mirror(mirror.address, mirror.view((batch_size, *shape), dtype))
 
     def release(self) -> None:
         self.context = self.engine = self.runtime = None
@@ -47,7 +50,7 @@ class TensorRtEncoder:
         self._tensorrt = tensorrt = load_tensorrt()
         self.name = tensorrt.version.replace(" ", "-") + "-fp32" * in_fp32
         self._gpu = gpu
-        self._uploaded: NDArray[np.uint8] | None = None  # what the first of _inputs holds
+        self._uploaded: Squares | None = None  # what the first of _inputs holds
         self._inputs: list[Mirror] = []
 
         def check(new_engine: bytes) -> None:
@@ -55,41 +58,29 @@ class TensorRtEncoder:
             check_encoder(self, bundle, batch_size)
 
         with gpu.all_or_nothing():
-            target = Target(gpu.name, gpu.architecture)
-            serialised = cached_engine(tensorrt, bundle, batch_size, target, check, in_fp32=in_fp32)
+            serialised = cached_engine(tensorrt, bundle, batch_size, gpu, check, in_fp32=in_fp32)
             if not self._inputs:
                 self._load(serialised, bundle, batch_size)
 
     def _load(self, serialised: bytes, bundle: Bundle, batch_size: int) -> None:
-        tensorrt, gpu, manifest = self._tensorrt, self._gpu, bundle.manifest
-        graph = bundle.folder / manifest.gpu_encoder
-        pool = gpu.new_pool()
-        self._upload_stream = gpu.new_stream()
-        self._engine = gpu.own(LoadedEngine())
-        self._engine.load(tensorrt, serialised, batch_size)
-
-        self._layouts = {name: self._engine.layout_of(name) for name in manifest.encoder_outputs}
-        for name, shape in manifest.output_shapes.items():
-            if self._layouts[name] != (shape, np.dtype(np.float32)):
-                raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
+        gpu, manifest = self._gpu, bundle.manifest
+        pool, self._upload_stream = gpu.new_pool(), gpu.new_stream()
+        self._engine = engine = gpu.own(LoadedEngine())
+        engine.load(self._tensorrt, serialised, batch_size)
         try:
-            self._inputs = [pool.mirror(batch_size * manifest.image_size**2 * 3) for _ in range(2)]
-            # An encoder with no objects has empty outputs, and each still needs an address.
-            self._outputs = {
-                name: pool.mirror(batch_size * (math.prod(shape) or 1) * dtype.itemsize)
-                for name, (shape, dtype) in self._layouts.items()
-            }
+            self._inputs = [engine.bind("pixels", batch_size, pool) for _ in range(2)]
+            self._outputs = {n: engine.bind(n, batch_size, pool) for n in manifest.encoder_outputs}
         except gpu.driver.MemoryError as error:
             raise GpuMemoryError.at_batch(batch_size, "encoder") from error
-        for name, mirror in self._outputs.items():
-            tensorrt.checked(
-                self._engine.context.set_tensor_address(name, mirror.address), f"bind {name}"
-            )
+        graph, size = bundle.folder / manifest.gpu_encoder, manifest.image_size
+        for name, shape in manifest.output_shapes.items():
+            if (host := self._outputs[name].host).shape[1:] != shape or host.dtype != np.float32:
+                raise BundleError(f"{graph}: {name} is not the manifest's fp32 {shape}")
+        if self._inputs[0].host.shape[1:] != (size, size, 3):
+            raise BundleError(f"{graph}: pixels is not the manifest's {(size, size, 3)}")
         gpu.stream.wait()  # the buffers are cleared there, but filled on the other stream
 
-    def encode(
-        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
-    ) -> Encoded:
+    def encode(self, pixels: Squares, upcoming: Squares | None = None) -> Encoded:
         checked, stream, count = self._tensorrt.checked, self._gpu.stream, len(pixels)
         with self._gpu.current():
             if pixels is not self._uploaded:
@@ -101,28 +92,24 @@ class TensorRtEncoder:
 
             loaded = self._engine  # a weak proxy; a traceback must not keep the context alive
             self._tensorrt.forget_log()
-            checked(loaded.context.set_input_shape("pixels", pixels.shape), f"take {count} photos")
+            shape = (count, *source.host.shape[1:])
+            checked(loaded.context.set_input_shape("pixels", shape), f"take {count} photos")
             checked(loaded.context.set_tensor_address("pixels", source.address), "bind the pixels")
             checked(loaded.context.execute_async_v3(stream.handle), "run the encoder", count)
-            small = {
-                name: self._outputs[name].view((count, *shape), dtype)
-                for name, (shape, dtype) in self._layouts.items()
-                if name != "features"
-            }
+            small = {name: mirror.host[:count] for name, mirror in self._outputs.items()}
+            features = DeviceArray(
+                self._gpu, self._outputs["features"].address, small.pop("features").shape
+            )
             for name, pinned in small.items():
                 if pinned.size:
                     stream.download(pinned, self._outputs[name].address)
             if upcoming is not None:
                 self._upload(upcoming)  # while the engine runs
             stream.wait()
-            features = DeviceArray(
-                self._gpu, self._outputs["features"].address, (count, *self._layouts["features"][0])
-            )
             return Encoded(features, **{name: pinned.copy() for name, pinned in small.items()})
 
-    def _upload(self, pixels: NDArray[np.uint8]) -> None:
+    def _upload(self, pixels: Squares) -> None:
         self._upload_stream.wait()  # another caller's batch may be on its way from this buffer
-        pinned = self._inputs[0].view(pixels.shape, np.uint8)
-        pinned[...] = pixels
+        pinned = np.stack(list(pixels), out=self._inputs[0].host[: len(pixels)])
         self._upload_stream.upload(self._inputs[0].address, pinned)
         self._uploaded = pixels

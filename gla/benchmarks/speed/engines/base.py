@@ -1,22 +1,20 @@
 """What every engine is, and the pipeline that most of them share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from gla.benchmarks.reports.report import Row
-from gla.benchmarks.speed.engines.beam_loop import BeamLoop
-from gla.benchmarks.speed.engines.graph import Graph, Run
-from gla.benchmarks.speed.engines.models import ExportedModel, Model, square_of
-from gla.core.search import Hypothesis
+from gla.core.folded import DecoderShape
+from gla.core.search import Hypothesis, SearchOptions
 from gla.core.vocabulary import Vocabulary
-from gla.errors import GlaError, one_line
+from gla.errors import GlaError
 from gla.runtime.settings import Settings
 
 STAGES = ("load", "encoder", "decoder")
@@ -27,6 +25,17 @@ Encode: TypeAlias = Callable[[np.ndarray], Sequence[Any]]  # pixels to features,
 Search: TypeAlias = Callable[[Any, Any], Beams]  # from features and mask, as `Encode` gives them
 
 
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What every engine runs. It holds no weights: an engine loads its own, in its own time."""
+
+    shape: DecoderShape
+    vocabulary: Vocabulary
+    options: SearchOptions
+    load_model: Callable[[], Any]  # PyTorch's, with a `decoder` and, for photos, an `encoder`
+    image_size: int = 0
+
+
 class FilesToCaptions(Protocol):
     backend: str
 
@@ -35,41 +44,17 @@ class FilesToCaptions(Protocol):
 
 @dataclass
 class Engine:
-    """One way to run a model. It is pickled after `prepare`, and opened in a process of its own."""
+    """One way to run a model. For photos, it is pickled and opened in a process of its own."""
 
     name: str
     precision: str
     settings: Settings
-
-    def fields(self, batch: int) -> Row:
-        return {"engine": self.name, "precision": self.precision, "batch": batch}
+    work: Workload
 
     def suits(self, batch: int) -> bool:
         return True
 
-    def prepare(self, batch: int) -> None:
-        """Builds what the cache lacks."""
-
-    def open(self, batch: int) -> FilesToCaptions:
-        raise NotImplementedError
-
-    def profile(self, opened: FilesToCaptions, files: Sequence[Path]) -> Row:
-        """Where a photo's time goes, in batches like `files`. This may close `opened`."""
-        return {"stages_ms": opened.stages_ms(files) if isinstance(opened, Pipeline) else {}}
-
-
-@dataclass
-class ModelEngine(Engine):
-    """An engine that starts from the PyTorch model, and not from a bundle."""
-
-    model: Model
-    runtime: ClassVar[str]
-
-    @property
-    def backend(self) -> str:
-        return f"{self.runtime}-{'cuda' if self.settings.needs_gpu else 'cpu'}"
-
-    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
+    def open_encoder(self, batch: int) -> Encode:
         raise NotImplementedError
 
     def open_decoder(self, batch: int) -> Search:
@@ -80,84 +65,63 @@ class ModelEngine(Engine):
         return partial(self.open_decoder(len(features)), features, mask)
 
     def open(self, batch: int) -> FilesToCaptions:
-        model = self.model
-        assert isinstance(model, ExportedModel)
-        stages = self.open_encoder(model, batch), self.open_decoder(batch)
-        return Pipeline(self.backend, *stages, model.vocabulary, model.image_size, self.settings)
-
-
-@dataclass
-class GraphEngine(ModelEngine):
-    """A baseline whose runtime takes graphs. A subclass says how to build and to load one."""
-
-    _files: dict[tuple[str, int], Path] = field(default_factory=dict)  # by graph and batch size
-
-    def build(self, graph: Graph, batch: int) -> Path:
-        raise NotImplementedError
-
-    def load(self, graph: str, path: Path, batch: int) -> Run:
-        """The step's outputs must be numpy arrays. Other graphs' may stay on the device."""
-        raise NotImplementedError
-
-    def prepare(self, batch: int) -> None:
-        for graph in self.model.graphs:
-            self._files[graph.name, batch] = self.build(graph, batch)
-
-    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
-        run = self._loaded("encoder", batch)
-        return lambda pixels: run([pixels])
-
-    def open_decoder(self, batch: int) -> Search:
-        model, graphs = self.model, (self._loaded("prepare", batch), self._loaded("step", batch))
-        return BeamLoop(*graphs, batch, model.shape.hidden_width, model.vocabulary, model.options)
-
-    def _loaded(self, graph: str, batch: int) -> Run:
-        path = self._files[graph, batch]
-        try:
-            return self.load(graph, path, batch)
-        except GlaError:
-            raise
-        except Exception as error:  # the runtimes' exceptions share no other base
-            raise GlaError(
-                f"cannot load {path}; deleting its folder builds it again: {one_line(error)}"
-            ) from error
+        return Pipeline(self, self.open_encoder(batch), self.open_decoder(batch))
 
 
 class Pipeline:
     """One stage after another, with the photos of a batch decoded on all the threads."""
 
-    def __init__(
-        self,
-        backend: str,
-        encode: Encode,
-        search: Search,
-        vocabulary: Vocabulary,
-        image_size: int,
-        settings: Settings,
-    ) -> None:
-        self.backend, self._encode, self._search = backend, encode, search
-        self._words, self._image_size = vocabulary.words, image_size
-        self._loaders = ThreadPoolExecutor(settings.thread_count)
+    backend = ""  # a baseline's name says it all
+
+    def __init__(self, engine: Engine, encode: Encode, search: Search) -> None:
+        self._work, self._encode, self._search = engine.work, encode, search
+        self._loaders = ThreadPoolExecutor(engine.settings.thread_count)
         self._clock: list[list[float]] = []  # each call's start, and the end of each stage
 
     def caption(self, files: Sequence[Path]) -> list[str]:
         self._clock.append(times := [perf_counter()])
-        spread = self._loaders.map if len(files) > 1 else map
-        pixels = np.stack(list(spread(lambda file: square_of(file, self._image_size), files)))
+        pixels = self.load(files)
         times.append(perf_counter())
         features, mask, *_ = self._encode(pixels)
         times.append(perf_counter())
         beams = self._search(features, mask)
         times.append(perf_counter())
-        return [" ".join(self._words[token] for token in tokens) for tokens in best_tokens(beams)]
+        return best_captions(beams, self._work.vocabulary)
 
-    def stages_ms(self, files: Sequence[Path]) -> dict[str, float]:
-        """The medians of the calls so far, less the first, which was cold."""
+    def load(self, files: Sequence[Path]) -> np.ndarray:
+        from gla.photos.pixels import load_pixels  # the decoder benchmark runs without Pillow
+
+        spread, size = self._loaders.map if len(files) > 1 else map, self._work.image_size
+        return np.stack(list(spread(lambda file: load_pixels(file, size).square, files)))
+
+    def profile(self, files: Sequence[Path]) -> Row:
+        """A photo's time in each stage: the median of the calls so far, less the cold first one."""
         while (len(self._clock) - 1) * len(files) < _FEWEST_STAGE_PHOTOS:
-            self.caption(files)
+            Pipeline.caption(self, files)
         medians = 1000 * np.median(np.diff(self._clock[1:]), axis=0) / len(files)
-        return dict(zip(STAGES, medians.tolist(), strict=True))
+        return {"stages_ms": dict(zip(STAGES, medians.tolist(), strict=True))}
 
 
-def best_tokens(beams: Beams) -> list[tuple[int, ...]]:
-    return [beam[0].tokens if beam else () for beam in beams]
+def best_captions(beams: Beams, vocabulary: Vocabulary) -> list[str]:
+    best = (beam[0].tokens if beam else () for beam in beams)
+    return [" ".join(vocabulary.words[token] for token in tokens) for tokens in best]
+
+
+def load_reference(source: str | Path, options: Mapping[str, Any]) -> Any:
+    """The `LoadedModel` of whatever gla-export takes."""
+    from gla.importing.sources import load_model
+    from gla.parity.reference import LoadedModel
+
+    return LoadedModel(*load_model(source, **options))
+
+
+def start_torch(settings: Settings) -> Any:
+    import torch
+
+    if settings.needs_gpu:
+        if not torch.cuda.is_available():
+            raise GlaError("this PyTorch cannot use the GPU; install a build of it for CUDA")
+        torch.cuda.set_device(settings.gpu_index)
+        torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(settings.thread_count)
+    return torch

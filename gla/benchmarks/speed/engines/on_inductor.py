@@ -8,17 +8,30 @@ import copy
 import warnings
 from pathlib import Path
 
+import torch._inductor.config
+from torch import Tensor, nn
+from torch._inductor.utils import fresh_cache
+
 from gla.benchmarks.machine import cpu_fact, versions_of
-from gla.benchmarks.speed.engines.base import GraphEngine
-from gla.benchmarks.speed.engines.graph import Graph, Run, cached_file
+from gla.benchmarks.speed.engines.graph import Graph, GraphEngine, Run, cached_file
+from gla.benchmarks.speed.engines.torch_modules import at_its_fastest, on_arrays
 
 # Or it builds and starts a program for each instruction set that the CPU says it has.
 _TRUST_THE_CPU = {"cpp.vec_isa_ok": True}
 
 
-class Inductor(GraphEngine):
-    backend = "aot-inductor"
+class PlainOutputs(nn.Module):
+    """A compiled package cannot hold a named tuple, or the outputs that an encoder lacks."""
 
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(output for output in self.module(*inputs) if output is not None)
+
+
+class Inductor(GraphEngine):
     def build(self, graph: Graph, batch: int) -> Path:
         """The kernels are made for one batch size, thread count and CPU."""
         threads = self.settings.thread_count
@@ -30,21 +43,12 @@ class Inductor(GraphEngine):
         )
 
     def load(self, graph: str, path: Path, batch: int) -> Run:
-        import torch._inductor.config
-
-        from gla.benchmarks.speed.engines.torch_modules import on_arrays
-
         torch.set_num_threads(self.settings.thread_count)
         with torch._inductor.config.patch(_TRUST_THE_CPU):
             return on_arrays(torch._inductor.aoti_load_package(str(path)))  # type: ignore[arg-type]
 
 
 def _compile(graph: Graph, path: Path, batch: int, threads: int) -> None:
-    import torch._inductor
-    from torch._inductor.utils import fresh_cache
-
-    from gla.benchmarks.speed.engines.torch_modules import PlainOutputs, at_its_fastest
-
     torch.set_num_threads(threads)
     inputs = tuple(map(torch.from_numpy, graph.example(batch)))
     settings = {

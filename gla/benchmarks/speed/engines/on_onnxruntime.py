@@ -10,14 +10,7 @@ from typing import Any
 import numpy as np
 
 from gla.benchmarks.machine import int8_saturates
-from gla.benchmarks.speed.engines.base import GraphEngine
-from gla.benchmarks.speed.engines.graph import Graph, Run, cached_file
-from gla.benchmarks.speed.engines.plain_export import (
-    BATCH_AXIS,
-    FP32_NODES,
-    export_facts,
-    plain_onnx,
-)
+from gla.benchmarks.speed.engines.graph import FP32_NODES, Graph, GraphEngine, Run, cached_file
 from gla.errors import GpuUnavailableError
 from gla.runtime.onnx_session import cuda_provider, import_onnxruntime
 
@@ -25,17 +18,14 @@ _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool")
 
 
 class OnnxRuntime(GraphEngine):
-    runtime = "onnxruntime"
-
     def build(self, graph: Graph, batch: int) -> Path:
-        import_onnxruntime()
         if self.precision != "int8":
-            return plain_onnx(graph, self.precision)
+            return graph.plain_onnx(self.precision)
         reduce_range = int8_saturates()  # its manual's remedy: 7-bit weights, at equal speed
         return cached_file(
             f"{graph.name}-onnxruntime-int8.onnx",
-            [*export_facts(graph), self.model.calibration_key, reduce_range],
-            lambda path: _quantise(graph, plain_onnx(graph), path, reduce_range),
+            [*graph.export_facts(), graph.calibration_key, reduce_range],
+            lambda path: _quantise(graph, path, reduce_range),
         )
 
     def load(self, graph: str, path: Path, batch: int) -> Run:
@@ -47,7 +37,7 @@ class OnnxRuntime(GraphEngine):
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self.settings.thread_count, 3
-        options.add_free_dimension_override_by_name(BATCH_AXIS, batch)  # so that shapes fold away
+        options.add_free_dimension_override_by_name("batch", batch)  # so that shapes fold away
         # Or one session's idle threads spin on the cores that the next one needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
@@ -78,12 +68,14 @@ class OnnxRuntimeCuda(OnnxRuntime):
         return run
 
 
-def _quantise(graph: Graph, plain: Path, path: Path, reduce_range: bool) -> None:
+def _quantise(graph: Graph, path: Path, reduce_range: bool) -> None:
     """As its manual advises: calibrated for convolutions, dynamic for transformers and LSTMs."""
     import onnx
+
+    import_onnxruntime()
     from onnxruntime import quantization
 
-    model, source = onnx.load(plain), plain
+    model = onnx.load(source := graph.plain_onnx())
     names, trunk = [port.name for port in model.graph.input], _convolutional_trunk(model)
     kept = [node.name for node in model.graph.node if re.match(FP32_NODES, node.name)]
     kept += [f"{name}_MatMul" for name in kept]  # as it renames a Gemm
@@ -94,7 +86,7 @@ def _quantise(graph: Graph, plain: Path, path: Path, reduce_range: bool) -> None
         if trunk:
             feeds = (dict(zip(names, inputs, strict=True)) for inputs in graph.calibration())
             quantization.quantize_static(
-                plain,
+                source,
                 source := path,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],

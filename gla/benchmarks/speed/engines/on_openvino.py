@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 
 from gla.benchmarks.machine import int8_saturates, versions_of
-from gla.benchmarks.speed.engines.base import GraphEngine
-from gla.benchmarks.speed.engines.graph import Arrays, Graph, Run, cached_file
-from gla.benchmarks.speed.engines.plain_export import FP32_NODES, export_facts, plain_onnx
+from gla.benchmarks.speed.engines.graph import (
+    FP32_NODES,
+    Arrays,
+    Graph,
+    GraphEngine,
+    Run,
+    cached_file,
+)
 from gla.core.cpus import allowed_cpus
 
 # As in OpenVINO's tutorials for vision transformers. NNCF's default of 0.95 moves almost all of the
@@ -30,13 +35,11 @@ def import_openvino() -> Any:
 class OpenVino(GraphEngine):
     """A batch is one request, on all the threads."""
 
-    runtime = "openvino"
-
     def build(self, graph: Graph, batch: int) -> Path:
         import_openvino()
-        facts = [*export_facts(graph), versions_of("openvino")]
+        facts = [*graph.export_facts(), versions_of("openvino")]
         if self.precision == "int8":
-            facts += [versions_of("nncf"), self.model.calibration_key, int8_saturates()]
+            facts += [versions_of("nncf"), graph.calibration_key, int8_saturates()]
         name = f"{graph.name}-openvino-{self.precision}.xml"
         path = cached_file(name, facts, lambda path: _convert(graph, path, self.precision))
         self.load(graph.name, path, batch)  # which leaves the compiled model beside it
@@ -91,7 +94,7 @@ class OpenVinoStreams(OpenVino):
 
 def _convert(graph: Graph, path: Path, precision: str) -> None:
     openvino = import_openvino()
-    model = openvino.convert_model(_with_slices_kept(plain_onnx(graph)))
+    model = openvino.convert_model(_with_slices_kept(graph.plain_onnx()))
     if precision == "int8":
         model = _quantised(model, graph)
     openvino.save_model(model, path, compress_to_fp16=False)

@@ -6,37 +6,20 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 
-from gla.benchmarks.speed.engines.base import Beams, Encode, ModelEngine, Search
-from gla.benchmarks.speed.engines.models import ExportedModel
-from gla.errors import GlaError
-from gla.runtime.settings import Settings
-
-
-def start_torch(settings: Settings) -> Any:
-    import torch
-
-    if settings.needs_gpu:
-        if not torch.cuda.is_available():
-            raise GlaError("this PyTorch cannot use the GPU; install a build of it for CUDA")
-        torch.cuda.set_device(settings.gpu_index)
-        torch.backends.cudnn.benchmark = True
-    torch.set_num_threads(settings.thread_count)
-    return torch
+from gla.benchmarks.speed.engines.base import Beams, Encode, Engine, Search, start_torch
+from gla.benchmarks.speed.engines.torch_modules import at_its_fastest
+from gla.model.beam_search import beam_search, hypotheses_of, run_beams
 
 
-class Eager(ModelEngine):
-    runtime = "torch"
+class Eager(Engine):
+    def open_encoder(self, batch: int) -> Encode:
+        encoder = at_its_fastest(self._model.encoder).to(self._decoder.output.weight)
 
-    def open_encoder(self, model: ExportedModel, batch: int) -> Encode:
-        from gla.benchmarks.speed.engines.torch_modules import at_its_fastest
-
-        torch = start_torch(self.settings)
-        encoder = at_its_fastest(model.encoder).to(self._decoder.output.weight)
-
+        @torch.inference_mode()
         def encode(pixels: np.ndarray) -> Any:
-            with torch.inference_mode():
-                encoding = encoder(torch.from_numpy(pixels).to(self.settings.device))
+            encoding = encoder(torch.from_numpy(pixels).to(self.settings.device))
             if self.settings.needs_gpu:
                 torch.cuda.synchronize()  # or its time would count as the decoder's
             return encoding
@@ -44,20 +27,21 @@ class Eager(ModelEngine):
         return encode
 
     def open_decoder(self, batch: int) -> Search:
-        from gla.model.beam_search import beam_search
-
-        model = self.model
-        return partial(beam_search, self._decoder, model.vocabulary, options=model.options)
+        return partial(beam_search, self._decoder, self.work.vocabulary, options=self.work.options)
 
     def decoder_call(self, features: np.ndarray, mask: np.ndarray) -> Callable[[], Beams]:
         return partial(self.open_decoder(len(features)), *self._tensors(features, mask))
 
     @cached_property
-    def _decoder(self) -> Any:
+    def _model(self) -> Any:
         start_torch(self.settings)
+        return self.work.load_model()
+
+    @cached_property
+    def _decoder(self) -> Any:
         if self.precision == "fp16":
-            return copy.deepcopy(self.model.decoder).half().to(self.settings.device)
-        return self.model.decoder
+            return copy.deepcopy(self._model.decoder).half().to(self.settings.device)
+        return self._model.decoder
 
     def _tensors(self, features: np.ndarray, mask: np.ndarray) -> tuple[Any, Any]:
         weight = self._decoder.output.weight
@@ -68,18 +52,14 @@ class CudaGraph(Eager):
     """A whole search of a fixed length, captured once."""
 
     def decoder_call(self, features: np.ndarray, mask: np.ndarray) -> Callable[[], Beams]:
-        from gla.model.beam_search import hypotheses_of, run_beams
-
-        torch, model = start_torch(self.settings), self.model
-        inputs = self._tensors(features, mask)
-        run = partial(run_beams, self._decoder, model.vocabulary, *inputs, model.options)
+        vocabulary, options = self.work.vocabulary, self.work.options
+        run = partial(run_beams, self._decoder, vocabulary, *self._tensors(features, mask), options)
         run()  # cuBLAS must have started before a capture
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             beams = run()
 
         def replay(inputs_kept_alive: object) -> Beams:
             graph.replay()
-            return hypotheses_of(beams, model.vocabulary, model.options)
+            return hypotheses_of(beams, vocabulary, options)
 
         return partial(replay, run)

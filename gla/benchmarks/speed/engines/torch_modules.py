@@ -1,26 +1,18 @@
 """The reference's modules, in the form that the baselines start from."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gla.benchmarks.speed.engines.beam_loop import BeamLoop, shortlist_length
-from gla.benchmarks.speed.engines.graph import Arrays, Run
-from gla.core.search import SearchOptions
-from gla.core.vocabulary import Vocabulary
+from gla.benchmarks.speed.engines.base import Workload
+from gla.benchmarks.speed.engines.graph import Arrays, Graph, Run, search_on_graphs
+from gla.core.files import key_of
 from gla.model.decoder import AttentionDecoder, Memory, State
-
-
-class PlainOutputs(nn.Module):
-    """A compiled package cannot hold a named tuple, or the outputs that an encoder lacks."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(output for output in self.module(*inputs) if output is not None)
 
 
 class Prepare(nn.Module):
@@ -35,13 +27,15 @@ class Prepare(nn.Module):
 class Step(nn.Module):
     """Gives each hypothesis's best few words, so that no [B, K, V] array reaches numpy."""
 
-    def __init__(
-        self, decoder: AttentionDecoder, vocabulary: Vocabulary, options: SearchOptions
-    ) -> None:
+    def __init__(self, decoder: AttentionDecoder, work: Workload) -> None:
         super().__init__()
-        self.decoder, self._vocabulary, self._options = decoder, vocabulary, options
-        rules = options.tokenised(vocabulary)
-        self._shortlist, self._prefix = shortlist_length(vocabulary, rules), rules.prefix
+        rules = work.options.tokenised(work.vocabulary)
+        n = rules.no_repeat_ngram_size
+        # The n-grams that start alike do not overlap, unless their last word is one of the others.
+        repeats = n and (rules.max_length - 1) // n + n - 1
+        most_banned = len(work.vocabulary.banned) + len(rules.banned) + 1 + repeats
+        self._shortlist = min(rules.beam_size + most_banned, len(work.vocabulary))
+        self.decoder, self._prefix = decoder, rules.prefix
 
     def forward(self, words: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         state, memory = State(*tensors[:4]), Memory(*tensors[4:])
@@ -53,19 +47,38 @@ class Step(nn.Module):
             gains = log_probabilities.gather(2, shortlist)
         return gains, shortlist, *state
 
-    def typical_inputs(self, photos: Iterable[Arrays]) -> list[Arrays]:
-        """What it is given in a search on each photo's features and mask."""
+
+def decoder_graphs(
+    decoder: AttentionDecoder, work: Workload, typical: Callable[[], list[Any]], typical_key: str
+) -> list[Graph]:
+    """`typical` gives a few photos' features and masks, each a batch of one, for calibration."""
+    prepare, step = Prepare(decoder), Step(decoder, work)
+
+    @cache
+    def typical_steps() -> list[Arrays]:
         seen: list[Arrays] = []
 
         def noting(inputs: Arrays) -> Arrays:
             seen.append(inputs)
-            return on_arrays(self)(inputs)
+            return on_arrays(step)(inputs)
 
-        prepare, width = on_arrays(Prepare(self.decoder)), self.decoder.config.hidden_width
-        search = BeamLoop(prepare, noting, 1, width, self._vocabulary, self._options)
-        for features, mask in photos:
-            search(features, mask)
+        for photo in typical():
+            search_on_graphs(on_arrays(prepare), noting, work, 1, *photo)
         return seen
+
+    key = key_of(asdict(decoder.config), asdict(work.shape), weights_key(decoder))
+    step_key = key_of(key, asdict(work.options), asdict(work.vocabulary))
+    return [
+        Graph("prepare", key, prepare, typical, typical_key),
+        Graph("step", step_key, step, typical_steps, typical_key),
+    ]
+
+
+def weights_key(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(tensor.numpy(force=True).tobytes())
+    return digest.hexdigest()
 
 
 def at_its_fastest(encoder: nn.Module) -> nn.Module:
