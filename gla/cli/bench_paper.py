@@ -7,12 +7,15 @@ from typing import Any
 import click
 
 from gla.cli.bench_output import about_run, publish, report_options
-from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, device_option, threads_option
 from gla.cli.training_options import (
+    CAPTION_FORMATS,
     MODEL_HEADINGS,
+    column_options,
     most_photos_option,
+    new_model_of,
     new_model_options,
+    record_of,
     schedule_options,
     split_option,
     use_threads,
@@ -65,69 +68,29 @@ EXAMPLE = "gla-bench paper --captions dataset_coco.json --photos coco/ -o runs/"
     help="The folder that gets each variant's checkpoint and captions.",
 )
 @report_options
-def paper(
-    captions: Path,
-    photo_column: str | None,
-    caption_column: str | None,
-    photos: Path,
-    splits: tuple[str, ...],
-    most_photos: int | None,
-    test_captions: Path | None,
-    test_photos: Path | None,
-    test_splits: tuple[str, ...],
-    output: Path,
-    photo_passes: float,
-    batch_size: int,
-    optimiser: str | None,
-    learning_rate: float | None,
-    dropout: float,
-    seed: int,
-    words: int,
-    hidden: int,
-    encoder: str,
-    device: str,
-    threads: int | None,
-    json_file: Path | None,
-    html_file: Path | None,
-    **encoder_settings: Any,
-) -> None:
+def paper(captions: Path, json_file: Path | None, html_file: Path | None, **options: Any) -> None:
     """Train and score the paper's six variants, and print them beside its tables. Needs Java.
 
     After a kill, the same command goes on where it stopped.
     """
-    optimiser = optimiser or "sgd"
-    rate = learning_rate or LEARNING_RATES[optimiser]
-    thread_count = Settings(threads=threads).thread_count
+    options["optimiser"] = options["optimiser"] or "sgd"
+    options["learning_rate"] = options["learning_rate"] or LEARNING_RATES[options["optimiser"]]
+    threads = Settings(threads=options["threads"]).thread_count
     with needing_extra("bench", "running the paper's experiments"):
-        from gla.benchmarks.quality.paper import PhotoSet, run_experiments
+        from gla.benchmarks.quality.paper import run_experiments
         from gla.benchmarks.quality.paper_tables import paper_report
-        from gla.model.encoders.registry import encoder_config
+        from gla.training.data import Data
         from gla.training.loop import Schedule
-        from gla.training.recipe import NewModel
 
-        use_threads(threads)
-        new = NewModel(encoder_config(encoder, **encoder_settings), words, hidden)
-        schedule = Schedule(
-            photo_passes=photo_passes,
-            batch_size=batch_size,
-            learning_rate=rate,
-            dropout=dropout,
-            seed=seed,
-            optimiser=optimiser,
-        )
-        columns = {"photo_column": photo_column, "caption_column": caption_column}
+        use_threads(options["threads"])
+        new, schedule = new_model_of(options), record_of(Schedule, options)
+        training = record_of(Data, options, photos=(captions, options["photos"]))
+        tested = options["test_captions"] or captions, options["test_photos"] or options["photos"]
         # Test captions of another kind, such as COCO's beside a table, have no columns.
-        is_alike = (test_captions or captions).suffixes == captions.suffixes
-        test = test_captions or captions, test_photos or photos, test_splits
-        outcome = run_experiments(
-            PhotoSet(captions, photos, splits, columns, most_photos),
-            PhotoSet(*test, columns if is_alike else {}),
-            new,
-            schedule,
-            output,
-            device,
-            thread_count,
+        columns = training.columns if tested[0].suffixes == captions.suffixes else {}
+        test = Data(photos=tested, splits=options["test_splits"], **columns)
+        scored, sizes = run_experiments(
+            training, test, new, schedule, options["output"], options["device"], threads
         )
-    run = about_run("paper", thread_count) | outcome.sizes
-    run |= {"model": asdict(new), "schedule": asdict(schedule)}
-    publish(paper_report(outcome.scored, run), json_file, html_file)
+    run = about_run("paper", threads) | sizes | {"model": asdict(new), "schedule": asdict(schedule)}
+    publish(paper_report(scored, run), json_file, html_file)

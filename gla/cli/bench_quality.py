@@ -10,11 +10,10 @@ from typing import Any
 import click
 
 from gla.cli.bench_output import about_run, publish, report_options
-from gla.cli.column_options import CAPTION_FORMATS, column_options
 from gla.cli.common import PATH, Command, backend_options, device_option, threads_option
 from gla.cli.model_options import batch_size_option
 from gla.cli.search_options import search_options
-from gla.cli.training_options import refuse_given, split_option
+from gla.cli.training_options import CAPTION_FORMATS, column_options, refuse_given, split_option
 from gla.core.search import OPTION_NAMES
 from gla.errors import needing_extra
 from gla.runtime.settings import Settings

@@ -49,11 +49,9 @@ def run(options: Mapping[str, Any]) -> None:
 
         use_threads(options["threads"])
         device = choose_device(options["device"])
-        data = Data(
-            photos=(options["boxes"], options["photos"]),
-            hold_out=options["hold_out"] if is_given("hold_out") else HOLD_OUT,
-            most_photos=options["most_photos"],
-        )
+        hold_out = options["hold_out"] if is_given("hold_out") else HOLD_OUT
+        photos = options["boxes"], options["photos"]
+        data = Data(photos=photos, hold_out=hold_out, most_photos=options["most_photos"])
         schedule = Schedule(
             photo_passes=options["photo_passes"],
             batch_size=options["batch_size"] if is_given("batch_size") else BATCH_SIZE,

@@ -1,6 +1,5 @@
 """gla-train"""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,10 @@ from gla.cli.training_options import (
     column_options,
     is_given,
     most_photos_option,
+    new_model_of,
     new_model_options,
     passes_option,
+    record_of,
     refuse_given,
     schedule_options,
     split_option,
@@ -23,7 +24,7 @@ from gla.cli.training_options import (
 )
 from gla.core.shipped import checkpoint_folder
 from gla.errors import needing_extra
-from gla.model.encoders.registry import ENCODER_SETTINGS, encoder_config
+from gla.model.encoders.registry import ENCODER_SETTINGS
 from gla.training.presets import LEARNING_RATES, PRESETS, find_preset
 
 FINE_TUNING_RATE_FACTOR, FINE_TUNING_HOLD_OUT = 0.1, 0.1
@@ -155,16 +156,14 @@ def main(**options: Any) -> None:
         from gla.training.data import Data
         from gla.training.job import Job
         from gla.training.loop import Schedule
-        from gla.training.recipe import NewModel
 
         use_threads(options["threads"])
-        data, schedule = _record(Data, options), _record(Schedule, options)
-        job = _record(Job, options | {"data": data, "schedule": schedule})
+        data, schedule = record_of(Data, options), record_of(Schedule, options)
+        job = record_of(Job, options, data=data, schedule=schedule)
         if init := options["init"]:
             job.fine_tune(checkpoint_folder(init), options["new_words"])
         else:
-            config = encoder_config(options["encoder"], **{n: options[n] for n in ENCODER_SETTINGS})
-            job.train(NewModel(config, options["words"], options["hidden"]))
+            job.train(new_model_of(options))
 
 
 def _data(options: dict[str, Any]) -> dict[str, Any]:
@@ -208,10 +207,6 @@ def _schedule(options: dict[str, Any]) -> dict[str, Any]:
         "optimiser": optimiser,
         "preset": preset,
     }
-
-
-def _record(kind: Any, options: dict[str, Any]) -> Any:
-    return kind(**{field.name: options[field.name] for field in fields(kind)})
 
 
 def _pair(options: dict[str, Any], *names: str) -> tuple[Path, ...] | None:

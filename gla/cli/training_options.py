@@ -1,15 +1,18 @@
 """Options for reading caption files and for training, shared by gla-train and gla-bench."""
 
+import inspect
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
 from gla.cli.encoder_options import encoder_settings, together
-from gla.model.encoders.registry import ENCODER_NAMES
+from gla.model.encoders.registry import ENCODER_NAMES, ENCODER_SETTINGS, encoder_config
 from gla.training.presets import LEARNING_RATES
+
+Record = TypeVar("Record")
 
 
 class Finite(click.FloatRange):
@@ -51,6 +54,19 @@ def refuse_given(names: Iterable[str], reason: str) -> None:
         if (name := parameter.name or "") in refused and is_given(name):
             is_option = isinstance(parameter, click.Option)
             raise click.UsageError(f"{parameter.opts[-1] if is_option else name.upper()} {reason}")
+
+
+def record_of(kind: type[Record], options: Mapping[str, Any], **changes: Any) -> Record:
+    """A dataclass whose fields are the options of their names."""
+    names = options.keys() & inspect.signature(kind).parameters
+    return kind(**{name: options[name] for name in names} | changes)
+
+
+def new_model_of(options: Mapping[str, Any]) -> Any:
+    from gla.training.recipe import NewModel  # it needs torch
+
+    config = encoder_config(options["encoder"], **{n: options[n] for n in ENCODER_SETTINGS})
+    return NewModel(config, options["words"], options["hidden"])
 
 
 def use_threads(threads: int | None) -> None:

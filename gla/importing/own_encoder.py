@@ -46,7 +46,8 @@ class OwnEncoder(Encoder):
         self.label_names = tuple(map(str, names))
 
         features, _, boxes, *_ = self._probe(size)
-        _, self._rows, self.feature_width = features.shape
+        self.feature_width = features.shape[2]
+        self.boxless_rows = features.shape[1] - 1 - boxes.shape[1]
         self.config = EncoderConfig(
             name=self._name,
             detector="",
@@ -56,10 +57,6 @@ class OwnEncoder(Encoder):
             # With no threshold known, the gate excuses no difference in the mask as a near-tie.
             score_threshold=float(self._setting("score_threshold", score_threshold, math.inf)),
         )
-
-    @property
-    def rows(self) -> int:
-        return self._rows
 
     def forward(self, pixels: Tensor) -> Encoding:
         features, mask, boxes, labels, scores = self._five_outputs(self.module(pixels))

@@ -21,8 +21,6 @@ from gla.model.encoders.base import Encoder, EncoderConfig
 from gla.model.encoders.registry import config_from_json, load_encoder
 from gla.version import PREPROCESSING
 
-__all__ = ["Checkpoint", "LoadedModel", "load_checkpoint", "load_encoder", "save_checkpoint"]
-
 FORMAT_VERSION = 2
 CONFIG, VOCABULARY, WEIGHTS = "config.json", "vocabulary.json", "decoder.safetensors"
 TABLES = "encoder.safetensors"

@@ -7,6 +7,7 @@ from typing import Any
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torch import Tensor
 
 from gla.datasets.coco import Box
 
@@ -14,10 +15,11 @@ from gla.datasets.coco import Box
 def ap50(
     boxes: Sequence[list[Box]],
     crowds: Sequence[list[Box]],
-    detections: Sequence[list[tuple[Box, float]]],
+    detections: Sequence[tuple[Tensor, Tensor, Tensor]],
 ) -> float:
     """Of one list a photo: the mean, over the classes that have a box, from 0 to 100.
 
+    Detections are corners, scores and labels.
     Boxes may stay in fractions of the photo, since stretching an axis changes no overlap.
     """
     true = [
@@ -27,9 +29,9 @@ def ap50(
         for box in own
     ]
     found = [
-        _annotation(photo, box) | {"score": score}
+        _annotation(photo, Box(label, corners)) | {"score": score}
         for photo, own in enumerate(detections)
-        for box, score in own
+        for corners, score, label in zip(*(part.tolist() for part in own), strict=True)
     ]
     labels = {annotation["category_id"] for annotation in true}
     with contextlib.redirect_stdout(io.StringIO()):  # it narrates

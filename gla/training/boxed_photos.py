@@ -18,7 +18,7 @@ from gla.training.data import Data, Photos, split_photos
 from gla.training.frozen import sha256_of_photo
 
 log = logging.getLogger("gla")
-Found = list[tuple[Box, float]]  # one photo's detections, with their scores
+Found = tuple[Tensor, Tensor, Tensor]  # a photo's corners [n, 4] as fractions, scores and labels
 
 
 class BoxedPhoto(NamedTuple):
@@ -51,6 +51,7 @@ class DetectorJob:
             raise GlaError(f"{data.photos[0]}: none of the photos to fit on has a box")
         if data.hold_out and not any(photo.boxes for photo in self.held_out):
             log.warning("no held-out photo has a box, so the detector will not be scored")
+        log.info("fitting on %d photos", len(self.photos))
 
     def key(self) -> str:
         return key_of(self.label_names, [(sha256_of_photo(p.file), p.boxes) for p in self.photos])

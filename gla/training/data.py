@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gla.core.files import key_of, read_lines
 from gla.core.vocabulary import Vocabulary
@@ -26,6 +27,10 @@ class Data:
     subjects: tuple[Path, Path] | None = None  # the file of names and the folder
     hold_out: float = 0.0  # the fraction of the photos
     most_photos: int | None = None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {"photo_column": self.photo_column, "caption_column": self.caption_column}
 
     def paths(self) -> list[Path | None]:
         groups = (self.photos, self.layouts, self.subjects, self.texts)
@@ -70,8 +75,7 @@ class Corpus:
 def read_corpus(data: Data) -> Corpus:
     photos = held_out = Photos([], [])
     if data.photos:
-        columns = {"photo_column": data.photo_column, "caption_column": data.caption_column}
-        images = read_captions(data.photos[0], data.splits, **columns)  # type: ignore[arg-type]
+        images = read_captions(data.photos[0], data.splits, **data.columns)
         photos, held_out = split_photos(images, data)
     return Corpus(
         data=data,

@@ -1,6 +1,6 @@
 """An encoder's rows for the training photos."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -23,14 +23,15 @@ class PhotoFeatures(NamedTuple):
         return PhotoFeatures(self.features[:, :rows, :width], self.mask[:, :rows])
 
 
-class _Rows(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
+class Calling(nn.Module):
+    """Lets `outputs`, which runs some of the encoder, be traced and moved with its weights."""
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        encoding = self.encoder(pixels)
-        return encoding.features, encoding.mask
+    def __init__(self, encoder: Encoder, outputs: Callable[[Tensor], tuple[Tensor, ...]]) -> None:
+        super().__init__()
+        self.encoder, self._outputs = encoder, outputs
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return self._outputs(pixels)
 
 
 def feature_folder(encoder: Encoder) -> Path:
@@ -48,6 +49,6 @@ def cached_features(encoder: Encoder, photos: Sequence[Path], device: str) -> Ph
         return PhotoFeatures(features, torch.empty(0, encoder.rows, dtype=torch.bool))
     tables = [float(table.double().sum()) for table in encoder.tables().values()]
     folder = feature_folder(encoder) / (key_of(tables) if tables else "")
-    names = PhotoFeatures._fields
-    frozen = Frozen(network=_Rows(encoder), outputs=names, folder=folder, device=device)
+    network, names = Calling(encoder, lambda pixels: encoder(pixels)[:2]), PhotoFeatures._fields
+    frozen = Frozen(network=network, outputs=names, folder=folder, device=device)
     return PhotoFeatures(*map(frozen.of_photos(photos, encoder.config.image_size).stacked, names))

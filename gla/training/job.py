@@ -10,7 +10,6 @@ from gla.core.outputs import check_target, refuse_inputs
 from gla.datasets import CaptionedImage
 from gla.errors import GlaError
 from gla.model.checkpoint import FILES, Checkpoint, LoadedModel, load_checkpoint, save_checkpoint
-from gla.model.encoders.pretrained import pinned_config
 from gla.model.state_files import first_few
 from gla.training.caption_tokens import MOST_WORDS, CaptionTokens, Examples
 from gla.training.data import Data, read_corpus
@@ -79,7 +78,7 @@ class Job:
         )
 
         fit(model, lessons, schedule, self.output / PROGRESS, recipe.device)
-        config = pinned_config(recipe.encoder)
+        config = recipe.encoder.pinned_config()
         model = replace(recipe.finished(model), encoder_config=config, untrained=False)
         save_trained(model, self.output, half=self.half, force=self.force)
         if held_out:

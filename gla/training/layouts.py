@@ -5,7 +5,7 @@ learns from each apart. So the boxes get a detector's kinds of error, and appear
 from photos that were described in similar words.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -36,25 +36,36 @@ def boxes_of(
     return [boxes.get(image.id, []) for image in images]
 
 
+def padded(boxes: Iterable[list[Box]], count: int) -> tuple[Tensor, Tensor]:
+    """Of each image's first boxes: classes [I, count], -1 where there is none, and corners."""
+    rows = [(own + [Box(-1, (0.0, 0.0, 0.0, 0.0))] * count)[:count] for own in boxes]
+    labels = torch.tensor([[box.label for box in row] for row in rows], dtype=torch.int64)
+    corners = torch.tensor([[box.corners for box in row] for row in rows])
+    return labels.view(-1, count), corners.view(-1, count, 4)
+
+
+def jittered(corners: Tensor) -> Tensor:
+    """Boxes [B, n, 4], as inexact as a detector's."""
+    sides = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)
+    corners = (corners + BOX_JITTER * sides * torch.randn_like(corners)).clamp(0, 1)
+    corners[..., 2:] = corners[..., 2:].maximum(corners[..., :2])
+    return corners
+
+
 class Layouts:
     def __init__(self, boxes: Sequence[list[Box]], encoder: Encoder) -> None:
         self._classes = len(encoder.label_names)
         self._appearance_width = encoder.feature_width - encoder.layout_width
         self._threshold = encoder.config.score_threshold
-        self._objects = objects = encoder.config.objects
-        absent = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * objects
-        largest = [(sorted(each, key=area_of, reverse=True) + absent)[:objects] for each in boxes]
-        self.labels = torch.tensor([[box.label for box in each] for each in largest])  # [N, n]
-        self.corners = torch.tensor([[box.corners for box in each] for each in largest])
+        self._objects = encoder.config.objects
+        largest = (sorted(each, key=area_of, reverse=True) for each in boxes)
+        self.labels, self.corners = padded(largest, self._objects)
         self._every_label = self.labels[self.labels >= 0]
 
     def detect(self, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """As if a detector had run: class probabilities [B, n, K], boxes, and a mask [B, n]."""
         labels = self.labels[chosen].repeat(1, 2)  # [B, 2n]; the second half are duplicates
-        corners = self.corners[chosen].repeat(1, 2, 1)
-        size = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)
-        corners = (corners + BOX_JITTER * size * torch.randn_like(corners)).clamp(0, 1)
-        corners[..., 2:] = corners[..., 2:].maximum(corners[..., :2])
+        corners = jittered(self.corners[chosen].repeat(1, 2, 1))
 
         side = box_geometry(corners)[..., -1]
         chance = side / (side + HALF_FOUND_AREA**0.5)

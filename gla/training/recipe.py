@@ -1,11 +1,13 @@
-"""What training asks of each kind of encoder. An encoder's row in the registry names its recipe."""
+"""How a decoder is trained on each kind of encoder, whose row in the registry names its recipe."""
 
 import pkgutil
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
+
+import torch
 
 from gla.core.vocabulary import Vocabulary
 from gla.core.words import build_vocabulary
@@ -16,8 +18,11 @@ from gla.model.encoders.base import Encoder, EncoderConfig
 from gla.model.encoders.registry import encoder_kind, load_encoder
 from gla.training.caption_tokens import Examples
 from gla.training.data import Corpus, Data
+from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures, cached_features
+from gla.training.layouts import Layouts, boxes_of
 from gla.training.loop import Schedule
+from gla.training.new_decoder import own_decoder, paper_decoder, with_words
 from gla.training.presets import Preset
 
 _OPTIONS = {
@@ -39,8 +44,11 @@ class NewModel:
         return build_vocabulary((c for image in images for c in image.captions), self.most_words)
 
 
-class Recipe(ABC):
-    """A run calls `check`, then `new_model` or `widened`, then `examples`, and last `finished`."""
+class Recipe:
+    """Here the decoder learns from the photos' rows as they are; a subclass may fit more.
+
+    A run calls `check`, then `new_model` or `widened`, then `examples`, and last `finished`.
+    """
 
     takes: ClassVar[frozenset[str]] = frozenset()  # the fields of `Data` beyond captioned photos
 
@@ -69,16 +77,35 @@ class Recipe(ABC):
 
     @classmethod
     def new_encoder(cls, config: EncoderConfig, preset: Preset | None) -> Encoder:
-        return load_encoder(config)
+        """A decoder that reads no objects gets an encoder with no detector."""
+        is_global = preset and preset.attends_to == "global"
+        return load_encoder(replace(config, objects=0) if is_global else config)
 
-    @abstractmethod
-    def new_model(self, new: NewModel) -> Checkpoint: ...
+    @cached_property
+    def photos(self) -> PhotoFeatures:
+        return self.features(self.corpus.photos.files)
 
-    @abstractmethod
-    def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint: ...
+    def new_model(self, new: NewModel) -> Checkpoint:
+        vocabulary, photos = new.vocabulary(self.corpus.images), self.photos
+        torch.manual_seed(self.schedule.seed)
+        if preset := self.schedule.preset:
+            decoder = paper_decoder(preset, len(vocabulary), new.hidden_width, photos)
+        else:
+            decoder = own_decoder(len(vocabulary), new.hidden_width, self.encoder)
+        return Checkpoint(self.encoder.config, decoder, vocabulary)
 
-    @abstractmethod
-    def examples(self, model: Checkpoint) -> Examples: ...
+    def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint:
+        torch.manual_seed(self.schedule.seed)
+        return with_words(model, new_words, None)
+
+    def examples(self, model: Checkpoint) -> Examples:
+        corpus, encoder, layouts = self.corpus, self.encoder, None
+        if files := corpus.data.layouts:
+            layouts = Layouts(boxes_of(corpus.layouts, files[1], encoder.label_names), encoder)
+        # Blanking leaves a row only its class and box.
+        blanks = encoder.layout_width and not self.schedule.preset
+        blanked = encoder.feature_width - encoder.layout_width if blanks else 0
+        return FeatureExamples(corpus.images, self.photos, layouts, model.vocabulary, blanked)
 
     def features(self, photos: Sequence[Path]) -> PhotoFeatures:
         return cached_features(self.encoder, photos, self.device)
@@ -90,3 +117,9 @@ class Recipe(ABC):
     def finished(self, model: Checkpoint) -> Checkpoint:
         """With whatever must be fitted to the trained decoder."""
         return model
+
+
+class LayoutRecipe(Recipe):
+    """For rows that end in an object's class and box, which layouts can fill too."""
+
+    takes = frozenset({"layouts"})

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,13 @@ import torch
 
 from gla.core.files import read_json
 from gla.core.outputs import write_atomically
-from gla.datasets import CaptionedImage
 from gla.errors import GlaError
 from gla.model.checkpoint import CONFIG, Checkpoint
-from gla.model.encoders.base import Encoder
-from gla.model.encoders.pretrained import pinned_config
 from gla.training.examples import FeatureExamples
-from gla.training.feature_cache import PhotoFeatures
 from gla.training.job import PROGRESS, save_trained
-from gla.training.loop import Schedule
 from gla.training.new_decoder import paper_decoder
 from gla.training.presets import PRESETS
-from gla.training.recipe import NewModel
+from gla.training.recipe import NewModel, Recipe
 from gla.training.trainer import Lessons, chosen_options, fit
 
 log = logging.getLogger("gla")
@@ -34,31 +28,24 @@ def check_folder(folder: Path) -> None:
         raise GlaError(f"{folder} holds other files; give -o a new or empty folder")
 
 
-def train_variants(
-    images: Sequence[CaptionedImage],
-    photos: PhotoFeatures,
-    encoder: Encoder,
-    new: NewModel,
-    schedule: Schedule,
-    folder: Path,
-    device: str,
-) -> dict[str, Path]:
+def train_variants(recipe: Recipe, new: NewModel, folder: Path) -> dict[str, Path]:
     """Each preset's checkpoint. Those that an earlier run finished are kept."""
-    vocabulary = new.vocabulary(images)
+    images, photos, encoder = recipe.corpus.images, recipe.photos, recipe.encoder
+    vocabulary, schedule = new.vocabulary(images), recipe.schedule
     data = FeatureExamples(images, photos, None, vocabulary, appearance_width=0).fingerprint()
     _claim(folder, asdict(new) | chosen_options(schedule) | {"data": data})
     for preset in PRESETS:
         if (folder / preset.name / CONFIG).exists():
             log.info("%s is already trained", preset.name)
             continue
-        config, rows = pinned_config(encoder), photos
+        config, rows = encoder.pinned_config(), photos
         if preset.attends_to == "global":  # what the encoder would give without its detector
             config, rows = replace(config, objects=0), photos.cropped(1, encoder.scene_width)
         torch.manual_seed(schedule.seed)
         decoder = paper_decoder(preset, len(vocabulary), new.hidden_width, rows)
         model, output = Checkpoint(config, decoder, vocabulary), folder / preset.name
         lessons = Lessons(examples=FeatureExamples(images, rows, None, vocabulary, 0))
-        fit(model, lessons, replace(schedule, preset=preset), output / PROGRESS, device)
+        fit(model, lessons, replace(schedule, preset=preset), output / PROGRESS, recipe.device)
         save_trained(model, output, half=False, force=False)
     return {preset.name: folder / preset.name for preset in PRESETS}
 

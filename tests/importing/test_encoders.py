@@ -9,8 +9,8 @@ from torch.nn.utils import parametrizations, prune
 from gla import CheckpointError, GlaError
 from gla.importing.own_encoder import OwnEncoder
 from gla.importing.sources import load_model
-from gla.model.checkpoint import load_encoder
 from gla.model.encoders.base import Encoding
+from gla.model.encoders.registry import load_encoder
 from tests.support import frcnn
 from tests.support.own_models import Stripes, prefixed, seeded_stripes
 from tests.support.tiny import FEATURE_WIDTH, make_decoder

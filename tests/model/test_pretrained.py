@@ -9,8 +9,8 @@ from huggingface_hub import constants
 from gla import CheckpointError
 from gla.core.files import sha256_of_file
 from gla.core.pins import PINS, Pin
-from gla.model.checkpoint import load_encoder
-from gla.model.encoders.pretrained import load_pretrained, pinned_config
+from gla.model.encoders.pretrained import load_pretrained
+from gla.model.encoders.registry import load_encoder
 from tests.support.stored import TINY
 
 NAME, OLD, NEW = "example/eye", "a" * 40, "b" * 40
@@ -30,7 +30,7 @@ def repository(tmp_path, monkeypatch):
 
 
 def test_a_name_is_recorded_with_its_commit_and_then_keeps_it(repository, checkpoint):
-    config = pinned_config(load_encoder(replace(checkpoint.encoder_config, scene=NAME)))
+    config = load_encoder(replace(checkpoint.encoder_config, scene=NAME)).pinned_config()
     assert config == replace(checkpoint.encoder_config, scene=f"{NAME}@{NEW}")
     (repository / "refs/main").write_text(OLD)
     assert load_encoder(config).pins == {NAME: Pin(NEW, CHECKSUM)}

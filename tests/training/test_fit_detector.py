@@ -159,16 +159,17 @@ def test_what_cannot_work_is_refused(arguments, message, fit, data, tmp_path, mo
 def test_ap50_counts_overlaps_of_a_half_and_ignores_crowds():
     left, right = Box(1, (0, 0, 0.4, 1)), Box(1, (0.6, 0, 1, 1))
 
-    def part_of_left(share):
-        return Box(1, (0, 0, 0.4, share))
+    def score(boxes, crowds, *found):
+        """`found` are boxes, the surest first."""
+        corners, labels = torch.tensor([b.corners for b in found]), torch.ones(len(found)).long()
+        return ap50([boxes], [crowds], [(corners, torch.linspace(0.9, 0.8, len(found)), labels)])
 
-    assert ap50([[left]], [[]], [[(part_of_left(0.51), 0.9)]]) == pytest.approx(100)
-    assert ap50([[left]], [[]], [[(part_of_left(0.49), 0.9)]]) == 0
-    assert ap50([[left]], [[]], [[]]) == 0
-    wrong_first = [[(right, 0.9), (left, 0.8)]]
-    assert ap50([[left]], [[]], wrong_first) == pytest.approx(50)
-    assert ap50([[left]], [[right]], wrong_first) == pytest.approx(100)
-    assert ap50([[left, right._replace(label=2)]], [[]], [[(left, 0.9)]]) == pytest.approx(50)
+    assert score([left], [], Box(1, (0, 0, 0.4, 0.51))) == pytest.approx(100)
+    assert score([left], [], Box(1, (0, 0, 0.4, 0.49))) == 0
+    assert score([left], []) == 0
+    assert score([left], [], right, left) == pytest.approx(50)
+    assert score([left], [right], right, left) == pytest.approx(100)
+    assert score([left, right._replace(label=2)], [], left) == pytest.approx(50)
 
 
 def test_the_cache_keeps_fp16_values_and_mends_a_cut_file(tmp_path):

@@ -13,12 +13,11 @@ from gla.model.encoders.regions.siglip import Patches, load_vision
 from gla.training import frozen
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures
-from gla.training.feature_recipes import FeatureRecipe
 from gla.training.held_out import captions_of
 from gla.training.job import Job
 from gla.training.loop import Schedule
-from gla.training.recipe import NewModel
-from gla.training.regions.patches import cached_patches
+from gla.training.recipe import NewModel, Recipe
+from gla.training.regions.fit_head import cached_patches
 from tests.support import siglip
 from tests.support.captions import coco, save_photos, saved
 
@@ -40,7 +39,7 @@ class Colours(Encoder):
         return Encoding.of_scene(pixels.float().mean((1, 2)) / 255)
 
 
-class ShoutingRecipe(FeatureRecipe):
+class ShoutingRecipe(Recipe):
     def new_model(self, new):
         for image in self.corpus.images:
             image.captions[:] = [[word.upper() for word in words] for words in image.captions]

@@ -1,65 +1,50 @@
 """The paper's experiments: train each variant, caption held-out photos, and score them."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from gla.benchmarks.quality.java_tools import tokenize
 from gla.benchmarks.quality.metrics import Scored, score
 from gla.benchmarks.quality.paper_tables import BEAMS
 from gla.benchmarks.quality.scoring import read_references
 from gla.core.files import write_json
-from gla.datasets import photo_files, read_captions
+from gla.datasets import photo_files
 from gla.errors import GlaError
 from gla.kernels.cpu.decoder import instruction_sets
-from gla.model.checkpoint import load_checkpoint, load_encoder
-from gla.training.data import at_most
-from gla.training.feature_cache import PhotoFeatures, cached_features
+from gla.model.checkpoint import load_checkpoint
+from gla.model.encoders.registry import load_encoder
+from gla.training.data import Data, read_corpus
+from gla.training.feature_cache import PhotoFeatures
 from gla.training.held_out import captions_of
 from gla.training.loop import Schedule, choose_device
-from gla.training.recipe import NewModel
+from gla.training.recipe import NewModel, Recipe
 from gla.training.variants import check_folder, train_variants
 
 log = logging.getLogger("gla")
 
 
-@dataclass(frozen=True)
-class PhotoSet:
-    captions: Path
-    folder: Path
-    splits: Sequence[str]  # of a Karpathy file; none means the usual ones
-    columns: Mapping[str, Any] = field(default_factory=dict)  # keywords of `read_captions`
-    most_photos: int | None = None  # of those to train on
-
-
-@dataclass(frozen=True)
-class Outcome:
-    scored: dict[tuple[str, int], Scored]  # by preset and beam
-    sizes: dict[str, int]
-
-
 def run_experiments(
-    training: PhotoSet,
-    test: PhotoSet,
+    training: Data,
+    test: Data,
     new: NewModel,
     schedule: Schedule,
     folder: Path,
     device: str,
     threads: int,
-) -> Outcome:
-    """`folder` gets each variant's checkpoint and its captions, as COCO results files."""
+) -> tuple[dict[tuple[str, int], Scored], dict[str, int]]:
+    """The scores by preset and beam, and the amounts of data.
+
+    `folder` gets each variant's checkpoint and its captions, as COCO results files.
+    """
+    assert test.photos
     # Whatever can fail does so before the hours of training.
     if not new.encoder.objects:
         raise GlaError("five of the paper's variants read objects, so --objects must be above 0")
     check_folder(folder)
-    device = choose_device(device)
-    images = read_captions(training.captions, training.splits, **training.columns)
-    images = at_most(images, training.most_photos)
-    files = photo_files(images, training.captions, training.folder)
-    references = read_references(test.captions, test.splits, **test.columns)
-    test_files = photo_files(references, test.captions, test.folder)
+    device, corpus = choose_device(device), read_corpus(training)
+    images, files = corpus.photos.images, corpus.photos.files
+    references = read_references(test.photos[0], test.splits, **test.columns)
+    test_files = photo_files(references, *test.photos)
     if shared := {file.resolve() for file in files} & {file.resolve() for file in test_files}:
         raise GlaError(
             f"{len(shared):,} of the test photos would be trained on, such as {min(shared)}; give "
@@ -68,10 +53,8 @@ def run_experiments(
     tokenize(["Java works"])
     instruction_sets()
 
-    encoder = load_encoder(new.encoder)
-    test_photos = cached_features(encoder, test_files, device)
-    photos = cached_features(encoder, files, device)
-    checkpoints = train_variants(images, photos, encoder, new, schedule, folder, device)
+    recipe = Recipe(corpus, load_encoder(new.encoder), schedule, device)
+    test_photos, checkpoints = recipe.features(test_files), train_variants(recipe, new, folder)
 
     captions = {}
     for name, checkpoint in checkpoints.items():
@@ -87,7 +70,7 @@ def run_experiments(
         "training_captions": sum(len(image.captions) for image in images),
         "test_photos": len(references),
     }
-    return Outcome(dict(zip(captions, scored, strict=True)), sizes)
+    return dict(zip(captions, scored, strict=True)), sizes
 
 
 def _caption(checkpoint: Path, photos: PhotoFeatures, threads: int) -> dict[int, list[str]]:

@@ -1,6 +1,7 @@
 """What every encoder promises the decoder."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -53,13 +54,24 @@ class Encoder(nn.Module):
     feature_width: int
     scene_width: int  # the columns that row 0 fills, in an encoder that can do without objects
     layout_width = 0  # the columns that end a row, if they hold an object's class and box
+    boxless_rows = 0  # after the objects'
     label_names: tuple[str, ...]
     pins: Mapping[str, Pin] = MappingProxyType({})  # of its weights from huggingface.co, by name
     confidence: Mapping[str, float] = MappingProxyType({})  # as in a bundle's manifest
 
     @property
     def rows(self) -> int:
-        return 1 + self.config.objects
+        return 1 + self.config.objects + self.boxless_rows
+
+    def pinned_config(self) -> EncoderConfig:
+        """With the commit behind each hub name written out."""
+
+        def pinned(source: str) -> str:
+            name = source.partition("@")[0]
+            return f"{name}@{self.pins[name].revision}" if name in self.pins else source
+
+        config = self.config
+        return replace(config, detector=pinned(config.detector), scene=pinned(config.scene))
 
     def tables(self) -> dict[str, Tensor]:
         """What training fitted inside it, which a checkpoint therefore stores."""

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from gla.core.pins import Pin
 from gla.errors import CheckpointError
-from gla.model.encoders.boxes import GEOMETRY_WIDTH as GEOMETRY_WIDTH
-from gla.model.encoders.boxes import box_geometry as box_geometry
 from gla.model.encoders.boxes import take
 from gla.model.encoders.configs import EncoderConfig
 from gla.model.encoders.pretrained import load_pretrained

@@ -23,7 +23,7 @@ class DetrSiglip(Encoder):
     ) -> None:
         """With no tables it can only `embed` and `detect`, which is what fitting them takes."""
         super().__init__()
-        self.config = config
+        self.config, self.boxless_rows = config, config.noun_rows
         self.detector, detector_pin, self.label_names = load_detr(config)
         self.scene, scene_pin = load_vision(config)
         self.pins = detector_pin | scene_pin
@@ -46,10 +46,6 @@ class DetrSiglip(Encoder):
 
     def tables(self) -> dict[str, Tensor]:
         return dict(self.words_fp32.named_buffers())
-
-    @property
-    def rows(self) -> int:
-        return super().rows + self.config.noun_rows
 
     def embed(self, pixels: Tensor) -> Tensor:
         """SigLIP's embedding [B, E] of uint8 pixels [B, S, S, 3], at its own length."""

@@ -1,16 +1,51 @@
-"""Networks of the transformers library, from a folder or from a fixed commit on huggingface.co."""
+"""Weights from a folder, or from a fixed commit on huggingface.co. Only loading imports torch."""
 
-from dataclasses import replace
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
-from gla.core.pins import Pin
+from gla.core.files import sha256_of_file
+from gla.core.pins import PINS, WEIGHTS_FILE, Pin
 from gla.errors import CheckpointError
-from gla.model.encoders.base import Encoder
-from gla.model.encoders.configs import EncoderConfig
-from gla.model.encoders.hub import checked_pin, damaged, name_and_revision, unavailable
+
+_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
+_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
+
+
+def is_hub_name(source: str) -> bool:
+    """Tells OWNER/NAME[@COMMIT] from the path of a weight file, even of one that is missing."""
+    is_path = os.path.lexists(source) or source.lower().endswith(_WEIGHT_SUFFIXES)
+    return bool(_NAME.fullmatch(source)) and not is_path
+
+
+def name_and_revision(source: str) -> tuple[str, str | None]:
+    """Of a folder, a NAME or a NAME@COMMIT. A name that gla knows needs no commit."""
+    if Path(source).is_dir():
+        return source, None
+    name, _, revision = source.partition("@")
+    return name, revision or (PINS[name].revision if name in PINS else None)
+
+
+def weight_file(source: str) -> Path:
+    """A file itself, or the one in a folder or behind a hub name."""
+    is_file = not (is_hub_name(source) or os.path.isdir(source))
+    return Path(source) if is_file else file_of(source, WEIGHTS_FILE)
+
+
+def file_of(source: str, file: str, **options: Any) -> Path:
+    """In a folder, or behind a hub name, from where it is downloaded once."""
+    if os.path.isdir(source):
+        return Path(source, file)
+    from huggingface_hub import hf_hub_download
+
+    name, revision = name_and_revision(source)
+    try:
+        return Path(hf_hub_download(name, file, revision=revision, **options))
+    except Exception as error:  # its HTTP client's errors share no base with its own
+        raise _unavailable(source, error) from error
 
 
 def load_pretrained(architecture: str, source: str) -> tuple[Any, dict[str, Pin]]:
@@ -32,29 +67,41 @@ def load_pretrained(architecture: str, source: str) -> tuple[Any, dict[str, Pin]
             output_loading_info=True,
         )
     except SafetensorError as error:
-        raise damaged(name, _folder_of(name, revision), str(error)) from error
+        raise damaged(name, _loaded_folder(source), str(error)) from error
     except (OSError, ValueError) as error:
-        raise unavailable(source, error) from error
+        raise _unavailable(source, error) from error
     if missing := sorted(report["missing_keys"]):
         raise CheckpointError(f"{source!r} is not a {architecture}: it lacks {missing[0]}")
     if Path(name).is_dir():
         return model, {}
-    return model, {name: checked_pin(name, _folder_of(name, revision))}
+    return model, {name: checked_pin(name, _loaded_folder(source))}
 
 
-def pinned_config(encoder: Encoder) -> EncoderConfig:
-    """The encoder's config, with the commit behind each hub name written out."""
-
-    def pinned(source: str) -> str:
-        name, _ = name_and_revision(source)
-        return f"{name}@{encoder.pins[name].revision}" if name in encoder.pins else source
-
-    config = encoder.config
-    return replace(config, detector=pinned(config.detector), scene=pinned(config.scene))
+def _loaded_folder(source: str) -> Path:
+    return file_of(source, "config.json", local_files_only=True).parent
 
 
-def _folder_of(name: str, revision: str | None) -> Path:
-    """The user's own, or the one of the hub's cache that was just loaded."""
-    from transformers.utils import cached_file
+def checked_pin(name: str, snapshot: Path) -> Pin:
+    """`snapshot` is a folder of the hub's cache. Its name is the commit."""
+    weights = snapshot / WEIGHTS_FILE
+    # Weights in several files are pinned by their commit alone.
+    pin = Pin(snapshot.name, sha256_of_file(weights) if weights.exists() else "")
+    if name in PINS and PINS[name].revision == pin.revision and PINS[name] != pin:
+        raise damaged(name, snapshot, "its SHA-256 checksum is not the pinned one")
+    return pin
 
-    return Path(cached_file(name, "config.json", revision=revision, local_files_only=True)).parent
+
+def _unavailable(source: str, error: Exception) -> CheckpointError:
+    cause = str(error).partition("\n")[0]
+    return CheckpointError(
+        f"cannot load the encoder weights {source!r}, which come from huggingface.co on first "
+        f"use (HF_HOME names their cache): {cause}"
+    )
+
+
+def damaged(name: str, folder: Path, cause: str) -> CheckpointError:
+    if Path(name).is_dir():
+        remedy = f"delete {folder / WEIGHTS_FILE} and copy it again"
+    else:
+        remedy = f"delete {folder.parents[1]} to download them again"
+    return CheckpointError(f"the encoder weights {name!r} are damaged ({cause}); {remedy}")

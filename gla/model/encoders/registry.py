@@ -18,7 +18,7 @@ from gla.model.encoders.configs import (
     with_preprocessing,
 )
 from gla.model.encoders.frcnn.fitted import stated_settings
-from gla.model.encoders.hub import is_hub_name, weight_file
+from gla.model.encoders.pretrained import is_hub_name, weight_file
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,7 +31,7 @@ class EncoderKind(NamedTuple):
 
     config: type[PreprocessingConfig]  # its fields give the encoder's flags
     builder: str  # the Encoder class
-    recipe: str  # the Recipe class that trains a decoder on it
+    recipe: str = "gla.training.recipe:Recipe"  # the class that trains a decoder on it
     detector_fitter: str = ""  # the function behind gla-train --fit-detector
     reads_files: bool = False  # its weights are state dicts, and not models of transformers
     has_tables: bool = False  # its class also takes what `Encoder.tables` gives
@@ -43,7 +43,7 @@ ENCODERS = {
         EncoderKind(
             config=PreprocessingConfig,
             builder="gla.model.encoders.detr_dinov2:DetrDinov2",
-            recipe="gla.training.feature_recipes:LayoutRecipe",
+            recipe="gla.training.recipe:LayoutRecipe",
         ),
         EncoderKind(
             config=DetrSiglipConfig,
@@ -61,7 +61,6 @@ ENCODERS = {
         EncoderKind(
             config=FasterRcnnConfig,
             builder="gla.model.encoders.frcnn.encoder:Vgg16Frcnn",
-            recipe="gla.training.feature_recipes:FeatureRecipe",
             detector_fitter="gla.training.detector.job:fit_faster_rcnn",
             reads_files=True,
         ),

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.errors import CheckpointError
+from gla.model.encoders.boxes import GEOMETRY_WIDTH, box_geometry
 from gla.model.encoders.configs import WordRowsConfig
-from gla.model.encoders.detr import GEOMETRY_WIDTH, box_geometry
 
 VECTOR_LENGTH = 4.0  # of a scene or word vector in a row
 # Nouns whose scores are about this close share their ranks, so that a row is continuous in them.

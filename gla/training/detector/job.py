@@ -4,7 +4,6 @@ VGG16 is frozen, so the RPN does not depend on the box predictor and is fitted f
 are then fixed. So a photo passes once through the convolutions, and a box once through fc6 and fc7.
 """
 
-import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -14,7 +13,6 @@ import torch
 from torch import Tensor
 
 from gla.core.files import cache_folder, key_of
-from gla.datasets.coco import Box
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import fitted
 from gla.model.encoders.frcnn.weights import load_scene
@@ -25,7 +23,6 @@ from gla.training.frozen import Frozen
 from gla.training.loop import Loop, Schedule
 from gla.version import PREPROCESSING
 
-log = logging.getLogger("gla")
 ANCHOR_SIDES = (0.1, 0.2, 0.4, 0.8)  # of the photo's; half of COCO's boxes are under 0.12
 MEASURED_PHOTOS = 128
 
@@ -40,7 +37,6 @@ def fit_faster_rcnn(
     vgg16, _ = load_scene(config)
     torch.manual_seed(schedule.seed)
     detector = Detector(vgg16, config, device)
-    log.info("fitting on %d photos, on %s in %s", len(job.photos), device, detector.dtype)
 
     pixel_rule = size, config.mean, config.std, config.channel_order, config.pixel_range
     folder = cache_folder() / "maps" / key_of(weights_digest(vgg16), pixel_rule, PREPROCESSING)
@@ -63,8 +59,7 @@ def fit_faster_rcnn(
 
     def detect(index: int) -> Found:
         ((corners, scores, labels),) = detector.detect(maps([index]))
-        boxes = map(Box, labels.tolist(), (corners / size).tolist())
-        return list(zip(boxes, scores.tolist(), strict=True))
+        return corners / size, scores, labels
 
     def predictor_loss(batch: Tensor) -> Tensor:
         return detector.predictor_loss([samples[index] for index in batch.tolist()])

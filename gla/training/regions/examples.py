@@ -110,20 +110,15 @@ class RegionExamples(WordExamples):
         rate = torch.where(is_text, FALSE_ALARM_RATES["text"], FALSE_ALARM_RATES["layout"])
         is_raised = (torch.rand(len(images)) < rate) & (labels != alarms[:, None]).all(1)
         labels[:, -1] = torch.where(is_raised, alarms, -1)
-        return (
-            labels,
-            corners,
-            (torch.arange(labels.shape[1]) == simulation.SLOTS).expand_as(labels),
-        )
+        is_false = torch.arange(labels.shape[1]) == simulation.SLOTS
+        return labels, corners, is_false.expand_as(labels)
 
     def _mentioned(self, images: Tensor, first_link: bool = False) -> Tensor:
         """[B, K]: the classes that any of an image's captions implies."""
         siblings, _ = self.captions.siblings(images)
-        classes = self._links[self.captions.tokens[siblings], : 1 if first_link else None].flatten(
-            1
-        )
+        classes = self._links[self.captions.tokens[siblings], : 1 if first_link else None]
         none = torch.zeros(len(images), self._classes + 1, dtype=torch.bool)
-        return none.scatter(1, classes, True)[:, :-1]
+        return none.scatter(1, classes.flatten(1), True)[:, :-1]
 
     def _truthful(self, captions: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
         """Each caption, less its phrases with `unseen` words [B, V+1], or else a sibling with none.

@@ -1,7 +1,7 @@
 """Fitting the detection head of siglip-regions on SigLIP's frozen patches."""
 
 import json
-import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,23 +13,29 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import generalized_box_iou_loss
 
-from gla.core.files import key_of
-from gla.datasets.boxes import Box
+from gla.core.files import cache_folder, key_of
 from gla.errors import GlaError
 from gla.model.encoders.configs import SiglipRegionsConfig
 from gla.model.encoders.regions.head import DetectionHead, area, best_objects, iou
 from gla.model.encoders.regions.siglip import Patches, grid_side, load_vision
 from gla.training.boxed_photos import BoxedPhoto, DetectorJob, Found
+from gla.training.cache import Cache, weights_digest
+from gla.training.frozen import Frozen
 from gla.training.loop import Loop, Schedule
-from gla.training.regions.patches import cached_patches
 from gla.training.regions.simulation import classes_of
+from gla.version import PREPROCESSING
 
-log = logging.getLogger("gla")
 ENTRY = "gla_head"  # of the file's metadata
 # A patch learns a box if it is this near the centre: a fraction of the box's side, but no fewer
 # and no more than so many patches.
 CENTRE_FRACTION, CENTRE_PATCHES = 0.3, (0.6, 1.5)
 CLASS_WEIGHT, BOX_WEIGHT, PRESENCE_WEIGHT = 3.0, 2.0, 0.12
+
+
+def cached_patches(network: Patches, size: int, photos: Sequence[Path], device: str) -> Cache:
+    folder = cache_folder() / "patches" / key_of(weights_digest(network), PREPROCESSING)
+    frozen = Frozen(network=network, outputs=("patches",), folder=folder, device=device)
+    return frozen.of_photos(photos, size)
 
 
 def fit_head(
@@ -41,7 +47,6 @@ def fit_head(
     classes = job.label_names[1:]
     torch.manual_seed(schedule.seed)
     head = DetectionHead(vision.config.hidden_size, grid_side(vision), len(classes)).to(device)
-    log.info("fitting on %d photos, on %s", len(job.photos), device)
 
     def loss_of(batch: Tensor) -> Tensor:
         inputs = patches.stacked("patches", batch.tolist()).to(device).float()
@@ -52,9 +57,7 @@ def fit_head(
         predictions = head(patches.stacked("patches", [index]).to(device).float())
         (class_scores,), (boxes,) = best_objects(predictions, config.objects)
         scores, labels = class_scores.max(-1)
-        return list(
-            zip(map(Box, (labels + 1).tolist(), boxes.tolist()), scores.tolist(), strict=True)
-        )
+        return boxes, scores, labels + 1
 
     run = key_of(patches.folder.parts[-2:], job.key(), asdict(schedule))
     loop = Loop(head, schedule, job.progress, run)
@@ -99,10 +102,8 @@ def head_loss(head: DetectionHead, patches: Tensor, photos: list[BoxedPhoto]) ->
     presence_loss = functional.binary_cross_entropy_with_logits(
         presence_logits, present, reduction="sum"
     ) / len(photos)
-    loss: Tensor = (
-        CLASS_WEIGHT * class_loss + BOX_WEIGHT * box_loss + PRESENCE_WEIGHT * presence_loss
-    )
-    return loss
+    loss: Tensor = CLASS_WEIGHT * class_loss + BOX_WEIGHT * box_loss
+    return loss + PRESENCE_WEIGHT * presence_loss
 
 
 def _padded(photos: list[BoxedPhoto]) -> tuple[Tensor, Tensor]:

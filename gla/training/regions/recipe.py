@@ -1,6 +1,5 @@
 """Training on siglip-regions."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -31,13 +30,11 @@ from gla.training.recipe import NewModel
 from gla.training.regions import simulation
 from gla.training.regions.confidence import fit_confidence
 from gla.training.regions.examples import RegionExamples
-from gla.training.regions.fit_head import read_head
+from gla.training.regions.fit_head import cached_patches, read_head
 from gla.training.regions.mentions import link_words
-from gla.training.regions.patches import cached_patches
 from gla.training.siglip.recipe import WordRecipe
 from gla.training.siglip.simulation import nouns_of_words
 
-log = logging.getLogger("gla")
 BATCH_SIZE = 256
 
 
@@ -83,10 +80,8 @@ class RegionsRecipe(WordRecipe):
         self, tables: dict[str, Tensor], added_nouns: Sequence[str], vocabulary: Vocabulary
     ) -> dict[str, Tensor]:
         names = [*(() if self._is_new else self.encoder.label_names), *added_nouns]
-        word_nouns, classes = (
-            nouns_of_words(vocabulary, tables["noun_tokens"]),
-            len(self.class_names),
-        )
+        word_nouns = nouns_of_words(vocabulary, tables["noun_tokens"])
+        classes = len(self.class_names)
         if self._is_new:
             captions = self.tokens(vocabulary)
             photos, _, texts = captions.images_a_kind

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.datasets.boxes import Box
+from gla.datasets.coco import Box
 from gla.model.encoders.regions.head import area
 from gla.model.encoders.regions.rows import Objects, RegionRows
 from gla.model.encoders.word_rows import unit
-from gla.training.layouts import area_of
+from gla.training.layouts import area_of, jittered, padded
 from gla.training.siglip.simulation import noise_like
 
 SLOTS = 16  # true objects kept for each image
@@ -18,22 +18,17 @@ SLOTS = 16  # true objects kept for each image
 # halving of the box's side takes off, and a deviation. They follow the head on held-out photos.
 PRESENCE_LOGIT, SCORE_LOGIT = (7.8, 1.75, 3.7), (0.35, 0.45, 0.8)
 FALSE_ALARM_LOGIT = (0.2, 1.4)  # the mean and deviation for a class that is not there
-BOX_JITTER = 0.06
 RENAME_RATE, RENAME_SIMILARITY = 0.3, 0.4  # of a box, after a likely noun that is near its class
 
 
 def packed(boxes: Sequence[list[Box]]) -> tuple[Tensor, Tensor]:
     """Classes [I, SLOTS], -1 where there is none, and corners. Each class's largest come first."""
-    absent, rows = [Box(-1, (0.0, 0.0, 0.0, 0.0))] * SLOTS, []
+    rows = []
     for own in boxes:
         ranked = sorted(own, key=area_of, reverse=True)
         largest = {box.label: box for box in reversed(ranked)}
-        rows.append(
-            [*sorted(ranked, key=lambda box: largest[box.label] is not box), *absent][:SLOTS]
-        )
-    labels = torch.tensor([[box.label for box in row] for row in rows], dtype=torch.int64)
-    corners = torch.tensor([[box.corners for box in row] for row in rows])
-    return labels.view(-1, SLOTS), corners.view(-1, SLOTS, 4)
+        rows.append(sorted(ranked, key=lambda box: largest[box.label] is not box))
+    return padded(rows, SLOTS)
 
 
 def classes_of(labels: Tensor, classes: int) -> Tensor:
@@ -67,9 +62,7 @@ def detect(
     scores = scores * presence.sigmoid() ** 0.25 * (labels >= 0)
     kinds = functional.one_hot(labels + 1, 1 + classes)[..., 1:]  # [B, T, K]
 
-    sides = (corners[..., 2:] - corners[..., :2]).repeat(1, 1, 2)
-    corners = (corners + BOX_JITTER * sides * torch.randn_like(corners)).clamp(0, 1)
-    corners[..., 2:] = corners[..., 2:].maximum(corners[..., :2])
+    corners = jittered(corners)
     best = torch.arange(len(labels))[:, None], scores.topk(min(count, labels.shape[1])).indices
     missing = (0, 0, 0, count - best[1].shape[1])
     class_scores = functional.pad((kinds * scores[..., None])[best], missing)

@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.model.encoders.detr_siglip import DetrSiglip
 from gla.training.caption_tokens import Batch, CaptionTokens
-from gla.training.feature_cache import feature_folder
+from gla.training.feature_cache import Calling, feature_folder
 from gla.training.frozen import Frozen
 from gla.training.layouts import Layouts, boxes_of
 from gla.training.siglip.examples import WordExamples
@@ -30,51 +30,35 @@ class DetrSiglipRecipe(WordRecipe):
         return DetrSiglip(config)
 
     @property
-    def class_names(self) -> tuple[str, ...]:
-        return self.encoder.label_names
-
-    @property
     def embeddings(self) -> Tensor:
         return self._seen["embeddings"]
 
     def word_examples(self, captions: CaptionTokens, vocabulary: Vocabulary) -> WordExamples:
-        (photos, layouts, _), data, names = (
-            captions.images_a_kind,
-            self.corpus.data,
-            self.class_names,
-        )
+        photos, layouts, _ = captions.images_a_kind
+        data, names = self.corpus.data, self.class_names
         boxes: list[Any] = [[]] * photos
         if photos and data.photo_boxes:
             boxes = boxes_of(self.corpus.photos.images, data.photo_boxes, names)
         if layouts and data.layouts:
             boxes += boxes_of(self.corpus.layouts, data.layouts[1], names)
-        return _Examples(
-            self._seen if photos else {},
-            Layouts(boxes, self.encoder) if any(boxes) else None,
-            self.encoder,
-            *self.example_parts(captions, vocabulary),
-        )
+        known = Layouts(boxes, self.encoder) if any(boxes) else None
+        parts = self.example_parts(captions, vocabulary)
+        return _Examples(self._seen if photos else {}, known, self.encoder, *parts)
 
     @cached_property
     def _seen(self) -> dict[str, Tensor]:
         """With DETR's objects, unless the photos' known boxes stand in for them."""
         encoder, detects = self.encoder, not self.corpus.data.photo_boxes
         names = ("embeddings", "probabilities", "boxes")[: 3 if detects else 1]
-        folder = feature_folder(encoder) / key_of("seen", detects)
-        network = _Seeing(encoder, detects)
+
+        def see(pixels: Tensor) -> tuple[Tensor, ...]:
+            objects = encoder.detect(pixels)[:2] if detects else ()
+            return encoder.embed(pixels), *objects
+
+        network, folder = Calling(encoder, see), feature_folder(encoder) / key_of("seen", detects)
         frozen = Frozen(network=network, outputs=names, folder=folder, device=self.device)
         cache = frozen.of_photos(self.corpus.photos.files, encoder.config.image_size)
         return {name: cache.stacked(name).float() for name in names}
-
-
-class _Seeing(nn.Module):
-    def __init__(self, encoder: DetrSiglip, detects: bool) -> None:
-        super().__init__()
-        self.encoder, self._detects = encoder, detects
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        objects = self.encoder.detect(pixels)[:2] if self._detects else ()
-        return self.encoder.embed(pixels), *objects
 
 
 class _Examples(WordExamples):

@@ -8,9 +8,8 @@ from torch import Tensor
 from gla.core.vocabulary import Vocabulary
 from gla.model.encoders.word_rows import WordRows
 from gla.training.caption_tokens import CaptionTokens, Examples
-from gla.training.siglip.memory import nearest
 from gla.training.siglip.simulation import Simulation, describe_photos
-from gla.training.siglip.word_space import agreement
+from gla.training.siglip.word_space import agreement, nearest
 
 LOOKALIKES = 4  # layouts whose objects an image with no boxes may borrow
 

@@ -9,7 +9,7 @@ import torch
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
 from gla.model.encoders.word_rows import WordRows, unit
-from gla.training.siglip.memory import nearest
+from gla.training.siglip.word_space import nearest
 
 RARE_BELOW = 40  # uses in all captions
 IMAGES_A_NOUN, CAPTIONS_AN_IMAGE = 5, 3

@@ -1,6 +1,6 @@
 """Training on an encoder whose rows are word vectors, which lets text without photos teach it."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,20 +16,17 @@ from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
 from gla.model.encoders.configs import EncoderConfig
 from gla.model.encoders.detr_siglip import DetrSiglip
-from gla.model.encoders.pretrained import pinned_config
 from gla.model.encoders.regions.encoder import SiglipRegions
 from gla.model.encoders.word_rows import unit
 from gla.training.caption_tokens import CaptionTokens, Examples
 from gla.training.data import Data
 from gla.training.feature_cache import PhotoFeatures
-from gla.training.new_decoder import copying_decoder
-from gla.training.new_words import with_words
+from gla.training.new_decoder import copying_decoder, with_words
 from gla.training.presets import Preset
 from gla.training.recipe import NewModel, Recipe
 from gla.training.siglip.examples import WordExamples
-from gla.training.siglip.memory import choose_memory
 from gla.training.siglip.noun_swaps import swapped_images
-from gla.training.siglip.tables import noun_tables, scene_tables
+from gla.training.siglip.tables import choose_memory, noun_tables, scene_tables
 from gla.training.siglip.text_models import embed_words, siglip_text_embedder
 from gla.training.siglip.word_space import caption_vectors, fit_word_map, image_sums, word_vectors
 
@@ -40,7 +37,7 @@ REHEARSED = 4000
 MOST_REHEARSED_SIMILARITY = 0.45
 
 
-class WordRecipe(Recipe):
+class WordRecipe(Recipe, ABC):
     """A subclass supplies the detector's part."""
 
     takes = frozenset({"layouts", "texts", "nouns"})
@@ -48,8 +45,8 @@ class WordRecipe(Recipe):
     _first_new_noun = 0
 
     @property
-    @abstractmethod
-    def class_names(self) -> tuple[str, ...]: ...
+    def class_names(self) -> tuple[str, ...]:
+        return self.encoder.label_names
 
     @property
     @abstractmethod
@@ -79,7 +76,8 @@ class WordRecipe(Recipe):
 
     def new_model(self, new: NewModel) -> Checkpoint:
         nouns, common = self.first_nouns(), new.vocabulary(self.corpus.images)
-        vocabulary = replace(common, words=tuple(dict.fromkeys([*common.words, *_words(nouns)])))
+        every = dict.fromkeys([*common.words, *" ".join(nouns).split()])
+        vocabulary = replace(common, words=tuple(every))
         word_map = fit_word_map(self._embedded(vocabulary.words), 2 * new.hidden_width // 3)
         words, labels, noun_vectors = (
             word_vectors(self._embedded(texts), *word_map)
@@ -110,10 +108,8 @@ class WordRecipe(Recipe):
         torch.manual_seed(self.schedule.seed)
         counts = torch.bincount(captions.tokens[:, 1:].flatten() + 1, minlength=len(words) + 1)[1:]
         decoder = copying_decoder(words, counts, self.encoder.feature_width, new.hidden_width)
-        config = pinned_config(self.encoder)
-        return Checkpoint(
-            config, decoder, vocabulary, False, SEARCH_DEFAULTS, self.encoder.tables()
-        )
+        config, tables = self.encoder.config, self.encoder.tables()
+        return Checkpoint(config, decoder, vocabulary, False, SEARCH_DEFAULTS, tables)
 
     def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint:
         """With `new_words`, and with the corpus's nouns among those that a photo can match."""
@@ -158,10 +154,8 @@ class WordRecipe(Recipe):
         return PhotoFeatures(features[unlike].half(), mask[unlike]) if unlike.any() else None
 
     def tokens(self, vocabulary: Vocabulary, more: Sequence[CaptionedImage] = ()) -> CaptionTokens:
-        corpus = self.corpus
-        return CaptionTokens(
-            [corpus.photos.images, corpus.layouts, [*corpus.texts, *more]], vocabulary
-        )
+        kinds = self.corpus.photos.images, self.corpus.layouts, [*self.corpus.texts, *more]
+        return CaptionTokens(kinds, vocabulary)
 
     def example_parts(self, captions: CaptionTokens, vocabulary: Vocabulary) -> tuple[Any, ...]:
         """The arguments of `WordExamples`."""
@@ -185,10 +179,6 @@ class WordRecipe(Recipe):
         if embedded.shape[1] != len(rows.word_centre):
             raise GlaError(f"{self.encoder.config.word_model} is not this model's word model")
         return word_vectors(embedded, rows.word_centre, rows.word_map)
-
-
-def _words(nouns: Sequence[str]) -> list[str]:
-    return [word for noun in nouns for word in noun.split()]
 
 
 def _tokens(nouns: Sequence[str], vocabulary: Vocabulary) -> Tensor:

@@ -58,9 +58,8 @@ class Simulation:
         query = unit(weights.to_sparse() @ self._noun_keys)
         error = torch.where(is_text, TEXT_NOUN_NOISE, 1)
         query = unit(query + error * CONTEXT_WEIGHT * unit(recalled @ self._memory_keys))
-        noise = noise_like(self._memory_keys, len(images)) + noise_like(
-            self._noun_keys, len(images)
-        )
+        noise = noise_like(self._memory_keys, len(images))
+        noise += noise_like(self._noun_keys, len(images))
         query = unit(query + error * NOUN_NOISE * _uniform(images) * unit(noise))
         return scene, NOUN_SCALE * query @ self._noun_keys.T + self._prior
 

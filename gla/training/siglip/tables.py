@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor
 
-from gla.training.siglip.word_space import SPECIAL_TOKENS
+from gla.model.encoders.word_rows import unit
+from gla.training.caption_tokens import CaptionTokens
+from gla.training.siglip.word_space import SPECIAL_TOKENS, nearest
 
+MOST_REMEMBERED, K_MEANS_ROUNDS = 3000, 4
 MEMORY_SHARPNESS = 65.0
 RIDGE_PENALTY = 1.0
 RIDGE_WEIGHT = 0.65  # of the scene vector, beside the memory's
@@ -31,6 +34,21 @@ def noun_tables(
     }
 
 
+def choose_memory(captions: CaptionTokens, vectors: Tensor, scenes: Tensor) -> Tensor:
+    """Captions to remember, which cover the images' `scenes` [I, W], by their `vectors` [C, W].
+
+    Text without photos is there for its variety, so it is favoured over its number.
+    """
+    is_text = torch.arange(len(scenes)) >= sum(captions.images_a_kind[:2])
+    groups = [group for flags in (~is_text, is_text) if len(group := flags.nonzero()[:, 0])]
+    total = sum(len(group) ** 0.5 for group in groups)
+    counts = (round(MOST_REMEMBERED * len(group) ** 0.5 / total) for group in groups)
+    images = torch.cat([g[_typical(scenes[g], n)] for g, n in zip(groups, counts, strict=True)])
+    fit = (vectors * scenes[captions.image]).sum(1)
+    spans = zip(captions.first_caption[images], captions.captions_an_image[images], strict=True)
+    return torch.stack([first + fit[first : first + count].argmax() for first, count in spans])
+
+
 def scene_tables(
     remembered: tuple[Tensor, Tensor], photos: tuple[Tensor, Tensor], nouns: tuple[Tensor, Tensor]
 ) -> dict[str, Tensor]:
@@ -53,6 +71,17 @@ def scene_tables(
         "memory_values": remembered[1],
         "photo_centre": photo_centre,
     }
+
+
+def _typical(points: Tensor, count: int) -> Tensor:
+    """The points nearest to the centres of spherical k-means."""
+    first = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:count]
+    centres = points[first]
+    for _ in range(K_MEANS_ROUNDS):
+        members = nearest(points, centres)[:, 0]
+        centres = unit((1e-3 * centres).index_add(0, members, points))
+    chosen: Tensor = nearest(centres, points).unique()
+    return chosen
 
 
 def _centred(rows: Tensor) -> Tensor:

@@ -1,16 +1,15 @@
 """The two pretrained models that embed text during training."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from gla.core.files import cache_folder, key_of
 from gla.errors import CheckpointError, one_line
-from gla.model.encoders.hub import name_and_revision
-from gla.model.encoders.pretrained import load_pretrained
+from gla.model.encoders.pretrained import file_of, load_pretrained
 from gla.model.encoders.word_rows import unit
 from gla.training.cache import weights_digest
 from gla.training.frozen import Frozen
@@ -86,15 +85,8 @@ def siglip_text_embedder(scene: str, device: str) -> Callable[[Sequence[str]], T
 
 
 def _tokenizer(source: str) -> Any:
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    name, revision = name_and_revision(source)
+    file = file_of(source, "tokenizer.json")
     try:
-        if Path(name).is_dir():
-            return Tokenizer.from_file(str(Path(name) / "tokenizer.json"))
-        return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json", revision=revision))
+        return Tokenizer.from_file(str(file))
     except Exception as error:  # the tokenizers library raises nothing narrower
-        raise CheckpointError(
-            f"cannot load {source}'s tokenizer.json: {one_line(error)}"
-        ) from error
+        raise CheckpointError(f"cannot load {file}: {one_line(error)}") from error

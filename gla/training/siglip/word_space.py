@@ -42,13 +42,19 @@ def image_sums(captions: CaptionTokens, per_caption: Tensor) -> Tensor:
     return sums.index_add_(0, captions.image, per_caption)
 
 
+def nearest(queries: Tensor, keys: Tensor, count: int = 1) -> Tensor:
+    """[Q, count], by dot product."""
+    count = min(count, len(keys))
+    return torch.cat([(part @ keys.T).topk(count).indices for part in queries.split(2048)])
+
+
 def agreement(captions: CaptionTokens) -> Tensor:
-    """[C]: the share of each caption's words and word pairs that its image's others hold."""
+    """[C]: the fraction of each caption's words and word pairs that its image's others hold."""
     tokens, image = captions.tokens, captions.image
     weights, words = rarity(tokens), int(tokens.max()) + 1
     pairs = tokens[:, :-1] * words + tokens[:, 1:]
     others = (captions.captions_an_image[image] - 1).clamp(min=1)
-    shares = torch.zeros(len(tokens))
+    fractions = torch.zeros(len(tokens))
     for grams, weight in (
         (tokens[:, 1:], weights[:, 1:]),
         (pairs, weights[:, :-1] + weights[:, 1:]),
@@ -59,9 +65,9 @@ def agreement(captions: CaptionTokens) -> Tensor:
         kinds = int(gram.max()) + 1
         # A gram counts once in a caption, or repeating oneself would look like agreeing.
         own, which = (caption * kinds + gram).unique(return_inverse=True)
-        _, shared, holders = (image[own // kinds] * kinds + own % kinds).unique(
+        _, pair, holders = (image[own // kinds] * kinds + own % kinds).unique(
             return_inverse=True, return_counts=True
         )
-        held = torch.zeros_like(weight).masked_scatter(present, holders[shared][which] - 1.0)
-        shares += (held * weight).sum(1) / ((weight * present).sum(1).clamp(min=1e-6) * others)
-    return shares / 2
+        held = torch.zeros_like(weight).masked_scatter(present, holders[pair][which] - 1.0)
+        fractions += (held * weight).sum(1) / ((weight * present).sum(1).clamp(min=1e-6) * others)
+    return fractions / 2

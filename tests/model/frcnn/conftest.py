@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gla.model.checkpoint import load_encoder
+from gla.model.encoders.registry import load_encoder
 from tests.support.frcnn import narrow_config, real_photos
 
 

@@ -7,8 +7,8 @@ from torch.nn import functional
 from torchvision import models
 from torchvision.transforms.functional import normalize
 
-from gla.model.checkpoint import load_encoder
 from gla.model.encoders.configs import IMAGENET_MEAN, IMAGENET_STD
+from gla.model.encoders.registry import load_encoder
 from gla.model.untrained import untrained_checkpoint
 from tests.support.frcnn import (
     DETECTORS,

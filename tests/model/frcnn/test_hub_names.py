@@ -10,10 +10,8 @@ from safetensors.torch import save_file
 from gla import CheckpointError
 from gla.core.files import sha256_of_file
 from gla.core.pins import PINS, WEIGHTS_FILE, Pin
-from gla.model.checkpoint import load_encoder
 from gla.model.encoders.frcnn import fitted
-from gla.model.encoders.pretrained import pinned_config
-from gla.model.encoders.registry import encoder_config
+from gla.model.encoders.registry import encoder_config, load_encoder
 
 VGG16, DETECTOR, COMMIT = "timm/vgg16.tv_in1k", "example/detector", "a" * 40
 
@@ -57,8 +55,8 @@ def test_hub_names_give_the_same_encoder_as_files_and_are_pinned(
     encoder = load_encoder(config)
     torch.testing.assert_close(encoder(photos[:2]), from_files(photos[:2]), rtol=0, atol=0)
     pinned = {"scene": f"{VGG16}@{revision}", "detector": f"{DETECTOR}@{COMMIT}"}
-    assert pinned_config(encoder) == replace(from_files.config, **pinned)
-    assert load_encoder(pinned_config(encoder)).pins == encoder.pins
+    assert encoder.pinned_config() == replace(from_files.config, **pinned)
+    assert load_encoder(encoder.pinned_config()).pins == encoder.pins
     assert not load_encoder(replace(config, scene=str(scene.parent), objects=0)).pins
 
 

@@ -12,11 +12,10 @@ from torchvision.models.detection._utils import overwrite_eps
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from gla import CheckpointError
-from gla.model.checkpoint import load_encoder
 from gla.model.encoders.frcnn import weights
 from gla.model.encoders.frcnn.networks import SceneShape, scene_network
 from gla.model.encoders.frcnn.seeded import seed_weights
-from gla.model.encoders.registry import encoder_config
+from gla.model.encoders.registry import encoder_config, load_encoder
 from gla.model.untrained import untrained_checkpoint
 from tests.support.frcnn import assert_equal_to_stock
 

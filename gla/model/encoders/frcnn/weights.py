@@ -13,7 +13,7 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from gla.core.pins import Pin
 from gla.errors import CheckpointError, one_line
-from gla.model.encoders import hub
+from gla.model.encoders import pretrained
 from gla.model.encoders.configs import DOWNLOADED, SEEDED, FasterRcnnConfig
 from gla.model.encoders.frcnn import networks
 from gla.model.encoders.frcnn.networks import COCO_FPN, FPN, DetectorShape, SceneShape
@@ -104,15 +104,15 @@ def _as_torchvision(name: str, tensor: Tensor) -> tuple[str, Tensor]:
 def _read(source: str, published: Any) -> tuple[Tensors, dict[str, Pin]]:
     if source == DOWNLOADED:
         return _from_torchvision(published), {}
-    file = hub.weight_file(source)
-    if not hub.is_hub_name(source):
+    file = pretrained.weight_file(source)
+    if not pretrained.is_hub_name(source):
         return read_state_dict(file), {}
-    name, _ = hub.name_and_revision(source)
-    pin = hub.checked_pin(name, file.parent)
+    name, _ = pretrained.name_and_revision(source)
+    pin = pretrained.checked_pin(name, file.parent)
     try:
         return read_state_dict(file), {name: pin}
     except CheckpointError as cause:
-        raise hub.damaged(name, file.parent, str(cause)) from cause
+        raise pretrained.damaged(name, file.parent, str(cause)) from cause
 
 
 def _from_torchvision(published: Any) -> Tensors:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from gla.errors import CheckpointError
 from gla.model.encoders.base import Encoder, Encoding
+from gla.model.encoders.boxes import patch_coverage
 from gla.model.encoders.configs import SiglipRegionsConfig
 from gla.model.encoders.regions.head import CANDIDATES, DetectionHead, best_objects
 from gla.model.encoders.regions.rows import CONFIDENCE_WEIGHTS, RegionRows, Seen, names_of
@@ -37,19 +38,10 @@ class Regions(nn.Module):
     def see(self, patches: Tensor) -> Seen:
         predictions = self.head(patches)
         class_scores, boxes = best_objects(predictions, self._objects)
-        coverage = functional.pad(self._coverage(boxes), (0, 0, 1, 0), value=1.0)
+        of_boxes = patch_coverage(boxes, self.edges, lambda lengths: lengths * self.head.side)
+        coverage = functional.pad(of_boxes, (0, 0, 1, 0), value=1.0)
         embeddings = self.pooling(patches, coverage)
         return Seen(embeddings, class_scores, boxes, predictions.presence_logits)
-
-    def _coverage(self, boxes: Tensor) -> Tensor:
-        """How much of each patch is in each box [B, n, P]."""
-
-        def along(low: Tensor, high: Tensor) -> Tensor:
-            inside = high.minimum(self.edges[1:]) - low.maximum(self.edges[:-1])
-            return inside.relu() * self.head.side
-
-        left, top, right, bottom = boxes.split(1, dim=-1)
-        return (along(top, bottom)[..., :, None] * along(left, right)[..., None, :]).flatten(2)
 
 
 class SiglipRegions(Encoder):
@@ -60,7 +52,7 @@ class SiglipRegions(Encoder):
     def __init__(self, config: SiglipRegionsConfig, tables: Mapping[str, Tensor]) -> None:
         """With only its head's tables it can `see`, which is what fitting the others takes."""
         super().__init__()
-        self.config = config
+        self.config, self.boxless_rows = config, config.noun_rows
         vision, self.pins = load_vision(config)
         self.patches, self._width = Patches(vision), vision.config.hidden_size
         weights = {n.removeprefix(HEAD): t for n, t in tables.items() if n.startswith(HEAD)}
@@ -74,10 +66,6 @@ class SiglipRegions(Encoder):
     @property
     def words(self) -> RegionRows:
         return self.regions_fp32.words
-
-    @property
-    def rows(self) -> int:
-        return super().rows + self.config.noun_rows
 
     def take_tables(self, tables: Mapping[str, Tensor]) -> None:
         classes = self.regions_fp32.head.class_count

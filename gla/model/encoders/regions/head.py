@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.errors import CheckpointError
+from gla.model.encoders.boxes import take
 
 WIDTH, BLOCKS = 160, 3
 CANDIDATES = 64  # the patches whose boxes enter NMS
@@ -75,10 +76,8 @@ class DetectionHead(nn.Module):
         grid = self.project(patches).unflatten(1, (self.side, self.side))
         hidden = self.norm(self.blocks(grid)).flatten(1, 2)  # [B, P, WIDTH]
         offset, size = self.box(hidden).split(2, dim=-1)
-        centre, half = (
-            self.centres + _OFFSET_UNIT * offset,
-            (size + _FIRST_SIZE_LOGIT).sigmoid() / 2,
-        )
+        centre = self.centres + _OFFSET_UNIT * offset
+        half = (size + _FIRST_SIZE_LOGIT).sigmoid() / 2
         boxes = torch.cat([centre - half, centre + half], dim=-1)
         return Predictions(self.classes(hidden), boxes, self.presence(hidden).amax(1))
 
@@ -87,8 +86,8 @@ def best_objects(predictions: Predictions, count: int) -> Detections:
     """Every candidate is compared with all better ones at once, so there is no loop."""
     probabilities = predictions.class_logits.sigmoid()
     scores, chosen = probabilities.amax(-1).topk(min(CANDIDATES, probabilities.shape[1]))
-    probabilities = _rows(probabilities, chosen)  # [B, C, K]
-    boxes = _rows(predictions.boxes, chosen).clamp(0, 1)
+    probabilities = take(probabilities, chosen)  # [B, C, K]
+    boxes = take(predictions.boxes, chosen).clamp(0, 1)
 
     directions = functional.normalize(probabilities, dim=-1)
     same_class = directions @ directions.mT  # [B, C, C], from 0 to 1
@@ -99,10 +98,10 @@ def best_objects(predictions: Predictions, count: int) -> Detections:
     kept = 1 - ramp(with_better, *NMS_IOU)
 
     _, best = (scores * kept).topk(count)
-    votes = _rows((overlaps - VOTING_IOU).relu(), best) * scores[:, None].square()
+    votes = take((overlaps - VOTING_IOU).relu(), best) * scores[:, None].square()
     votes = votes.clamp(min=1e-12)  # a box with no area has no IoU even with itself
     voted_boxes = (votes / votes.sum(-1, keepdim=True)) @ boxes
-    return Detections(_rows(probabilities * kept[..., None], best), voted_boxes)
+    return Detections(take(probabilities * kept[..., None], best), voted_boxes)
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
@@ -119,7 +118,3 @@ def area(boxes: Tensor) -> Tensor:
 def ramp(values: Tensor, low: float, high: float) -> Tensor:
     """0 up to `low`, and 1 from `high`."""
     return ((values - low) / (high - low)).clamp(0, 1)
-
-
-def _rows(matrices: Tensor, chosen: Tensor) -> Tensor:
-    return matrices.gather(1, chosen[..., None].expand(-1, -1, matrices.shape[-1]))

@@ -17,9 +17,7 @@ SIGLIP_PREPROCESSING = PreprocessingConfig(mean=SIGLIP_MEAN, std=SIGLIP_MEAN)
 def load_vision(config: EncoderConfig) -> tuple[Any, dict[str, Pin]]:
     vision, pins = load_pretrained("SiglipVisionModel", config.scene)
     if (size := vision.config.image_size) != config.scene_size:
-        raise CheckpointError(
-            f"{config.scene} takes a scene size of {size}, not {config.scene_size}"
-        )
+        raise CheckpointError(f"{config.scene} needs --scene-size {size}")
     return vision, pins
 
 
