@@ -59,6 +59,6 @@ def run(options: Mapping[str, Any]) -> None:
             seed=options["seed"],
         )
         job = DetectorJob(data, output, force)
-        report = pkgutil.resolve_name(fitter)(job, config, schedule, device)
-    if report["ap50"] is not None:
-        click.echo(f"AP50 {report['ap50']:.1f} on {report['held_out']} held-out photos")
+        pkgutil.resolve_name(fitter)(job, config, schedule, device)
+    if job.ap50 is not None:
+        click.echo(f"AP50 {job.ap50:.1f} on {len(job.held_out)} held-out photos")

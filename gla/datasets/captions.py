@@ -11,8 +11,7 @@ from typing import Any
 from gla.core.files import read_lines
 from gla.datasets.cleaning import with_words
 from gla.datasets.coco import coco_images
-from gla.datasets.images import CaptionedImage
-from gla.datasets.names import photo_name
+from gla.datasets.images import CaptionedImage, photo_name
 from gla.datasets.splits import TRAINING_SPLITS, in_splits, split_column
 from gla.datasets.table_files import read_table
 from gla.datasets.tables import Table, has_value, warn_of

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gla.core.words import split_words
-from gla.datasets.images import CaptionedImage
-from gla.datasets.names import ImageId
+from gla.datasets.images import CaptionedImage, ImageId
 from gla.datasets.tables import warn_of
 from gla.errors import GlaError
 

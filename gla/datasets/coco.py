@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gla.core.files import read_json
-from gla.datasets.images import CaptionedImage
-from gla.datasets.names import ImageId
+from gla.datasets.images import CaptionedImage, ImageId
 from gla.errors import GlaError
 
 BACKGROUND = "__background__"  # torchvision's name for class 0

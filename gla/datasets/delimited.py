@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gla.datasets.names import is_photo_name
+from gla.datasets.images import is_photo_name
 from gla.datasets.tables import CAPTION_HEADING, PHOTO_HEADING, Table, plain, warn_of
 from gla.errors import GlaError
 

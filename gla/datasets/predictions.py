@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gla.datasets.names import ImageId, photo_name
+from gla.datasets.images import ImageId, photo_name
 from gla.datasets.table_files import json_table, read_table
 from gla.datasets.tables import Table, plain
 from gla.errors import GlaError

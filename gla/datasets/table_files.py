@@ -9,7 +9,7 @@ from typing import Any
 
 from gla.core.files import read_json, read_text
 from gla.datasets.delimited import delimited_table, looks_like_table
-from gla.datasets.names import is_photo_name
+from gla.datasets.images import is_photo_name
 from gla.datasets.tables import CAPTION_HEADING, Table, plain
 from gla.errors import GlaError
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gla.datasets.names import is_photo_name
+from gla.datasets.images import is_photo_name
 from gla.errors import GlaError
 
 log = logging.getLogger("gla")

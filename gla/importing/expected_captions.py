@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from gla.datasets.names import Names, PhotoFinder
+from gla.datasets.images import Names, PhotoFinder
 from gla.datasets.predictions import Prediction, read_predictions
 from gla.errors import GlaError
 from gla.photos.finding import find_photos

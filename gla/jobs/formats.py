@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from gla.datasets.names import coco_id
+from gla.datasets.images import coco_id
 from gla.errors import GlaError
 from gla.jobs import parquet
 from gla.jobs.inputs import Claim

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import save
@@ -35,6 +35,8 @@ class BoxedPhoto(NamedTuple):
 
 
 class DetectorJob:
+    ap50: float | None = None  # on the held-out photos, once it is finished
+
     def __init__(self, data: Data, output: Path, force: bool) -> None:
         assert data.photos
         self.output, self._force = output, force
@@ -56,16 +58,15 @@ class DetectorJob:
     def key(self) -> str:
         return key_of(self.label_names, [(sha256_of_photo(p.file), p.boxes) for p in self.photos])
 
-    def report(self, detect: Callable[[int], Found]) -> dict[str, Any]:
-        """`detect` takes a photo's place among `files`."""
-        held, score = self.held_out, None
-        if any(photo.boxes for photo in held):
-            found = [detect(len(self.photos) + number) for number in range(len(held))]
-            score = ap50([photo.boxes for photo in held], [photo.crowds for photo in held], found)
-        return {"photos": len(self.photos), "held_out": len(held), "ap50": score}
-
-    def save(self, weights: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    def finish(
+        self, detect: Callable[[int], Found], weights: Mapping[str, Tensor], about: dict[str, str]
+    ) -> None:
+        """Scores and saves the detector. `detect` takes a photo's place among `files`."""
+        boxes, crowds = [p.boxes for p in self.held_out], [p.crowds for p in self.held_out]
+        if any(boxes):
+            found = list(map(detect, range(len(self.photos), len(self.files))))
+            self.ap50 = ap50(boxes, crowds, found)
         check_output_file(self.output, force=self._force)  # hours have passed
-        write_atomically(self.output, save(dict(weights), metadata))
+        write_atomically(self.output, save({name: t.cpu() for name, t in weights.items()}, about))
         self.progress.unlink(missing_ok=True)
         log.info("saved %s", self.output)

@@ -1,6 +1,6 @@
 import pytest
 
-from gla.datasets.names import Names, coco_id
+from gla.datasets.images import Names, coco_id
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from gla import CheckpointError
+from gla.model.encoders.base import Normalise
 from gla.model.encoders.configs import IMAGENET_MEAN, IMAGENET_STD
-from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.registry import encoder_config, load_encoder
 
 PIXELS = torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()

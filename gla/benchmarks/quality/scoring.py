@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from gla.benchmarks.quality.metrics import RESAMPLES
 from gla.datasets import TEST_SPLITS, CaptionedImage, ImageId, photo_files, read_captions
-from gla.datasets.names import Names
+from gla.datasets.images import Names
 from gla.datasets.predictions import read_predictions
 from gla.errors import GlaError
 from gla.runtime.captioner import BundleCaptioner

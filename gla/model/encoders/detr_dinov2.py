@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.model.encoders.base import Encoder, EncoderConfig, Encoding
+from gla.model.encoders.base import Encoder, EncoderConfig, Encoding, Normalise
 from gla.model.encoders.boxes import GEOMETRY_WIDTH, box_geometry, patch_coverage
 from gla.model.encoders.detr import detect, load_detr
-from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.pretrained import load_pretrained
 
 # Normalised embeddings have hundreds of unit entries; this keeps them from drowning the class.

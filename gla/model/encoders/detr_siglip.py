@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from torch import Tensor
 from torch.nn import functional
 
-from gla.model.encoders.base import Encoder, Encoding
+from gla.model.encoders.base import Encoder, Encoding, Normalise
 from gla.model.encoders.configs import DetrSiglipConfig
 from gla.model.encoders.detr import Detected, detect, load_detr
-from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.regions.siglip import SIGLIP_PREPROCESSING, load_vision
 from gla.model.encoders.word_rows import WordRows
 

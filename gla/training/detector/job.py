@@ -7,7 +7,6 @@ are then fixed. So a photo passes once through the convolutions, and a box once 
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,8 +28,7 @@ MEASURED_PHOTOS = 128
 
 def fit_faster_rcnn(
     job: DetectorJob, config: FasterRcnnConfig, schedule: Schedule, device: str
-) -> dict[str, Any]:
-    """Writes the detector, and gives the report that is stored with it."""
+) -> None:
     size = config.image_size
     anchor_sizes = config.anchor_sizes or tuple(float(round(side * size)) for side in ANCHOR_SIDES)
     config = replace(config, labels=job.label_names, anchor_sizes=anchor_sizes)
@@ -74,8 +72,6 @@ def fit_faster_rcnn(
     detector.measure_boxes([samples[index] for index in some])
     loop.fit("box predictor", batches, predictor_loss)
 
-    report = job.report(detect)
     config = replace(config, detector=str(job.output), detector_kind="vgg16")
-    job.save(detector.state_dict(), fitted.metadata(config, report))
+    job.finish(detect, detector.state_dict(), fitted.metadata(config))
     shutil.rmtree(samples.folder, ignore_errors=True)
-    return report

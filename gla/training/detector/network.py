@@ -11,10 +11,10 @@ from torchvision.models.detection.roi_heads import fastrcnn_loss
 from torchvision.models.detection.rpn import concat_box_prediction_layers
 from torchvision.ops import nms, remove_small_boxes, roi_align
 
+from gla.model.encoders.base import Normalise
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn.networks import DetectorShape, SceneShape, detector_network
 from gla.model.encoders.frcnn.pooling import SAMPLES
-from gla.model.encoders.normalise import Normalise
 from gla.training.cache import Entry
 
 Target = dict[str, Tensor]  # as torchvision's: "boxes" [n, 4] in pixels, and "labels" [n]

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -40,8 +39,7 @@ def cached_patches(network: Patches, size: int, photos: Sequence[Path], device: 
 
 def fit_head(
     job: DetectorJob, config: SiglipRegionsConfig, schedule: Schedule, device: str
-) -> dict[str, Any]:
-    """Writes the head, and gives the report that is stored with it."""
+) -> None:
     vision, _ = load_vision(config)
     patches = cached_patches(Patches(vision), config.image_size, job.files, device)
     classes = job.label_names[1:]
@@ -62,9 +60,7 @@ def fit_head(
     run = key_of(patches.folder.parts[-2:], job.key(), asdict(schedule))
     loop = Loop(head, schedule, job.progress, run)
     loop.fit("detection head", schedule.photo_batches(len(job.photos)), loss_of)
-    report = job.report(detect)
-    job.save(head.cpu().state_dict(), {ENTRY: json.dumps({"classes": classes, "report": report})})
-    return report
+    job.finish(detect, head.state_dict(), {ENTRY: json.dumps({"classes": classes})})
 
 
 def read_head(file: Path) -> tuple[dict[str, Tensor], list[str]]:

@@ -45,7 +45,7 @@ def test_hub_names_give_the_same_encoder_as_files_and_are_pinned(
 ):
     from_files, revision = narrow(), PINS[VGG16].revision
     scene = publish(VGG16, revision, as_timm(from_files.scene))
-    about = fitted.metadata(from_files.config, {})
+    about = fitted.metadata(from_files.config)
     publish(DETECTOR, COMMIT, from_files.detector.state_dict(), about)
     config = encoder_config("vgg16-frcnn", detector=DETECTOR, proposals=16, candidates=60)
     with pytest.raises(CheckpointError, match=f"checksum.*delete {scene.parents[2]} to download"):

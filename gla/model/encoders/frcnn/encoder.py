@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.model.encoders.base import Encoder, Encoding
+from gla.model.encoders.base import Encoder, Encoding, Normalise
 from gla.model.encoders.boxes import ABSENT, take
 from gla.model.encoders.configs import FasterRcnnConfig
 from gla.model.encoders.frcnn import weights
 from gla.model.encoders.frcnn.pooling import RoiPooling
 from gla.model.encoders.frcnn.stages import Detections, Proposals
-from gla.model.encoders.normalise import Normalise
 
 
 class Vgg16Frcnn(Encoder):

@@ -19,9 +19,9 @@ SETTINGS = (
 )
 
 
-def metadata(config: FasterRcnnConfig, report: dict[str, Any]) -> dict[str, str]:
+def metadata(config: FasterRcnnConfig) -> dict[str, str]:
     settings = {name: getattr(config, name) for name in SETTINGS}
-    return {ENTRY: json.dumps({"settings": settings, "report": report})}
+    return {ENTRY: json.dumps({"settings": settings})}
 
 
 def stated_settings(file: Path) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from gla.core.pins import Pin
 from gla.errors import CheckpointError
+from gla.model.encoders.base import Normalise
 from gla.model.encoders.configs import SIGLIP_MEAN, EncoderConfig, PreprocessingConfig
-from gla.model.encoders.normalise import Normalise
 from gla.model.encoders.pretrained import load_pretrained
 
 SIGLIP_PREPROCESSING = PreprocessingConfig(mean=SIGLIP_MEAN, std=SIGLIP_MEAN)
