@@ -15,21 +15,21 @@ import onnx
 import torch
 from safetensors.numpy import load_file
 
-from gla.bundle.manifest import ENCODER
+from gla.bundle.manifest import ENCODER, GRAPHS
 from gla.core.files import sha256_of_file
 from gla.core.pins import WEIGHTS_FILE, Pin
 from gla.core.search import SearchOptions
 from gla.core.shipped import MODEL_NAMES, model_folder
 from gla.export.exporter import manifest_of
 from gla.export.graphs import optimise, trace_decoder, trace_encoder
-from gla.export.precision import calibrate_encoder
+from gla.export.int8.plan import calibrate
+from gla.export.simplify import simplify
 from gla.model.beam_search import beam_search
-from gla.model.checkpoint import load_checkpoint
-from gla.parity.reference import LoadedModel
+from gla.model.checkpoint import LoadedModel, load_checkpoint
 from gla.photos.finding import find_photos
 from gla.photos.pixels import load_pixels
 from gla.zoo import recipe as files
-from gla.zoo.building import GRAPHS, checkpoint_tensors
+from gla.zoo.building import checkpoint_tensors
 from gla.zoo.recipe import ByteRange, Recipe, source_name
 from gla.zoo.reference import PHOTO, Reference
 from gla.zoo.weightless import without_weights
@@ -63,7 +63,8 @@ def write_recipe(
 ) -> None:
     """Each of `graphs` is given as traced and as optimised, and each network with its file."""
     size = model.encoder.config.image_size
-    calibration = calibrate_encoder(graphs[ENCODER][1], photos, size)
+    pixels = [load_pixels(photo, size).square for photo in photos]
+    calibration = calibrate(simplify(graphs[ENCODER][1]), pixels)
     sources = checkpoint_tensors(folder / files.CHECKPOINT_FOLDER)
     for network, (_, path) in networks.items():
         sources |= {source_name(network, name): t for name, t in load_file(path).items()}

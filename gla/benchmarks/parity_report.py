@@ -1,10 +1,11 @@
 """The tables and notes of a parity result."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from gla.benchmarks.reports.report import Column, Report, Table
-from gla.parity.tally import describe_fault, faults_among, figures, share_of_limit
+from gla.parity.tally import FAILED, Check, describe_fault, faults_among, figures
 
 _MOST_LISTED = 20
 _COUNTS = (
@@ -33,7 +34,7 @@ _METHOD = (
 
 
 def parity_report(result: dict[str, Any]) -> Report:
-    nearest = {check["what"]: check for check in sorted(result["checks"], key=share_of_limit)}
+    nearest = {check["what"]: check for check in sorted(result["checks"], key=_fraction_of_limit)}
     lines = []
     for check in reversed(nearest.values()):
         value, limit = figures(check)
@@ -55,6 +56,12 @@ def parity_report(result: dict[str, Any]) -> Report:
     return Report(
         title, result, tables, notes=list(_notes(result)), method=_METHOD, headline=headline
     )
+
+
+def _fraction_of_limit(check: Check) -> float:
+    if check.get("value") is not None and check.get("limit"):
+        return float(check["value"] / check["limit"])
+    return math.inf if check["result"] == FAILED else 0
 
 
 def _notes(result: dict[str, Any]) -> Iterator[str]:

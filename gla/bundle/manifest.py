@@ -27,7 +27,8 @@ DECODER_STEP = "decoder_step.onnx"
 DECODER_WEIGHTS = "decoder.safetensors"
 VOCABULARY = "vocabulary.json"
 PROBE = "probe.safetensors"
-CONTENTS = (ENCODER, DECODER_PREPARE, DECODER_STEP, DECODER_WEIGHTS, VOCABULARY)
+GRAPHS = (ENCODER, DECODER_PREPARE, DECODER_STEP)
+CONTENTS = (*GRAPHS, DECODER_WEIGHTS, VOCABULARY)
 OPTIONAL_CONTENTS = (GPU_ENCODER, *FUSED_FILES, PROBE)
 ALL_FILES = (MANIFEST, MANIFEST_CHECKSUM, *CONTENTS, *OPTIONAL_CONTENTS)
 
@@ -40,10 +41,10 @@ DECODER_STATE = ("h1", "c1", "h2", "c2")
 Record = TypeVar("Record")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format_version: int
-    weight_layout: int
+    format_version: int = FORMAT_VERSION
+    weight_layout: int = WEIGHT_LAYOUT
     encoder: str
     image_size: int
     preprocessing: str
@@ -51,8 +52,8 @@ class Manifest:
     decoder: DecoderShape
     labels: list[str]
     tools: dict[str, str]
-    parity: list[dict[str, Any]]  # one result for each device that was checked
-    files: dict[str, str]  # name to SHA-256
+    parity: list[dict[str, Any]] = field(default_factory=list)  # for each encoder and decoder
+    files: dict[str, str] = field(default_factory=dict)  # name to SHA-256
     untrained: bool = False
     search_defaults: dict[str, Any] = field(default_factory=dict)  # fields of SearchOptions
     pins: dict[str, dict[str, str]] = field(default_factory=dict)  # hub name to a Pin's fields
@@ -88,13 +89,10 @@ class Manifest:
         return key_of(self.files, self.precision, self.preprocessing, asdict(self.decoder), *later)
 
     @classmethod
-    def from_json(cls, saved: Any) -> "Manifest":
+    def from_json(cls, saved: dict[str, Any]) -> "Manifest":
         """Raises ValueError, with the field at fault."""
-        if isinstance(saved, dict) and saved.get("format_version") == 1:
-            saved = {"untrained": False} | saved
-        if isinstance(saved, dict) and saved.get("format_version") in (1, 2):
-            saved = saved | {"search_defaults": {}, "pins": {}}
-        manifest = _record(cls, {"confidence": {}} | saved if isinstance(saved, dict) else saved)
+        added_later = {"untrained": False, "search_defaults": {}, "pins": {}, "confidence": {}}
+        manifest = _record(cls, added_later | saved)
         for name, value, known in (
             ("precision", manifest.precision, tuple(MATRIX_TYPES)),
             ("preprocessing", manifest.preprocessing, (PREPROCESSING,)),

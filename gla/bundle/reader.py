@@ -41,13 +41,9 @@ class Bundle:
 
     def read(self, name: str) -> bytes:
         """A file's contents, which are checked as they are read."""
-        path = self.folder / name
-        try:
-            data = path.read_bytes()
-        except OSError as cause:
-            raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
-        _compare(path, hashlib.sha256(data).hexdigest(), self.manifest.files[name], names.MANIFEST)
-        return data
+        contents = _read(self.folder / name)
+        _verify(self.folder / name, self.manifest.files[name], contents)
+        return contents
 
     def read_weights(self) -> FoldedWeights:
         path = self.folder / names.DECODER_WEIGHTS
@@ -59,11 +55,8 @@ class Bundle:
         return weights
 
     def read_probe(self) -> Probe:
-        path, size, shape = (
-            self.folder / names.PROBE,
-            self.manifest.image_size,
-            self.manifest.decoder,
-        )
+        path, shape = self.folder / names.PROBE, self.manifest.decoder
+        size = self.manifest.image_size
         try:
             probe = Probe(**load(self.read(names.PROBE)))
             photos = max(len(probe.pixels), 1)
@@ -90,13 +83,11 @@ def start_opening(path: str | os.PathLike[str]) -> Bundle:
     stamp, manifest = _stamp(folder), read_manifest(folder)
     pool = ThreadPoolExecutor(2, "gla-checksums")
     graphs = [name for name in manifest.files if name in (names.ENCODER, *names.OPTIONAL_CONTENTS)]
-    checks = tuple(
-        pool.submit(_verify, folder / n, manifest.files[n], names.MANIFEST) for n in graphs
-    )
+    checks = tuple(pool.submit(_verify, folder / name, manifest.files[name]) for name in graphs)
     pool.shutdown(wait=False)
     for name, checksum in manifest.files.items():
         if name not in graphs:
-            _verify(folder / name, checksum, names.MANIFEST)
+            _verify(folder / name, checksum)
     vocabulary = Vocabulary.read(folder / names.VOCABULARY, BundleError)
     if len(vocabulary) != manifest.decoder.words:
         raise BundleError(
@@ -125,41 +116,43 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if not os.path.exists(path) and os.path.exists(folder / "config.json"):
         raise BundleError(f"{folder} is a checkpoint; make a bundle of it with gla-export")
-    saved = read_json(path, BundleError)
+    if not isinstance(saved := read_json(path, BundleError), dict):
+        raise BundleError(f"{path}: not a manifest; {_REMEDY}")
 
     # Versions come first, because a later format may keep its checksums in another way.
     for field, highest in (("format_version", FORMAT_VERSION), ("weight_layout", WEIGHT_LAYOUT)):
-        found = saved.get(field) if isinstance(saved, dict) else None
-        if isinstance(found, int) and found > highest:
+        if isinstance(found := saved.get(field), int) and found > highest:
             raise BundleError(
                 f"{path}: {field} {found} is newer than this gla reads ({highest}); upgrade gla"
             )
-    checksum = folder / names.MANIFEST_CHECKSUM
+    checksum = _read(folder / names.MANIFEST_CHECKSUM).decode("latin-1").strip()
+    _verify(path, checksum)
     try:
-        _verify(path, checksum.read_bytes().decode("latin-1").strip(), checksum.name)
         return Manifest.from_json(saved)
-    except OSError as cause:
-        raise BundleError(f"{checksum}: {cause.strerror}; {_REMEDY}") from cause
     except ValueError as cause:
         raise BundleError(f"{path}: {cause}") from cause
 
 
-def _verify(path: Path, checksum: str, recorded_in: str) -> None:
+def _read(path: Path) -> bytes:
     try:
-        found = sha256_of_file(path)
+        return path.read_bytes()
     except OSError as cause:
         raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
-    _compare(path, found, checksum, recorded_in)
 
 
-def _compare(path: Path, found: str, checksum: str, recorded_in: str) -> None:
-    if found != checksum:
-        if path.suffix == ".json" and b"\r\n" in path.read_bytes():  # gla writes only line feeds
-            raise BundleError(
-                f"{path}: its line endings were changed, as Git's autocrlf does; put '* -text' in "
-                "a .gitattributes file in the bundle's folder, and copy the bundle there again"
-            )
+def _verify(path: Path, checksum: str, contents: bytes | None = None) -> None:
+    try:
+        found = sha256_of_file(path) if contents is None else hashlib.sha256(contents).hexdigest()
+    except OSError as cause:
+        raise BundleError(f"{path}: {cause.strerror}; {_REMEDY}") from cause
+    if found == checksum:
+        return
+    if path.suffix == ".json" and b"\r\n" in _read(path):  # gla writes only line feeds
         raise BundleError(
-            f"{path}: damaged or altered: its SHA-256 checksum is not the one in {recorded_in}; "
-            f"{_REMEDY}"
+            f"{path}: its line endings were changed, as Git's autocrlf does; put '* -text' in "
+            "a .gitattributes file in the bundle's folder, and copy the bundle there again"
         )
+    record = names.MANIFEST_CHECKSUM if path.name == names.MANIFEST else names.MANIFEST
+    raise BundleError(
+        f"{path}: damaged or altered: its SHA-256 checksum is not the one in {record}; {_REMEDY}"
+    )

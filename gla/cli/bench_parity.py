@@ -65,6 +65,6 @@ def parity(
         model = load_reference(checkpoint, model_options)
         trace = partial(trace_model, model, bundle.manifest.precision)
         report = check_bundle(model, trace, bundle, files, settings, libgla, every_backend=True)
-    result |= vars(report)
+    result |= report.to_json()
     output.publish(parity_report(result), json_file, html_file)
     report.raise_on_fault()

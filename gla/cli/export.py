@@ -139,7 +139,8 @@ def _contents(bundle: Bundle) -> list[Line]:
 def _results(bundle: Bundle) -> Iterator[Line]:
     """Bundles from before format 4 are shown by their largest differences."""
     for run in bundle.manifest.parity:
-        yield "back end", f"{run['encoder']} + {', '.join(run['decoders'])}: {_same(run)}"
+        decoders = run.get("decoders") or [run["decoder"]]
+        yield "back end", f"{run['encoder']} + {', '.join(decoders)}: {_same(run)}"
         for stage, value in run.get("largest_differences", {}).items():
             yield "", f"largest difference in {stage.replace('_', '-')}: {value:.2g}"
     for run in bundle.manifest.parity[:1]:

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import gc
 import hashlib
+import io
 import logging
 import math
 import tempfile
@@ -84,7 +85,7 @@ def trace_decoder(decoder: AttentionDecoder, rows: int) -> tuple[onnx.ModelProto
 
 
 def optimise(traced: onnx.ModelProto) -> onnx.ModelProto:
-    with tempfile.TemporaryDirectory() as folder, _quiet("onnxscript"):
+    with tempfile.TemporaryDirectory() as folder, _quiet():
         onnx.save(traced, path := Path(folder) / "traced.onnx")
         del traced  # each step holds the weights a few times over
         optimised = onnxscript.optimizer.optimize(onnx_ir.load(_fold_constants(path)))
@@ -107,7 +108,7 @@ def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) 
     batch = torch.export.Dim("batch")
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
-    with _quiet("torch.onnx"):
+    with _quiet():
         traced = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
         program = torch.onnx.export(
             traced,
@@ -161,13 +162,12 @@ def _fold_constants(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _quiet(library: str) -> Iterator[None]:
-    """The exporter warns of its own internals, and the parity gate judges its result."""
-    logger = logging.getLogger(library)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+def _quiet() -> Iterator[None]:
+    """The exporter warns of its own internals, and buries an error under the failed trace."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
-        logger.setLevel(level)
+        logging.disable(before)

@@ -1,12 +1,9 @@
 """What tracing a user's encoder needs, which was not written with ONNX or TensorRT in mind."""
 
-import contextlib
-import io
 import logging
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +35,7 @@ _MOVING_OPERATORS = {
 
 def own_encoder_graph(encoder: OwnEncoder) -> onnx.ModelProto:
     try:
-        with _silenced(), _PastNormalizeCheck():
+        with _PastNormalizeCheck():
             graph = encoder_graph(encoder)
     except Exception as error:  # from the user's code, or any layer of the exporter
         raise CheckpointError(
@@ -57,18 +54,6 @@ class _PastNormalizeCheck(TorchFunctionMode):
                 if frame.f_code.co_name == "normalize" and module.startswith("torchvision."):
                     return False
         return func(*args, **kwargs or {})
-
-
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    """PyTorch prints a failed trace in full, which buries the cause."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
 
 
 def _why(error: BaseException) -> str:

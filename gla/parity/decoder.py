@@ -36,35 +36,15 @@ class ReferenceDecoder:
 
     def score(self, features: Features, mask: np.ndarray, hypothesis: Hypothesis) -> float:
         """The reference's score of any hypothesis. Features and mask are a batch of one."""
-        path = [self.vocabulary.start, *hypothesis.tokens, self.vocabulary.end][
-            : 1 + hypothesis.length
-        ]
+        path = [self.vocabulary.start, *hypothesis.tokens, self.vocabulary.end]
+        del path[1 + hypothesis.length :]
         log_probabilities = self.force(features, mask, np.array([path[:-1]])).log_probabilities[0]
         return float(log_probabilities[np.arange(hypothesis.length), path[1:]].sum())
 
     def _tensors(self, features: Features, *others: np.ndarray) -> list[torch.Tensor]:
         weight = self._decoder.output.weight
-        return [
-            torch.tensor(np.asarray(features)).to(weight),
-            *(torch.tensor(o, device=weight.device) for o in others),
-        ]
-
-
-def inputs_that_give(beams: list[list[Hypothesis]], start: int) -> np.ndarray:
-    """The words [B, T] that teacher-force each photo's best hypothesis."""
-    words = np.full((len(beams), max(beam[0].length if beam else 1 for beam in beams)), start)
-    for row, beam in zip(words, beams, strict=True):
-        for best in beam[:1]:
-            row[1 : best.length] = best.tokens[: best.length - 1]
-    return words
-
-
-def forced_errors(expected: Forced, found: Forced) -> dict[str, np.ndarray]:
-    """Each step's largest error [B, T], in attention and in log-probabilities."""
-    return {
-        name: np.abs(getattr(expected, name) - getattr(found, name)).max(-1)
-        for name in Forced._fields
-    }
+        rows = torch.tensor(np.asarray(features)).to(weight)
+        return [rows, *(torch.tensor(other, device=weight.device) for other in others)]
 
 
 def first_parting(

@@ -5,7 +5,7 @@ that shows no features, as libgla, gives rows of width 0.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,24 @@ from torch import Tensor, nn
 
 from gla.model.encoders.base import Encoder
 from gla.parity.limits import LIMITS
-from gla.parity.sample import Photo
+from gla.parity.sample import Photo, stacked
 from gla.parity.tally import Tally
 from gla.runtime.protocols import Encoded
 
 THRESHOLD_ROUNDING = 1e-3  # an fp16 graph holds the threshold to this
 # In each layer. It is far above the rounding of fp32, so that a few trials find any near-tie.
 _NOISE, _TRIALS = 1e-4, 3
+
+
+def output_fault(reference: Encoded, found: Encoded) -> str | None:
+    """What makes a batch's outputs unfit to be compared."""
+    ours, theirs = ({n: part.shape for n, part in s.outputs().items()} for s in (reference, found))
+    if ours != theirs:
+        return f"its outputs have the shapes {theirs}, and not {ours}"
+    boxes = found.boxes[found.mask[:, 1 : 1 + found.scores.shape[1]]]
+    floats = np.asarray(found.features)[found.mask], boxes, found.scores, found.support
+    is_finite = all(np.isfinite(part).all() for part in floats if part is not None)
+    return None if is_finite else "it gives NaN or infinity"
 
 
 def compare_encodings(
@@ -53,14 +64,12 @@ def compare_encodings(
         is_same = reference.keywords[:, None] == found.keywords
         unmatched += _unmatched(is_same, reference.keywords >= 0, found.keywords >= 0)
     wrong = _wrongly_masked(reference, found, encoder.config.score_threshold)
-    totals: dict[str, Any] = {"masks": (wrong.sum(), len(wrong)), "unmatched": unmatched.tolist()}
-    if not shows_cost(photo, tally):
-        del totals["unmatched"]
+    totals: dict[str, Any] = {"masks": (wrong.sum(), len(wrong))}
+    if photo.shows_cost(tally.precision):
+        totals["unmatched"] = unmatched.tolist()
     if is_exact and reference.support is not None and found.support is not None:
-        totals["support"] = (
-            np.max(abs(reference.support - found.support) / (1 + abs(reference.support))),
-            1,
-        )
+        error = abs(reference.support - found.support) / (1 + abs(reference.support))
+        totals["support"] = error.max(), 1
 
     differs = any(total > limits.objects for total, _ in totals.values())
     differs |= reference.mask.sum() != found.mask.sum()
@@ -71,9 +80,27 @@ def compare_encodings(
     return False
 
 
-def shows_cost(photo: Photo, tally: Tally) -> bool:
-    """On a flat picture even a sound int8 ViT can be far off, which says nothing of photos."""
-    return tally.precision != "int8" or not photo.is_flat
+def check_batch_mates(
+    encode: Callable[[NDArray[np.uint8]], Encoded], size: int, photos: Sequence[Photo], tally: Tally
+) -> None:
+    """In a batch of `size`, each photo must get its own results, though a GPU may round them."""
+
+    def parts(encoded: Encoded, place: int) -> list[NDArray[Any]]:
+        """The scene row, then each float output. Sorting hides rows that only changed places."""
+        outputs = [np.asarray(part)[place] for part in encoded.outputs().values()]
+        return [outputs[0][0], *(np.sort(part, 0) for part in outputs if part.dtype.kind == "f")]
+
+    order = np.arange(size) % len(photos)
+    alone = [parts(encode(photo.pixels[None]), 0) for photo in photos]
+    together = encode(stacked(photos)[order])
+    for place, own in enumerate(order):
+        found = parts(together, place)
+        distances = np.array(  # [photos, parts]
+            [[np.linalg.norm(a - b) for a, b in zip(found, each, strict=True)] for each in alone]
+        )
+        is_far = distances[own, 0] > LIMITS[tally.precision].features * np.linalg.norm(found[0])
+        is_anothers = (distances.min(0) < distances[own] / 2).any()
+        tally.record("batch", is_far or is_anothers, f"photo {place + 1} of a batch of {size}")
 
 
 @torch.inference_mode()
@@ -84,10 +111,17 @@ def has_near_tie(encoder: Encoder, pixels: NDArray[np.uint8]) -> bool:
     """
 
     def outputs(seed: int, size: float) -> list[Tensor]:
-        with _noisy(encoder, seed, size):
-            return [
-                part.double() for part in encoder(torch.tensor(pixels[None])).outputs().values()
-            ]
+        random = torch.Generator().manual_seed(seed)
+
+        def disturb(layer: nn.Module, inputs: Any, result: Tensor) -> Tensor:
+            return result * (1 + size * torch.randn(result.shape, generator=random))
+
+        with contextlib.ExitStack() as hooks:
+            for layer in encoder.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(disturb))
+            found = encoder(torch.tensor(pixels[None]))
+        return [part.double() for part in found.outputs().values()]
 
     plain = outputs(0, 0)
     for seed in range(_TRIALS):
@@ -95,20 +129,6 @@ def has_near_tie(encoder: Encoder, pixels: NDArray[np.uint8]) -> bool:
         if any(((up + down - 2 * p).abs() > LIMITS["fp32"].objects).any() for p, up, down in parts):
             return True
     return False
-
-
-@contextlib.contextmanager
-def _noisy(encoder: Encoder, seed: int, size: float) -> Iterator[None]:
-    random = torch.Generator().manual_seed(seed)
-
-    def disturb(layer: nn.Module, inputs: Any, result: Tensor) -> Tensor:
-        return result * (1 + size * torch.randn(result.shape, generator=random))
-
-    with contextlib.ExitStack() as hooks:
-        for layer in encoder.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                hooks.enter_context(layer.register_forward_hook(disturb))
-        yield
 
 
 def _wrongly_masked(reference: Encoded, found: Encoded, threshold: float) -> NDArray[np.bool_]:

@@ -5,7 +5,7 @@ import importlib.metadata
 import itertools
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,23 +15,23 @@ from tqdm import tqdm
 
 from gla.bundle import manifest as names
 from gla.bundle.reader import Bundle
-from gla.parity.batches import check_batch
-from gla.parity.candidates import Backends, Candidate, open_candidates
-from gla.parity.driver import compare
+from gla.model.checkpoint import LoadedModel
+from gla.parity.batch import Batch
+from gla.parity.encoder import check_batch_mates
 from gla.parity.layers.decoder_weights import check_decoder_weights
-from gla.parity.layers.files import LayerCheck
-from gla.parity.operators import shape_faults, unsupported_operators
-from gla.parity.probe import Replay, load_graph
-from gla.parity.reference import LoadedModel, identity_faults
-from gla.parity.report import Report
-from gla.parity.sample import Photo, own_photos, read_photos, stacked
-from gla.parity.tally import Tally
+from gla.parity.layers.files import Graphs, LayerCheck
+from gla.parity.libgla import Libgla
+from gla.parity.operators import check_operators
+from gla.parity.reference import identity_faults
+from gla.parity.routes import Route, open_routes
+from gla.parity.sample import FEWEST_PHOTOS, Photo, own_photos, read_photos, stacked
+from gla.parity.tally import Report, ReportedFault
 from gla.runtime.onnx_decoder import OnnxDecoder
-from gla.runtime.settings import Settings
+from gla.runtime.settings import CPU_BATCH, GPU_BATCH, Settings
 from gla.version import VERSION
 
 log = logging.getLogger("gla")
-Graphs = dict[str, onnx.ModelProto]  # in fp32, under the names of their files
+BATCH_SIZES = (1, CPU_BATCH, 7)  # none is the size at which graphs are traced
 
 
 def tracing_tools() -> dict[str, str]:
@@ -50,12 +50,17 @@ def check_bundle(
     *,
     every_backend: bool = False,
 ) -> Report:
-    """Ends early if the bundle is another network. `trace` gives the graphs before rounding."""
-    report, manifest = Report(), bundle.manifest
-    _check_files(model, bundle, report)
-    if report.faults:
-        return report
-    with contextlib.ExitStack() as stack:
+    """Ends at the first stage that finds a fault. `trace` gives the graphs before rounding."""
+    manifest, report = bundle.manifest, Report(bundle.manifest.precision)
+    with contextlib.suppress(ReportedFault), contextlib.ExitStack() as stack:
+        if faults := list(identity_faults(model, bundle)):
+            report.tally(names.MANIFEST).fail("identity", "; ".join(faults))
+        report.raise_on_fault()
+        state = {name: part.numpy() for name, part in model.decoder.state_dict().items()}
+        check_decoder_weights(bundle, state, model.decoder.config.image_in_candidate, report)
+        check_operators(bundle, report)
+        report.raise_on_fault()
+
         progress = stack.enter_context(tqdm(files, unit="photo", leave=False, disable=None))
         photos = read_photos(progress, manifest.image_size, report.unreadable)
         first, own = list(itertools.islice(photos, 2)), own_photos(manifest.image_size)
@@ -65,39 +70,25 @@ def check_bundle(
                 "again".format(*min(others))
             )
         else:
-            _check_layers(model, bundle, trace(), [*own[:2], *first], settings, report)
-        if not report.faults:
-            log.info("measuring what rounding costs on %d photos", len(files))
-            candidates, report.not_run = open_candidates(
-                bundle, settings, stack, libgla, every_backend=every_backend
+            _check_layers(model, bundle, trace(), [*own[:2], *first], settings.thread_count, report)
+
+        log.info("measuring what rounding costs on %d photos", len(files))
+        settings = replace(settings, batch_size=GPU_BATCH)  # a first run then finds its engine
+        routes = list(open_routes(bundle, settings, every_backend, stack, report))
+        library = None
+        if libgla:
+            library = stack.enter_context(
+                contextlib.closing(Libgla(libgla, bundle.folder, settings))
             )
-            compare(model, manifest.precision, candidates, itertools.chain(first, photos), report)
-        if not report.faults:
-            _check_encoders(bundle, candidates, own, report)
+        else:
+            report.not_run.append({"backend": "libgla", "reason": "name it with --libgla FILE"})
+        _measure_rounding(model, routes, library, itertools.chain(first, photos), report)
+        for route in routes:
+            if route.batch_size:
+                check_batch_mates(route.encode, route.batch_size, own, report.tally(route.name))
+        if names.PROBE in manifest.files:
+            _try_probe(bundle, routes[-1], report)  # the last route is the nearest to a GPU
     return report
-
-
-def _check_files(model: LoadedModel, bundle: Bundle, report: Report) -> None:
-    manifest = bundle.manifest
-    files = names.MANIFEST, names.DECODER_WEIGHTS, manifest.gpu_encoder
-    identity, weights, graph = tallies = [Tally(file, manifest.precision) for file in files]
-    if faults := list(identity_faults(model, bundle)):
-        identity.fail("identity", "; ".join(faults))
-    else:
-        state = {name: part.numpy() for name, part in model.decoder.state_dict().items()}
-        in_candidate = model.decoder.config.image_in_candidate
-        check_decoder_weights(bundle.read_weights(), state, in_candidate, weights)
-    is_only_for_gpus = names.GPU_ENCODER in manifest.files
-    if is_only_for_gpus or manifest.precision != "int8":
-        for_gpus = load_graph(bundle, manifest.gpu_encoder)
-        for fault in shape_faults(for_gpus):
-            graph.fail("operators", fault)
-        for fault in itertools.islice(unsupported_operators(for_gpus), 1):
-            if is_only_for_gpus:
-                graph.fail("operators", f"{fault}; --cpu-only leaves this graph out")
-            else:
-                report.warnings.append(fault)
-    report.add(tallies)
 
 
 def _check_layers(
@@ -105,38 +96,53 @@ def _check_layers(
     bundle: Bundle,
     graphs: Graphs,
     photos: Sequence[Photo],
-    settings: Settings,
+    threads: int,
     report: Report,
 ) -> None:
     """The bundle against the float graphs, and those against PyTorch within the fp32 limits."""
     log.info("checking each layer")
-    layers = LayerCheck(bundle, graphs, settings.thread_count)
-    encoded = layers.run(stacked(photos))
-    report.add(layers.tallies)
-    if encoded is None:
-        return
+    encoded = LayerCheck(bundle, graphs, threads, report).run(stacked(photos))
     with tempfile.TemporaryDirectory() as folder:
         for file in (names.DECODER_PREPARE, names.DECODER_STEP):
             onnx.save(graphs[file], Path(folder) / file)
-        decoder = OnnxDecoder(replace(bundle, folder=Path(folder)), settings.thread_count)
+        decoder = OnnxDecoder(replace(bundle, folder=Path(folder)), threads)
     decoder.name = "decoder"
-    traced = Backends(Replay("the traced encoder", encoded), decoder, "fp32")
-    compare(model, "fp32", [traced], photos, against_pytorch := Report(), [len(photos)])
-    report.checks += against_pytorch.checks
+    in_fp32 = Report("fp32", report.tallies)  # its checks count, but not its captions
+    Batch(model, photos, in_fp32).check(Route("the traced encoder", lambda _: encoded, [decoder]))
+    report.raise_on_fault()
 
 
-def _check_encoders(
-    bundle: Bundle, candidates: Sequence[Candidate], photos: Sequence[Photo], report: Report
+def _measure_rounding(
+    model: LoadedModel,
+    routes: Sequence[Route],
+    libgla: Libgla | None,
+    photos: Iterator[Photo],
+    report: Report,
 ) -> None:
-    precision = bundle.manifest.precision
-    sizes = {each.encoder: each.batch_size for each in candidates if isinstance(each, Backends)}
-    for encoder, size in sizes.items():
-        if size:
-            check_batch(encoder, size, photos, tally := Tally(encoder.name, precision))
-            report.add([tally])
-    if names.PROBE in bundle.manifest.files:
-        probe, (*_, nearest_to_a_gpu) = bundle.read_probe(), sizes
-        found = nearest_to_a_gpu.encode(probe.pixels)
-        features, objects = np.asarray(found.features), found.boxes.shape[1]
-        if fault := probe.fault(features, found.mask, objects, precision):
-            report.warnings.append(f"a GPU may refuse this bundle, because on its probe {fault}")
+    measured = 0
+    for size in itertools.cycle(BATCH_SIZES):
+        if not (some := list(itertools.islice(photos, size))):
+            break
+        batch = Batch(model, some, report)
+        for route in routes:
+            if route.batch_size or measured < FEWEST_PHOTOS:  # a simulation is slow
+                batch.check(route)
+        if libgla:
+            batch.check_libgla(libgla)
+        measured += sum(photo.shows_cost(report.precision) for photo in some)
+    report.raise_on_fault()
+    if near_ties := max(counts["near_ties"] for counts in report.counts.values()):
+        report.warnings.append(
+            f"near-ties in the encoder changed what it found in {near_ties} of the photos, so only "
+            "their scene rows were compared"
+        )
+    if not measured:
+        report.warnings.append("what int8 costs was not checked: all the pictures are flat")
+
+
+def _try_probe(bundle: Bundle, route: Route, report: Report) -> None:
+    probe = bundle.read_probe()
+    found = route.encode(probe.pixels)
+    features, objects = np.asarray(found.features), found.boxes.shape[1]
+    if fault := probe.fault(features, found.mask, objects, report.precision):
+        report.warnings.append(f"a GPU may refuse this bundle, because on its probe {fault}")

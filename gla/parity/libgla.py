@@ -2,20 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
-from ctypes import (
-    POINTER,
-    Structure,
-    byref,
-    c_char_p,
-    c_float,
-    c_int32,
-    c_size_t,
-    c_void_p,
-    sizeof,
-)
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_char_p, c_float, c_int32, c_size_t, c_void_p, sizeof
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,84 +15,53 @@ from gla.errors import GlaError
 from gla.runtime.protocols import Encoded
 from gla.runtime.settings import Settings
 
-Read = TypeVar("Read")
 Photo = Path | NDArray[np.uint8]  # a file, or RGB pixels [H, W, 3]
 _FORMAT_RGB, _UNSUPPORTED_PHOTO = 1, 5
 
 
-class _Options(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_int32) for name in ("device", "encoder", "decoder", "gpu_index")),
-        *((name, c_int32) for name in ("threads", "batch_size", "batch_wait_us", "queue_size")),
-        ("log", c_void_p),
-        ("log_user", c_void_p),
-        ("log_level", c_int32),
-        ("reserved", c_int32),
-    )
+def _struct(*groups: tuple[Any, str]) -> Any:
+    """Each group is a type and the names of its fields. Every struct starts with its own size."""
+    fields = [(name, kind) for kind, names in groups for name in names.split()]
+    return type("Struct", (ctypes.Structure,), {"_fields_": [("struct_size", c_size_t), *fields]})
 
 
-class _CallOptions(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_int32) for name in ("beam_size", "min_length", "max_length", "n_best")),
-        ("length_penalty", ctypes.c_double),
-        ("timeout_ms", ctypes.c_int64),
-    )
-
-
-class _Info(Structure):
-    _fields_ = (("struct_size", c_size_t), ("encoder", c_char_p), ("decoder", c_char_p))
-
-
-class _Photo(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("data", c_char_p),
-        ("size", c_size_t),
-        *((name, c_int32) for name in ("format", "width", "height", "stride")),
-    )
-
-
-class _Caption(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("text", c_char_p),
-        ("score", c_float),
-        ("cut_off", c_int32),
-        ("word_count", c_size_t),
-        ("words", POINTER(c_char_p)),
-        ("tokens", POINTER(c_int32)),
-    )
-
-
-class _Object(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("label", c_char_p),
-        ("score", c_float),
-        ("box", c_float * 4),
-        ("label_index", c_int32),
-    )
-
-
-class _Result(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("status", c_int32),
-        ("message", c_char_p),
-        ("caption", POINTER(_Caption)),
-        ("alternative_count", c_size_t),
-        ("alternatives", POINTER(POINTER(_Caption))),
-        ("object_count", c_size_t),
-        ("objects", POINTER(POINTER(_Object))),
-        *((name, c_int32) for name in ("width", "height")),
-    )
+_Options = _struct(
+    (c_int32, "device encoder decoder gpu_index threads batch_size batch_wait_us queue_size"),
+    (c_void_p, "log log_user"),
+    (c_int32, "log_level reserved"),
+)
+_CallOptions = _struct(
+    (c_int32, "beam_size min_length max_length n_best"),
+    (ctypes.c_double, "length_penalty"),
+    (ctypes.c_int64, "timeout_ms"),
+)
+_Info = _struct((c_char_p, "encoder decoder"))
+_Photo = _struct((c_char_p, "data"), (c_size_t, "size"), (c_int32, "format width height stride"))
+_Caption = _struct(
+    (c_char_p, "text"),
+    (c_float, "score"),
+    (c_int32, "cut_off"),
+    (c_size_t, "word_count"),
+    (POINTER(c_char_p), "words"),
+    (POINTER(c_int32), "tokens"),
+)
+_Object = _struct((c_char_p, "label"), (c_float, "score"), (c_float * 4, "box"), (c_int32, "index"))
+_Result = _struct(
+    (c_int32, "status"),
+    (c_char_p, "message"),
+    (POINTER(_Caption), "caption"),
+    (c_size_t, "alternative_count"),
+    (POINTER(POINTER(_Caption)), "alternatives"),
+    (c_size_t, "object_count"),
+    (POINTER(POINTER(_Object)), "objects"),
+    (c_int32, "width height"),
+)
 
 
 class Result(NamedTuple):
     beam: list[Hypothesis]  # without attention
-    words: list[str]  # of the best
+    text: str  # of the best
+    words: list[str]
     boxes: list[list[float]]  # of each unmasked object, as fractions of the photo
     labels: list[int]
     scores: list[float]
@@ -144,17 +103,25 @@ class Libgla:
         self.backend = f"{self.encoder} + {self.decoder}"
 
     def caption(self, files: Sequence[Path]) -> list[str]:
-        return self._each(files, None, lambda result: str(result.caption[0].text.decode()))
+        return [result.text for result in self.run(files)]
 
-    def run(self, photos: Sequence[Photo], options: SearchOptions | None = None) -> list[Result]:
+    def search(self, photos: Sequence[Photo], options: SearchOptions) -> list[list[Hypothesis]]:
         """With the bundle's search options, but for the lengths and n_best of `options`."""
-        if options is None:
-            return self._each(photos, None, _read_result)
         call = _CallOptions()
         self._c.gla_call_options_clear(byref(call), c_size_t(sizeof(call)))
         call.min_length, call.max_length = options.min_length, options.max_length
         call.n_best = options.n_best or 0
-        return self._each(photos, byref(call), _read_result)
+        return [result.beam for result in self.run(photos, byref(call))]
+
+    def run(self, photos: Sequence[Photo], options: Any = None) -> list[Result]:
+        inputs, results = (_Photo * len(photos))(*map(_photo, photos)), c_void_p()
+        arguments = inputs, c_size_t(len(photos)), options, byref(results)
+        self._call(self._c.gla_caption_photos, self._captioner, *arguments)
+        try:
+            found = (self._c.gla_results_get(results, c_size_t(i))[0] for i in range(len(photos)))
+            return list(map(_read_result, found, photos))
+        finally:
+            self._c.gla_results_free(results)
 
     def preprocess(self, file: Path, size: int) -> NDArray[np.uint8] | None:
         """The pixels that its encoder gets; None if this build does not read the format."""
@@ -167,25 +134,6 @@ class Libgla:
     def close(self) -> None:
         self._c.gla_close(self._captioner)
 
-    def _each(
-        self, photos: Sequence[Photo], options: Any, read: Callable[[_Result], Read]
-    ) -> list[Read]:
-        inputs = (_Photo * len(photos))(*map(_photo, photos))
-        results, count = c_void_p(), c_size_t(len(photos))
-        call = self._c.gla_caption_photos
-        self._call(call, self._captioner, inputs, count, options, byref(results))
-        try:
-            found = []
-            for index, photo in enumerate(photos):
-                result = self._c.gla_results_get(results, c_size_t(index)).contents
-                if result.status:
-                    name = photo if isinstance(photo, Path) else f"photo {index}"
-                    raise GlaError(f"{name}: {result.message.decode(errors='replace')}")
-                found.append(read(result))
-            return found
-        finally:
-            self._c.gla_results_free(results)
-
     def _call(self, function: Any, *arguments: Any, allowed: int = 0) -> int:
         error = c_void_p()
         status: int = function(*arguments, byref(error))
@@ -196,16 +144,18 @@ class Libgla:
         return status
 
 
-def _photo(photo: Photo) -> _Photo:
+def _photo(photo: Photo) -> Any:
     if isinstance(photo, Path):
         return _Photo(sizeof(_Photo), data := photo.read_bytes(), len(data))
     height, width, _ = photo.shape
-    return _Photo(
-        sizeof(_Photo), photo.tobytes(), photo.size, _FORMAT_RGB, width, height, 3 * width
-    )
+    pixels = photo.tobytes()
+    return _Photo(sizeof(_Photo), pixels, len(pixels), _FORMAT_RGB, width, height, 3 * width)
 
 
-def _read_result(result: _Result) -> Result:
+def _read_result(result: Any, photo: Photo) -> Result:
+    if result.status:
+        name = photo if isinstance(photo, Path) else "a photo's pixels"
+        raise GlaError(f"{name}: {result.message.decode(errors='replace')}")
     captions = [c[0] for c in (result.caption, *result.alternatives[: result.alternative_count])]
     objects = [pointer[0] for pointer in result.objects[: result.object_count]]
     no_attention, sides = np.empty((0, 0), np.float32), [result.width, result.height] * 2
@@ -214,9 +164,10 @@ def _read_result(result: _Result) -> Result:
             Hypothesis(tuple(c.tokens[: c.word_count]), c.score, bool(c.cut_off), no_attention)
             for c in captions
         ],
+        captions[0].text.decode(),
         [word.decode() for word in captions[0].words[: captions[0].word_count]],
         [np.divide(found.box, sides).tolist() for found in objects],
-        [found.label_index for found in objects],
+        [found.index for found in objects],
         [found.score for found in objects],
         [found.label.decode() for found in objects],
     )

@@ -3,7 +3,6 @@
 from typing import Literal, NamedTuple
 
 from gla.bundle.probe import ROW_LIMITS
-from gla.errors import ParityError
 
 LARGEST_HALF = 65504
 
@@ -28,7 +27,7 @@ class Quantity(NamedTuple):
     stage: str
     meaning: str
     limits: tuple[float, ...]  # for each precision of LIMITS
-    statistic: Literal["largest", "mean", "count"] = "largest"  # a count's limit is a share
+    statistic: Literal["largest", "mean", "count"] = "largest"  # a count's limit is a fraction
     # Lets a small sample be unlucky: the total of a mean or a count may be larger by this much.
     slack: tuple[float, ...] = (0, 0, 0)
 
@@ -71,7 +70,3 @@ QUANTITIES = {
     "changed": Quantity("captions", "changed captions", (0.1, 0.2, 0.5), "count", (2, 8, 5)),
 }
 STAGES = tuple(dict.fromkeys(["identity", "operators", *(q.stage for q in QUANTITIES.values())]))
-
-
-def fault(stage: str, detail: str) -> ParityError:
-    return ParityError(f"parity failed at the {stage} stage: {detail}")

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 import onnx
 from onnx import numpy_helper
 
+from gla.bundle.reader import Bundle
+from gla.parity.probe import load_graph
+from gla.parity.tally import Report
+
 LARGEST_TOP_K = 3840
 # It rejects these, or cannot capture them in a CUDA graph. Their shapes depend on the data.
 FORBIDDEN_OPERATORS = {
@@ -50,7 +54,17 @@ def shape_faults(model: onnx.ModelProto) -> Iterator[str]:
             yield f"the batch must be the one dynamic axis of {tensor.name}"
 
 
-def unsupported_operators(model: onnx.ModelProto) -> Iterator[str]:
-    for node in model.graph.node:
-        if node.op_type not in TENSORRT_OPERATORS:
-            yield f"{node.name} is a {node.op_type}, which TensorRT lacks"
+def check_operators(bundle: Bundle, report: Report) -> None:
+    """Only int8 has a graph for TensorRT alone. In other precisions a CPU can still run it."""
+    if bundle.manifest.is_cpu_only:
+        return
+    file = bundle.manifest.gpu_encoder
+    model, tally = load_graph(bundle, file), report.tally(file)
+    for fault in shape_faults(model):
+        tally.fail("operators", fault)
+    if node := next((n for n in model.graph.node if n.op_type not in TENSORRT_OPERATORS), None):
+        fault = f"{node.name} is a {node.op_type}, which TensorRT lacks"
+        if report.precision == "int8":
+            tally.fail("operators", f"{fault}; --cpu-only leaves this graph out")
+        else:
+            report.warnings.append(fault)

@@ -1,51 +1,26 @@
-"""The model that a bundle is made from, and what the bundle must say of it exactly."""
+"""The PyTorch model's results as the back ends give them, and what a bundle must say of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from gla.bundle.reader import Bundle
-from gla.core.search import SearchOptions
-from gla.core.vocabulary import Vocabulary
-from gla.errors import CheckpointError
-from gla.model.checkpoint import Checkpoint
-from gla.model.decoder import AttentionDecoder
-from gla.model.encoders.base import Encoder
+from gla.core.search import Hypothesis, SearchOptions
+from gla.model.checkpoint import LoadedModel
+from gla.runtime.protocols import Encoded
 from gla.version import PREPROCESSING
 
 
-@dataclass(frozen=True)
-class LoadedModel:
-    """All that a bundle is made from, in fp32 on the CPU."""
+@torch.inference_mode()
+def encode(model: LoadedModel, pixels: NDArray[np.uint8]) -> Encoded:
+    encoded: Encoded = model.encoder(torch.tensor(pixels)).numpy()
+    return encoded
 
-    encoder: Encoder
-    decoder: AttentionDecoder
-    vocabulary: Vocabulary
-    untrained: bool = False
-    search_defaults: Mapping[str, Any] = field(default_factory=dict)  # fields of SearchOptions
 
-    def __post_init__(self) -> None:
-        given, taken = self.encoder.feature_width, self.decoder.config.feature_width
-        if given != taken:
-            raise CheckpointError(
-                f"the features of the encoder {self.encoder.config.name} are {given} wide, but the "
-                f"decoder takes {taken}; --encoder names the one that it was trained with"
-            )
-        self.search_options.tokenised(self.vocabulary)
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "LoadedModel":
-        return cls(
-            checkpoint.load_encoder(),
-            checkpoint.decoder,
-            checkpoint.vocabulary,
-            checkpoint.untrained,
-            checkpoint.search_defaults,
-        )
-
-    @property
-    def search_options(self) -> SearchOptions:
-        return SearchOptions.of({}, self.search_defaults)
+def text_of(model: LoadedModel, beam: Sequence[Hypothesis]) -> str:
+    return " ".join(model.vocabulary.words[token] for best in beam[:1] for token in best.tokens)
 
 
 def identity_faults(model: LoadedModel, bundle: Bundle) -> Iterator[str]:

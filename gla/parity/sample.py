@@ -26,6 +26,10 @@ class Photo(NamedTuple):
         bends = np.abs(np.diff(self.pixels.astype(np.int16), 2, axis=0)).max(-1)
         return bool((bends <= 1).mean() >= 0.9)
 
+    def shows_cost(self, precision: str) -> bool:
+        """On a flat picture even a sound int8 ViT can be far off, which says nothing of photos."""
+        return precision != "int8" or not self.is_flat
+
 
 def own_photos(size: int) -> list[Photo]:
     """Four that look nothing alike. On a flat picture, even a mirrored input would not show."""

@@ -1,15 +1,20 @@
-"""One file's or back end's differences from the reference, held against the limits."""
+"""What the gate finds: each file's or back end's differences, held against the limits."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from gla.errors import ParityError
 from gla.parity.limits import LIMITS, QUANTITIES, STAGES
 
 Check: TypeAlias = dict[str, Any]  # as manifests and `gla-bench parity` store it
 PASSED, FAILED, NOT_CHECKED = "passed", "FAILED", "not checked"
+
+
+class ReportedFault(ParityError):
+    """Ends the gate, whose report has the fault. Later checks would only repeat it."""
 
 
 @dataclass
@@ -29,8 +34,6 @@ class Tally:
 
     def record(self, quantity: str, value: Any, where: str, count: int = 1) -> bool:
         """Add `value`, the total over `count` items. Returns whether it is within the limit."""
-        if not count:
-            return True
         kind, seen = QUANTITIES[quantity], self._seen[quantity]
         limit, value = kind.limits[self._column], math.inf if math.isnan(value) else float(value)
         seen.count, seen.total = seen.count + count, seen.total + value
@@ -47,7 +50,7 @@ class Tally:
         for stage, detail in self._faults.items():
             yield {"subject": self.subject, "stage": stage, "what": detail, "result": FAILED}
         for name, kind in QUANTITIES.items():
-            if not (seen := self._seen.get(name)):
+            if not (seen := self._seen[name]).count:
                 continue
             limit = kind.limits[self._column]
             allowed = limit * seen.count + kind.slack[self._column]
@@ -64,6 +67,35 @@ class Tally:
             else:
                 result = PASSED if value <= limit else FAILED
                 yield check | {"limit": limit, "where": seen.where, "result": result}
+
+
+@dataclass
+class Report:
+    precision: str
+    tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)
+    # For each encoder and decoder, of the user's own photos: photos, same_captions and near_ties.
+    counts: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
+    changed: list[dict[str, str]] = field(default_factory=list)  # the captions that differ
+    warnings: list[str] = field(default_factory=list)
+    not_run: list[dict[str, str]] = field(default_factory=list)
+    unreadable: list[dict[str, str]] = field(default_factory=list)
+
+    def tally(self, subject: str, precision: str = "") -> Tally:
+        key = subject, precision or self.precision
+        return self.tallies.setdefault(key, Tally(*key))
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for tally in self.tallies.values() for check in tally.checks()]
+
+    def raise_on_fault(self) -> None:
+        if faults_among(self.checks):
+            raise as_error(self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        rows = [{"encoder": e, "decoder": d, **row} for (e, d), row in self.counts.items()]
+        lists = "checks", "changed", "warnings", "not_run", "unreadable"
+        return {"rows": rows} | {name: getattr(self, name) for name in lists}
 
 
 def figures(check: Mapping[str, Any]) -> tuple[str, str]:
@@ -95,7 +127,6 @@ def faults_among(checks: Iterable[Check]) -> list[Check]:
     return sorted(failed, key=lambda check: STAGES.index(check["stage"]))
 
 
-def share_of_limit(check: Mapping[str, Any]) -> float:
-    if check.get("value") is not None and check.get("limit"):
-        return float(check["value"] / check["limit"])
-    return math.inf if check["result"] == FAILED else 0
+def as_error(checks: Iterable[Check]) -> ReportedFault:
+    first, *_ = faults_among(checks)
+    return ReportedFault(f"parity failed at the {first['stage']} stage: {describe_fault(first)}")

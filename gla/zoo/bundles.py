@@ -63,26 +63,20 @@ def _bundles_folder() -> Path:
 def _build(name: str, bundle: Path, precision: str, for_gpu: bool) -> None:
     import_onnxruntime()
     with needing_extra("cpu", "building a shipped model"):
+        from filelock import FileLock, Timeout
+
         from gla.zoo.building import build_bundle
 
-    with _only_builder():
-        if not bundle.is_dir():
-            log.warning("building the model %s in %s, once, as %s", name, precision, bundle)
-            with staged_folder(bundle) as staging:
-                build_bundle(model_folder(name), staging, precision, for_gpu=for_gpu)
-
-
-@contextlib.contextmanager
-def _only_builder() -> Iterator[None]:
-    """One lock for all bundles, since they share downloads and each takes gigabytes to build."""
-    from filelock import FileLock, Timeout
-
-    _bundles_folder().mkdir(parents=True, exist_ok=True)
-    lock = FileLock(_bundles_folder() / ".lock")
+    # One lock for all bundles, since they share downloads and each takes gigabytes to build.
+    bundle.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(bundle.parent / ".lock")
     try:
         held = lock.acquire(blocking=False)
     except Timeout:
         log.warning("waiting for another process, which is building a model in %s", cache_folder())
         held = lock.acquire()
     with held:
-        yield
+        if not bundle.is_dir():
+            log.warning("building the model %s in %s, once, as %s", name, precision, bundle)
+            with staged_folder(bundle) as staging:
+                build_bundle(model_folder(name), staging, precision, for_gpu=for_gpu)

@@ -6,19 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
-from gla.bundle.manifest import DECODER_WEIGHTS
-from gla.bundle.reader import open_bundle
+from gla.bundle.reader import Bundle
 from gla.core.cpus import allowed_cpus
 from gla.errors import ParityError
 from gla.parity.layers.decoder_weights import check_decoder_weights
-from gla.parity.layers.files import LayerCheck
-from gla.parity.limits import LIMITS, fault
-from gla.parity.report import Report
-from gla.parity.tally import Tally
+from gla.parity.layers.files import Graphs, LayerCheck
+from gla.parity.limits import LIMITS
+from gla.parity.tally import Report
 from gla.runtime.backends import open_stages
 from gla.runtime.settings import Settings
 
@@ -40,9 +37,9 @@ class Reference(NamedTuple):
     def write(self, path: Path) -> None:
         path.write_bytes(save(self._asdict()))
 
-    def check(self, folder: Path, precision: str) -> None:
+    def check(self, bundle: Bundle) -> None:
         """Run the bundle as the runtime will. Rounding leaves these limits wide."""
-        bundle = open_bundle(folder)
+        precision = bundle.manifest.precision
         with contextlib.closing(open_stages(bundle, Settings("cpu"))) as stages:
             scene = np.asarray(stages.encoder.encode(bundle.read_probe().pixels).features)[0, 0]
             inputs = self.features[None], self.mask[None], self.tokens[None, :-1]
@@ -62,18 +59,12 @@ class Reference(NamedTuple):
 
 
 def check_layers(
-    folder: Path,
-    graphs: Mapping[str, onnx.ModelProto],
-    state: Mapping[str, NDArray[Any]],
-    image_in_candidate: bool,
+    bundle: Bundle, graphs: Graphs, state: Mapping[str, NDArray[Any]], image_in_candidate: bool
 ) -> None:
     """The gate's exact check: each layer against `graphs`, and those against PyTorch in fp32."""
-    bundle, report = open_bundle(folder), Report()
-    probe, layers = bundle.read_probe(), LayerCheck(bundle, graphs, allowed_cpus())
-    found, weights = layers.run(probe.pixels), Tally(DECODER_WEIGHTS, bundle.manifest.precision)
-    check_decoder_weights(bundle.read_weights(), state, image_in_candidate, weights)
-    report.add([*layers.tallies, weights])
+    probe, report = bundle.read_probe(), Report(bundle.manifest.precision)
+    found = LayerCheck(bundle, graphs, allowed_cpus(), report).run(probe.pixels)
+    check_decoder_weights(bundle, state, image_in_candidate, report)
     report.raise_on_fault()
-    assert found
-    if wrong := probe.fault(np.asarray(found.features), found.mask, found.boxes.shape[1], "fp32"):
-        raise fault("features", f"the fp32 encoder built here is not the model: {wrong}")
+    if fault := probe.fault(np.asarray(found.features), found.mask, found.boxes.shape[1], "fp32"):
+        raise ParityError(f"the fp32 encoder built here is not the model: {fault}")

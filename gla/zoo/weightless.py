@@ -7,7 +7,8 @@ here knows any network.
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from gla.parity.probe import Probe
 from gla.parity.weight_file import set_aside
 
 Tensor = NDArray[np.float32]
-Source = Callable[[str, tuple[int, ...]], Tensor]  # gives a tensor from its name and shape
 _WEIGHT = "weight:"  # starts the name of each output of a map
 
 
@@ -28,13 +28,24 @@ class Weightless(NamedTuple):
     graph: onnx.ModelProto  # its weights have names and shapes, but no values
     weight_map: onnx.ModelProto  # from named source tensors to those weights
 
-    def filled(self, source: Source, scratch: IO[bytes] | None = None) -> onnx.ModelProto:
-        """One weight is computed at a time. With `scratch`, the matrices are set aside there."""
+    def filled(
+        self, sources: Mapping[str, NDArray[Any]], scratch: IO[bytes] | None = None
+    ) -> onnx.ModelProto:
+        """One weight is computed at a time. With `scratch`, the matrices are set aside there.
+
+        A source is a tensor, or bytes that begin with one.
+        """
+        inputs = {}
+        for source in self.weight_map.graph.input:
+            shape = [axis.dim_value for axis in source.type.tensor_type.shape.dim]
+            data = np.ascontiguousarray(sources[source.name]).data
+            inputs[source.name] = np.frombuffer(data, "<f4", math.prod(shape)).reshape(shape)
         model, index = copy.copy(self.graph), GraphIndex(self.weight_map)
         outputs = {tensor.name: tensor for tensor in self.weight_map.graph.output}
         for tensor in model.graph.initializer:
             if output := outputs.get(_WEIGHT + tensor.name):
-                (values,) = _run(index.build(index.nodes, outputs=[output]), source).values()
+                part = index.build(index.nodes, outputs=[output])
+                (values,) = Probe(part, [output.name]).run(**inputs).values()
                 if scratch and values.ndim > 1:
                     set_aside(tensor, values, scratch)
                 else:
@@ -58,26 +69,39 @@ def without_weights(
             constants.update(node.output)
             if derived.keys() & node.input:
                 derived |= dict.fromkeys(node.output)
+    others = (t for t in traced.graph.initializer if t.name not in copies)
+    literals = [numpy_helper.from_array(numpy_helper.to_array(t), t.name) for t in others]
 
-    def graph_of(outputs: Mapping[str, str]) -> onnx.ModelProto:
+    def map_to(outputs: Mapping[str, str]) -> onnx.ModelProto:
+        """With only the nodes, literals and sources that those tensors need."""
         renames = [helper.make_node("Identity", [old], [new]) for new, old in outputs.items()]
-        literals = [t for t in traced.graph.initializer if t.name not in copies]
-        return _pruned(traced, [*nodes, *renames], literals, sources, outputs)
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        whole = helper.make_model(
+            helper.make_graph([], "weight_map", [], results, literals),
+            ir_version=traced.ir_version,
+            opset_imports=traced.opset_import,
+        )
+        model = GraphIndex(whole).build([*nodes, *renames])
+        for name in sorted({n for node in model.graph.node for n in node.input} & sources.keys()):
+            source = helper.make_tensor_value_info(name, TensorProto.FLOAT, sources[name].shape)
+            model.graph.input.append(source)
+        return model
 
-    everything = graph_of({_WEIGHT + name: name for name in derived})
     made_as: dict[Any, str] = {}
-    for name, values in _run(everything, lambda name, _: sources[name]).items():
-        if isinstance(values, np.ndarray):  # and not a sequence of them
-            made_as.setdefault(_digest(values), name.removeprefix(_WEIGHT))
+    if derived:
+        everything = map_to({_WEIGHT + name: name for name in derived})
+        inputs = {source.name: sources[source.name] for source in everything.graph.input}
+        for name, values in Probe(everything, [_WEIGHT + n for n in derived]).run(**inputs).items():
+            if isinstance(values, np.ndarray):  # and not a sequence of them
+                made_as.setdefault(_digest(values), name.removeprefix(_WEIGHT))
 
-    graph, outputs = onnx.ModelProto(), {}
-    graph.CopyFrom(optimised)
+    graph, outputs = copy.copy(optimised), {}
     for tensor in _weights(graph):
         if name := made_as.get(_digest(numpy_helper.to_array(tensor)), ""):
             outputs[_WEIGHT + tensor.name] = name
             tensor.ClearField("raw_data")
             tensor.ClearField("float_data")
-    return Weightless(graph, graph_of(outputs))
+    return Weightless(graph, map_to(outputs))
 
 
 def _weights(model: onnx.ModelProto) -> list[TensorProto]:
@@ -93,43 +117,3 @@ def _bare(node: onnx.NodeProto) -> onnx.NodeProto:
     return onnx.NodeProto(
         op_type=node.op_type, input=node.input, output=node.output, attribute=node.attribute
     )
-
-
-def _pruned(
-    like: onnx.ModelProto,
-    nodes: list[onnx.NodeProto],
-    literals: Iterable[TensorProto],
-    sources: Mapping[str, Tensor],
-    outputs: Iterable[str],
-) -> onnx.ModelProto:
-    """A graph of only those nodes, literals and sources that `outputs` need."""
-    graph = helper.make_graph(
-        nodes,
-        "weight_map",
-        [],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
-        [numpy_helper.from_array(numpy_helper.to_array(t), t.name) for t in literals],
-    )
-    whole = helper.make_model(graph, ir_version=like.ir_version, opset_imports=like.opset_import)
-    model = GraphIndex(whole).build(nodes)
-    read = {name for node in model.graph.node for name in node.input}
-    model.graph.input.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, sources[name].shape)
-        for name in sorted(read & sources.keys())
-    )
-    return model
-
-
-def _run(weight_map: onnx.ModelProto, source: Source) -> dict[str, NDArray[Any]]:
-    graph = weight_map.graph
-    if not graph.output:
-        return {}
-    read = {name for node in graph.node for name in node.input}
-    used = [tensor for tensor in graph.input if tensor.name in read]
-    del graph.input[:]
-    graph.input.extend(used)
-    inputs = {
-        t.name: source(t.name, tuple(axis.dim_value for axis in t.type.tensor_type.shape.dim))
-        for t in used
-    }
-    return Probe(weight_map, (tensor.name for tensor in graph.output)).run(**inputs)

@@ -58,6 +58,6 @@ def test_two_loaders_that_disagree_fail_the_pixels_stage(parity, monkeypatch):
 )
 def test_a_wrong_result_fails(parity, monkeypatch, stage, change):
     read = libgla._read_result
-    monkeypatch.setattr(libgla, "_read_result", lambda result: change(read(result)))
+    monkeypatch.setattr(libgla, "_read_result", lambda *arguments: change(read(*arguments)))
     result, _ = parity()
     assert f"parity failed at the {stage} stage" in result.stderr

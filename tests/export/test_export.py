@@ -139,16 +139,16 @@ def test_cpu_only_leaves_out_the_gpus_graph(export, tmp_path):
     assert not (tmp_path / "out" / "bundle" / GPU_ENCODER).exists()
 
 
-@pytest.mark.parametrize("form", ["cpu_nodes", "gpu_form"])
+@pytest.mark.parametrize("form", ["cpu_nodes", "gpu_nodes"])
 def test_the_gate_fails_when_an_int8_encoder_is_wrong(export, tmp_path, monkeypatch, form):
     right = getattr(precisions, form)
 
     def negated(plan, *nodes):
-        graph = right(plan, *nodes)
-        for weight in plan.index.constants.values() if nodes else graph.graph.initializer:
+        written = right(plan, *nodes)
+        for weight in plan.index.constants.values():
             if weight.data_type == TensorProto.INT8:
                 weight.raw_data = (-numpy_helper.to_array(weight)).tobytes()
-        return graph
+        return written
 
     monkeypatch.setattr(precisions, form, negated)
     assert_refused(export("--precision", "int8"), tmp_path, "parity failed at the layers stage")

@@ -7,11 +7,11 @@ from gla.bundle.manifest import ENCODER, ENCODER_OUTPUTS
 from gla.export.half import to_half
 from gla.export.int8.calibration import Calibration, Channels
 from gla.export.int8.cpu_form import cpu_nodes, unsaturated_scales
-from gla.export.int8.gpu_form import gpu_form
+from gla.export.int8.gpu_form import gpu_nodes
 from gla.export.int8.plan import Plan, calibrate
 from gla.export.precision import float_graphs
 from gla.export.simplify import simplify
-from gla.parity.operators import shape_faults, unsupported_operators
+from gla.parity.operators import TENSORRT_OPERATORS, shape_faults
 from gla.parity.probe import Probe
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.protocols import Encoded
@@ -39,6 +39,10 @@ def assert_same(expected, found):
 
 def cpu_form(plan):
     return plan.index.build(cpu_nodes(plan, plan.index.nodes))
+
+
+def gpu_form(plan):
+    return plan.index.build(gpu_nodes(plan))
 
 
 @pytest.fixture
@@ -81,7 +85,8 @@ def test_the_cpu_form_computes_in_integers_whatever_the_batch_mates(plan):
 
 def test_the_gpu_form_is_symmetric_and_standard(plan):
     graph = to_half(gpu_form(plan), "encoder")
-    assert not [*shape_faults(graph), *unsupported_operators(graph)]
+    assert not list(shape_faults(graph))
+    assert set(operators(graph)) <= TENSORRT_OPERATORS
     constants = {tensor.name: tensor for tensor in graph.graph.initializer}
     pairs = [n for n in graph.graph.node if n.op_type in ("QuantizeLinear", "DequantizeLinear")]
     assert len(pairs) > 20

@@ -443,12 +443,8 @@ def test_export_builds_and_checks_the_engine_that_the_first_run_then_finds(
     tensorrt, export, tmp_path, caplog
 ):
     assert export().exit_code == 0
-    cpu, gpu = json.loads((tmp_path / "out" / "manifest.json").read_text())["parity"]
-    assert (cpu["encoder"], gpu["decoders"], gpu["tf32"]) == (
-        "onnxruntime-cpu",
-        ["fused-cuda"],
-        False,
-    )
+    cpu, _, gpu = json.loads((tmp_path / "out" / "manifest.json").read_text())["parity"]
+    assert (cpu["encoder"], gpu["decoder"]) == ("onnxruntime-cpu", "fused-cuda")
     of_gpu = {c["what"]: c["value"] for c in cpu["results"] if c["subject"] == gpu["encoder"]}
     assert of_gpu["largest scene row error"] < 1e-5
     caplog.clear()

@@ -12,10 +12,9 @@ from gla.core.vocabulary import Vocabulary
 from gla.export import exporter
 from gla.export.graphs import decoder_graphs
 from gla.export.precision import float_graphs
-from gla.model.checkpoint import load_checkpoint
+from gla.model.checkpoint import LoadedModel, load_checkpoint
 from gla.model.decoder import AttentionDecoder
 from gla.parity.gate import check_bundle
-from gla.parity.reference import LoadedModel
 from gla.runtime.settings import Settings
 from tests.support.pictures import encoded, pictures
 from tests.support.stored import BUNDLE
@@ -50,6 +49,12 @@ def trained(checkpoint_folder):
 
 
 @pytest.fixture(scope="session")
+def trained_checkpoint(trained, checkpoint_folder):
+    stored = load_checkpoint(checkpoint_folder)
+    return replace(stored, decoder=trained.decoder, vocabulary=trained.vocabulary)
+
+
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
     for number, picture in enumerate(pictures(20)):
@@ -70,14 +75,14 @@ def unrounded(traced):
 
 
 @pytest.fixture(scope="session")
-def bundles(trained, unrounded, photos, tmp_path_factory):
+def bundles(trained_checkpoint, unrounded, photos, tmp_path_factory):
     """By precision. Each has passed the export's gate."""
     folder = tmp_path_factory.mktemp("bundles")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporter, "trace_model", lambda _, precision: unrounded[precision])
         for name in MATRIX_TYPES:
-            options = {"precision": name, "photos": photos[0].parent, "settings": Settings("cpu")}
-            exporter.export_model(lambda: trained, folder / name, **options)
+            options = {"precision": name, "photos": photos[0].parent, "device": "cpu"}
+            exporter.export(trained_checkpoint, folder / name, **options)
     return {name: folder / name for name in MATRIX_TYPES}
 
 

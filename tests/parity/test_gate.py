@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from gla import ParityError
-from gla.bundle.manifest import ENCODER, GPU_ENCODER
+from gla import BundleError, ParityError
+from gla.bundle.manifest import ENCODER, FUSED_LAYERS, GPU_ENCODER
 from gla.bundle.reader import open_bundle
 from gla.core.folded import MATRIX_TYPES
 from gla.export import exporter
@@ -19,7 +19,6 @@ from gla.parity.sample import FEWEST_PHOTOS, read_photos
 from gla.parity.tally import Tally, describe_check
 from gla.runtime.fused_encoder import FusedEncoder
 from gla.runtime.onnx_encoder import OnnxEncoder
-from gla.runtime.settings import Settings
 from tests.support.mutants import (
     FUSED_MUTANTS,
     GRAPH_MUTANTS,
@@ -30,6 +29,7 @@ from tests.support.mutants import (
     mutated,
 )
 from tests.support.pictures import encoded
+from tools import measure_gate
 
 each_precision = pytest.mark.parametrize("precision", MATRIX_TYPES)
 IN_EVERY_GRAPH = ("photo mirrored", "QuickGELU for GELU", "activation scale / 8")
@@ -62,7 +62,7 @@ def alter(monkeypatch, owner, name, change):
 def test_one_photo_is_enough_for_every_limit(check, bundles, precision):
     report = check(bundles[precision])
     assert {each["result"] for each in report.checks} == {"passed"}
-    assert ({row["photos"] for row in report.rows}, report.warnings) == ({1}, [])
+    assert ({row["photos"] for row in report.counts.values()}, report.warnings) == ({1}, [])
 
 
 @each_precision
@@ -109,14 +109,33 @@ def test_any_other_damaged_file_is_refused(refusal, precision, name):
 
 
 def test_a_fault_from_before_the_rounding_meets_the_fp32_limits(
-    trained, traced, flat, tmp_path, monkeypatch
+    trained_checkpoint, traced, flat, tmp_path, monkeypatch
 ):
     graphs = traced | {ENCODER: onnx.ModelProto.FromString(traced[ENCODER].SerializeToString())}
     GRAPH_MUTANTS["photo mirrored"][1](graphs[ENCODER].graph)
     monkeypatch.setattr(exporter, "trace_model", lambda *_: float_graphs(graphs, "fp16"))
-    options = {"precision": "fp16", "photos": tmp_path, "settings": Settings("cpu")}
+    options = {"precision": "fp16", "photos": tmp_path, "device": "cpu"}
     with pytest.raises(ParityError, match=r"the traced encoder: .*\(limit 0\.001\)"):
-        exporter.export_model(lambda: trained, tmp_path / "bundle", **options)
+        exporter.export(trained_checkpoint, tmp_path / "bundle", **options)
+
+
+def test_the_tool_runs_mutants_of_a_bundle(
+    bundles, unrounded, checkpoint_folder, capsys, monkeypatch
+):
+    monkeypatch.setattr(measure_gate, "trace_model", lambda _, precision: unrounded[precision])
+    arguments = [bundles["int8"], "--checkpoint", checkpoint_folder, "--file", FUSED_LAYERS]
+    assert measure_gate.main([*map(str, arguments), "--random", "2"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == len(FUSED_MUTANTS) + 2
+    assert all("parity failed at the layers stage" in line for line in lines[:-2])
+
+
+def test_tensorrts_graph_must_be_valid_as_a_whole(refusal):
+    def declare_halves(graph):
+        graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+
+    with pytest.raises(BundleError, match=f"{GPU_ENCODER} is not a valid graph"):
+        refusal("int8", in_graph(GPU_ENCODER, declare_halves))
 
 
 def fix_the_batch(graph):

@@ -1,6 +1,5 @@
 """The check of each layer, on a tiny ViT with a ResNet's stem and a top-k, damaged at random."""
 
-import contextlib
 import shutil
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from gla import GlaError
+from gla import GlaError, ParityError
 from gla.bundle.manifest import ENCODER, FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS, GPU_ENCODER
 from gla.export.fused import matching, packing
 from gla.export.int8 import cpu_form, plan
@@ -17,12 +16,11 @@ from gla.export.int8.calibration import Range
 from gla.export.int8.layers import Layer
 from gla.export.precision import float_graphs, write_rounded
 from gla.kernels.cpu.network import FusedNetwork, input_name
-from gla.parity.layers.comparison import LayerFault
 from gla.parity.layers.files import LayerCheck
 from gla.parity.layers.fused import FusedFile
 from gla.parity.probe import Probe
 from gla.parity.sample import own_photos, stacked
-from gla.parity.tally import describe_fault, faults_among
+from gla.parity.tally import Report
 from tests.support.mutants import damage_a_node, damage_an_operation
 
 PHOTOS = stacked(own_photos(32))
@@ -77,16 +75,16 @@ def exported(folder, precision):
         model.graph.initializer.append(numpy_helper.from_array(values, name))
     graphs = float_graphs({ENCODER: model}, precision)
     write_rounded(folder, graphs, precision, plan.calibrate(graphs[ENCODER], PHOTOS), for_gpu=True)
-    manifest = SimpleNamespace(precision=precision)
-    return LayerCheck(SimpleNamespace(folder=folder, manifest=manifest), graphs, 1)
+    return LayerCheck(SimpleNamespace(folder=folder), graphs, 1, Report(precision))
 
 
 def first_fault(check, file):
-    check.tallies.clear()
-    with contextlib.suppress(LayerFault):
+    check.report.tallies.clear()
+    try:
         check.fused(PHOTOS[:1]) if "fused" in file else check.graph(file, pixels=PHOTOS[:2])
-    faults = faults_among(each for tally in check.tallies for each in tally.checks())
-    return describe_fault(faults[0]) if faults else None
+        check.report.raise_on_fault()
+    except ParityError as error:
+        return str(error)
 
 
 def change(sound, damaged):

@@ -12,13 +12,15 @@ from gla.benchmarks.doctor.seeded_bundle import write_seeded_bundle
 from gla.bundle.manifest import DECODER_STEP, ENCODER, GPU_ENCODER
 from gla.core.artifacts import Artifact
 from gla.export.graphs import encoder_graph
-from gla.export.precision import calibrate_encoder, write_graphs
+from gla.export.int8.plan import calibrate
+from gla.export.precision import float_graphs, write_rounded
+from gla.export.simplify import simplify
 from gla.model.encoders.configs import SiglipRegionsConfig
 from gla.model.encoders.regions.encoder import CONFIDENCE, HEAD, SiglipRegions
 from gla.model.encoders.regions.head import DetectionHead
 from gla.model.encoders.regions.rows import names_table
 from gla.model.encoders.word_rows import TABLE_AXES
-from gla.photos.finding import sample_photos
+from gla.parity.sample import own_photos, stacked
 from gla.runtime.tensorrt.builder import build_engine
 from gla.runtime.tensorrt.library import TensorRt
 from tests.support.siglip import SIZES, tiny_checkpoint, tiny_config
@@ -53,7 +55,7 @@ def siglip_encoder(request, tmp_path_factory):
     encoder = make_regions_encoder(folder) if is_regions else tiny_checkpoint(folder).load_encoder()
     graph = encoder_graph(encoder)
     assert len(graph.graph.output) == (7 if is_regions else 5)
-    return graph, calibrate_encoder(graph, sample_photos()[:2], encoder.config.image_size)
+    return graph, calibrate(simplify(graph), stacked(own_photos(encoder.config.image_size)[:2]))
 
 
 def make_regions_encoder(folder):
@@ -77,7 +79,8 @@ def make_regions_encoder(folder):
 )
 def test_rtx_builds_siglip(build, siglip_encoder, tmp_path, precision, name, narrowest):
     graph, calibration = siglip_encoder
-    write_graphs(tmp_path, {ENCODER: graph}, precision, calibration)
+    graphs = float_graphs({ENCODER: graph}, precision)
+    write_rounded(tmp_path, graphs, precision, calibration, for_gpu=True)
     types = {tensor.data_type for tensor in onnx.load(tmp_path / name).graph.initializer}
     assert onnx.TensorProto.DataType.Value(narrowest) in types
     assert build(tmp_path / name)

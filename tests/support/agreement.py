@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from gla.parity.decoder import first_parting, forced_errors
+from gla.parity.decoder import first_parting
 from gla.parity.limits import LIMITS
 
 
@@ -33,5 +33,5 @@ def assert_agrees(reference, decoder, features, mask, options, limits=LIMITS["fp
 
 
 def assert_forced_agree(expected, found, limits):
-    for stage, errors in forced_errors(expected, found).items():
-        assert errors.max() <= getattr(limits, stage), stage
+    for stage, wanted in expected._asdict().items():
+        assert np.abs(wanted - getattr(found, stage)).max() <= getattr(limits, stage), stage

@@ -21,8 +21,7 @@ from gla.export.fused.operations import (
 )
 from gla.export.int8.calibration import Channels
 from gla.export.int8.plan import calibrate
-from gla.export.precision import write_graphs
-from gla.export.simplify import simplify
+from gla.export.precision import float_graphs, write_rounded
 from tests.support.pictures import pictures
 from tests.support.stored import BUNDLE, DATA
 
@@ -32,9 +31,9 @@ def fused_bundle(folder):
     manifest = open_bundle(DATA / "format-2" / "bundle-int8").manifest
     shutil.copytree(DATA / "format-2" / "bundle-int8", folder)
     (folder / GPU_ENCODER).unlink()
-    graph = onnx.load(BUNDLE / ENCODER)
-    calibration = calibrate(simplify(graph), pictures(7, (manifest.image_size,) * 2))
-    write_graphs(folder, {ENCODER: graph}, "int8", calibration, for_gpu=False)
+    graphs = float_graphs({ENCODER: onnx.load(BUNDLE / ENCODER)}, "int8")
+    calibration = calibrate(graphs[ENCODER], pictures(7, (manifest.image_size,) * 2))
+    write_rounded(folder, graphs, "int8", calibration, for_gpu=False)
     seal(folder, manifest)
     return folder
 

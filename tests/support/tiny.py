@@ -7,11 +7,10 @@ import torch
 
 from gla.core.vocabulary import Vocabulary
 from gla.export.fold import fold, shape_of
-from gla.model.checkpoint import load_checkpoint
+from gla.model.checkpoint import LoadedModel, load_checkpoint
 from gla.model.decoder import AttentionDecoder, DecoderConfig
 from gla.model.encoders.base import Encoder, Encoding
 from gla.parity.decoder import ReferenceDecoder
-from gla.parity.reference import LoadedModel
 from tests.support.stored import TINY
 
 LABELS = ["person", "cat", "dog", "cup", "bus"]

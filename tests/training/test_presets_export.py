@@ -5,10 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from gla import Captioner
+from gla.bundle.reader import open_bundle
 from gla.cli.train import main
 from gla.export import exporter
 from gla.model.checkpoint import load_checkpoint
-from gla.runtime.settings import Settings
 from gla.training.presets import PRESETS
 from tests.support.captions import coco, save_photos, saved
 from tests.support.stored import BUNDLE
@@ -36,13 +36,11 @@ def test_a_trained_preset_passes_parity_on_the_fused_kernels(
     if reads_objects:  # the stored graph is of this very encoder, and tracing it again is slow
         graph = onnx.load(BUNDLE / "encoder.onnx")
         monkeypatch.setattr(exporter, "encoder_graph", lambda *_: graph)
-    manifest = exporter.export_model(
-        lambda: exporter.LoadedModel.of(load_checkpoint(tmp_path / "model")),
-        tmp_path / "bundle",
-        photos=tmp_path / "photos",
-        settings=Settings("cpu"),
+    exporter.export(
+        tmp_path / "model", tmp_path / "bundle", photos=tmp_path / "photos", device="cpu"
     )
-    assert manifest.parity[0]["decoders"][0].startswith("fused")
+    manifest = open_bundle(tmp_path / "bundle").manifest
+    assert manifest.parity[0]["decoder"].startswith("fused")
     assert manifest.parity[0]["same_captions"] == 3
     with Captioner(tmp_path / "bundle", "cpu", decoder="fused") as captioner:
         caption = captioner.caption(files[0])

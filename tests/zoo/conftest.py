@@ -6,6 +6,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from gla.bundle.manifest import GRAPHS
 from gla.core import shipped
 from gla.core.files import sha256_of_file
 from gla.core.pins import Pin
@@ -28,9 +29,7 @@ def tiny_networks(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_model_folder(tmp_path_factory, checkpoint_folder, tiny_networks):
     """The stored tiny model, shipped. Its stored graphs save tracing it."""
-    from gla.export.exporter import LoadedModel
-    from gla.model.checkpoint import load_checkpoint
-    from gla.zoo.building import GRAPHS
+    from gla.model.checkpoint import LoadedModel, load_checkpoint
     from tools.ship_model import write_recipe
 
     folder = tmp_path_factory.mktemp("model")

@@ -21,7 +21,7 @@ from gla.core.files import cache_folder
 from gla.core.shipped import DEFAULT_MODEL
 from gla.errors import NotEnoughMemoryError
 from gla.export.int8.calibration import Calibration
-from gla.export.precision import write_graphs
+from gla.export.precision import float_graphs, write_rounded
 from gla.zoo import building
 from gla.zoo.bundles import shipped_bundle
 from gla.zoo.recipe import CALIBRATION, Recipe
@@ -63,7 +63,7 @@ def test_weights_that_wait_on_disk_give_the_same_int8_graphs(hub, models, tmp_pa
         for scratch in (None, file):
             graphs = building.filled_graphs(model, Recipe.read(model), scratch)
             (folder := tmp_path / str(len(written))).mkdir()
-            write_graphs(folder, graphs, "int8", calibration)
+            write_rounded(folder, float_graphs(graphs, "int8"), "int8", calibration, for_gpu=True)
             written.append({path.name: path.read_bytes() for path in folder.iterdir()})
         assert file.tell() > 0
     assert written[0] == written[1]

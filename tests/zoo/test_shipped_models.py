@@ -56,9 +56,8 @@ def test_the_former_default_still_ships():
 @pytest.mark.slow
 @each_model
 def test_the_recipe_gives_what_gla_export_would_write(name, shared_cache):
-    from gla.export.exporter import LoadedModel
     from gla.export.graphs import optimise
-    from gla.model.checkpoint import load_checkpoint
+    from gla.model.checkpoint import LoadedModel, load_checkpoint
     from tools.ship_model import manifest_fields, reference_outputs, traced_graphs
 
     stale = f"run tools/ship_model.py {name}"

@@ -21,11 +21,11 @@ from gla.kernels.cpu.network import input_name, output_name
 from gla.parity.weight_file import save_in_pieces
 
 # With less of the work than this, the kernels would not repay running photos one by one.
-LEAST_FUSED_SHARE = 0.5
+LEAST_FUSED_FRACTION = 0.5
 
 
 def write_fused(plan: Plan, folder: Path) -> float:
-    """Returns the share of the layers' work that is fused. If 0, nothing was written."""
+    """Returns the fraction of the layers' work that is fused. If 0, nothing was written."""
     static = StaticGraph(plan.index, 1, plan.float_nodes)
     matching = Matching(plan, static)
     results: dict[str, tuple[Operand, Layout]] = {}
@@ -49,8 +49,8 @@ def write_fused(plan: Plan, folder: Path) -> float:
     outputs = [operand for operand, _ in results.values()]
     operations = _needed(matching.operations, outputs)
     work = sum(operation.work for operation in operations)
-    share = work / max(1, sum(map(plan.work, filter(plan.may_be_fused, plan.layers.values()))))
-    if share < LEAST_FUSED_SHARE:
+    fraction = work / max(1, sum(map(plan.work, filter(plan.may_be_fused, plan.layers.values()))))
+    if fraction < LEAST_FUSED_FRACTION:
         return 0
     _keep_heads_in_float(operations, plan.least_work)
     notes = plan.notes()
@@ -74,7 +74,7 @@ def write_fused(plan: Plan, folder: Path) -> float:
         ends.append(_matrix(output_name(number), layout))
     nodes += cpu_nodes(plan, after)
     save_in_pieces(notes.attach(plan.index.build(nodes, ends, graph.output)), folder / FUSED_AFTER)
-    return share
+    return fraction
 
 
 def _needed(operations: Sequence[Operation], outputs: Sequence[Operand]) -> list[Operation]:

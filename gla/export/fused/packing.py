@@ -100,8 +100,8 @@ def _divisors(weight: Floats, inputs: Channels) -> Floats:
     sizes = np.hypot(inputs.deviations, inputs.means)
     # A channel that the calibration photos left quiet may not be so on others.
     sizes = np.maximum(sizes, np.median(sizes) / 4 + sizes.mean() / 16 + 1e-12)
-    shares = 1 / (np.einsum("oti,oti->o", weight, weight) + 1e-20)
-    reach = np.sqrt(np.einsum("oti,oti,o->i", weight, weight, shares))
+    row_scales = 1 / (np.einsum("oti,oti->o", weight, weight) + 1e-20)
+    reach = np.sqrt(np.einsum("oti,oti,o->i", weight, weight, row_scales))
     divisors = np.sqrt(sizes / np.maximum(reach, reach.mean() / 16 + 1e-12))
     return np.asarray(divisors / np.median(divisors), np.float32)
 

@@ -64,7 +64,7 @@ class Calibration:
         """Of the tensor `name`, which is the tensor `measured_as` with its channels divided."""
         return self.ranges[name]
 
-    def shares_without_each_photo(self, name: str) -> Floats:
+    def fractions_without_each_photo(self, name: str) -> Floats:
         """How much of each channel's size the other photos reach [photos, channels]."""
         return np.ones((1, 1), np.float32)  # only ranges depend on it, and those are stored
 
@@ -100,7 +100,7 @@ class Recording(Calibration):
         self.ranges[name] = Range(min(float(low), 0.0), max(float(high), 1e-6))
         return self.ranges[name]
 
-    def shares_without_each_photo(self, name: str) -> Floats:
+    def fractions_without_each_photo(self, name: str) -> Floats:
         sizes = np.abs(self.extremes[name]).max(0) + 1e-30
         ranked = np.sort(sizes, axis=0)[-2:]
         return np.asarray(np.where(sizes == ranked[-1], ranked[0] / ranked[-1], 1), np.float32)

@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import onnx
 from onnx import NodeProto, helper
 
 from gla.export.int8.calibration import Floats
@@ -11,7 +10,7 @@ from gla.export.int8.layers import Layer
 from gla.export.int8.plan import Plan
 
 
-def gpu_form(plan: Plan) -> onnx.ModelProto:
+def gpu_nodes(plan: Plan) -> list[NodeProto]:
     """In fp32, with scales that lose nothing when the graph is narrowed to fp16."""
     nodes: list[NodeProto] = []
     rounded: dict[str, str] = {}
@@ -30,7 +29,7 @@ def gpu_form(plan: Plan) -> onnx.ModelProto:
             sources = (plan.layers.get(name) for name in node.input)
             if node.op_type == "Add" and any(s and s.kernel and s.is_int8 for s in sources):
                 nodes[-1].input[:] = [rounded.get(name, name) for name in node.input]
-    return plan.index.build(nodes)
+    return nodes
 
 
 def _round_trip(plan: Plan, name: str, result: str) -> list[NodeProto]:
@@ -48,12 +47,8 @@ def _round_trip(plan: Plan, name: str, result: str) -> list[NodeProto]:
 def _layer_nodes(plan: Plan, layer: Layer, source: str) -> list[NodeProto]:
     scales = _scales(np.abs(layer.weight).max((1, 2)))
     levels, bias = layer.rounded(scales, plan.channels[layer.input])
-    parts: dict[str, np.ndarray] = {
-        "levels": levels,
-        "steps": scales,
-        "zeros": np.zeros(len(scales), np.int8),
-    }
-    inputs = [plan.index.add_constant(f"{layer.output}/w_{n}", v) for n, v in parts.items()]
+    parts = ("levels", levels), ("steps", scales), ("zeros", np.zeros(len(scales), np.int8))
+    inputs = [plan.index.add_constant(f"{layer.output}/w_{name}", part) for name, part in parts]
     weight = f"{layer.output}/rounded_weight"
     return [
         helper.make_node("DequantizeLinear", inputs, [weight], axis=0 if layer.kernel else 1),

@@ -24,7 +24,7 @@ from gla.parity.layers.notes import Notes
 # These commute with a positive factor on each channel.
 _PASSING = ("Relu", "MaxPool", "Add")
 # A layer stays in float if it reads the photo's own colours, has too little of the work to repay
-# its noise (a detector's heads, for one), or would be off by more than this share of its signal.
+# its noise (a detector's heads, for one), or would be off by more than this fraction of its signal.
 _FEWEST_INPUTS, _LEAST_WORK, _MOST_NOISE = 5, 1e-3, 0.05
 _BALANCED = "/balanced"
 
@@ -207,12 +207,12 @@ class Plan(_Structure):
     def _factors(self, readers: Sequence[Layer]) -> tuple[Floats, Floats]:
         """Those of all the photos [channels], and those without each one [photos, channels]."""
         sizes = [self.channels[layer.input].sizes for layer in readers]
-        shares = [self._calibration.shares_without_each_photo(layer.input) for layer in readers]
+        fractions = map(self._calibration.fractions_without_each_photo, (r.input for r in readers))
         reach = np.full_like(sizes[0], 1e-2)
         for layer in readers:
             weight = np.abs(layer.weight).max(1)  # [outputs, inputs]
             reach = np.maximum(reach, (weight / (weight.max(1, keepdims=True) + 1e-12)).max(0))
-        of_others = [size * share for size, share in zip(sizes, shares, strict=True)]
+        of_others = [size * fraction for size, fraction in zip(sizes, fractions, strict=True)]
         return _split(np.max(sizes, axis=0), reach), _split(np.max(of_others, axis=0), reach)
 
 
@@ -225,7 +225,7 @@ def _split(sizes: Floats, reach: Floats) -> Floats:
 
 
 def _noise(gains: Floats, inputs: Channels, bounds: Range) -> float:
-    """What rounding the inputs adds to a layer's result, as a share of the result's spread."""
+    """What rounding the inputs adds to a layer's result, as a fraction of the result's spread."""
     low, high = bounds
     signal = float(gains @ inputs.deviations**2)
     return (high - low) / 255 * float(np.sqrt(gains.sum() / 12 / signal)) if signal else np.inf

@@ -11,14 +11,10 @@ from gla.errors import one_line
 from gla.parity.layers.evaluation import Array
 from gla.parity.layers.notes import Floats, Notes
 from gla.parity.limits import LARGEST_HALF
-from gla.parity.tally import Tally
+from gla.parity.tally import ReportedFault, Tally, as_error
 from gla.parity.weight_file import values_of
 
 HUGE = 1e30  # past this, a value stands for infinity, as in an attention mask
-
-
-class LayerFault(Exception):
-    """Ends the check, whose tally then has the fault. Later layers would only repeat it."""
 
 
 class Comparison:
@@ -41,18 +37,18 @@ class Comparison:
 
     def require(self, quantity: str, value: Any, layer: str) -> None:
         if not self.tally.record(quantity, value, f"layer {layer}"):
-            raise LayerFault
+            raise as_error(self.tally.checks())
 
     def refuse(self, layer: str, reason: str) -> NoReturn:
         self.tally.fail("layers", f"layer {layer}: {reason}")
-        raise LayerFault
+        raise as_error(self.tally.checks())
 
     @contextlib.contextmanager
     def blaming(self, layer: str) -> Iterator[None]:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except (LayerFault, MemoryError):
+        except (ReportedFault, MemoryError):
             raise
         except Exception as error:  # a damaged file can break numpy or ONNX Runtime in any way
             self.refuse(layer, f"it cannot be evaluated: {one_line(error):.200}")

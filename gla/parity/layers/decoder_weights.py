@@ -4,14 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from gla.bundle.manifest import DECODER_WEIGHTS
+from gla.bundle.reader import Bundle
 from gla.parity.layers.comparison import steps_off
 from gla.parity.layers.evaluation import Array
-from gla.parity.tally import Tally
+from gla.parity.tally import Report
 
 
 def check_decoder_weights(
-    stored: Mapping[str, Array], state: Mapping[str, Array], image_in_candidate: bool, tally: Tally
+    bundle: Bundle, state: Mapping[str, Array], image_in_candidate: bool, report: Report
 ) -> None:
+    stored, tally = bundle.read_weights(), report.tally(DECODER_WEIGHTS)
     hidden = state["output.weight"].shape[1]
     context_gates = state["lstm2.weight_ih"][:, hidden:].astype(np.float64)
     context_gates[2 * hidden : 3 * hidden] *= image_in_candidate

@@ -9,10 +9,15 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
+from gla.parity.probe import Probe
 from gla.parity.weight_file import values_of
-from gla.runtime.onnx_session import import_onnxruntime
 
 Array = NDArray[Any]
+
+
+def widened(value: Any) -> Array:
+    """fp16 is computed in fp32, as on any CPU."""
+    return np.asarray(value, np.float32 if value.dtype == np.float16 else None)
 
 
 class NodeRunner:
@@ -21,11 +26,11 @@ class NodeRunner:
     def __init__(self, like: onnx.ModelProto, threads: int) -> None:
         self._opsets, self._ir_version = list(like.opset_import), like.ir_version
         self._threads = threads
-        self._sessions: dict[tuple[Any, ...], Any] = {}
+        self._sessions: dict[tuple[Any, ...], Probe] = {}
 
     def run(self, node: NodeProto, inputs: Sequence[Any], operator: str = "") -> list[Array]:
         """`operator` replaces the node's own. An input that is left out is None."""
-        feed = {str(n): np.asarray(value) for n, value in enumerate(inputs) if value is not None}
+        feed = {str(n): widened(value) for n, value in enumerate(inputs) if value is not None}
         bare = NodeProto(
             op_type=operator or node.op_type,
             input=[str(n) if str(n) in feed else "" for n in range(len(inputs))],
@@ -35,23 +40,15 @@ class NodeRunner:
         key = bare.SerializeToString(), *(value.dtype for value in feed.values())
         if key not in self._sessions:
             self._sessions[key] = self._session(bare, feed)
-        return list(self._sessions[key].run(None, feed))
+        return list(self._sessions[key].run(**feed).values())
 
-    def _session(self, node: NodeProto, feed: Mapping[str, Array]) -> Any:
+    def _session(self, node: NodeProto, feed: Mapping[str, Array]) -> Probe:
         types = {name: helper.np_dtype_to_tensor_dtype(part.dtype) for name, part in feed.items()}
         inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()]
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
-        graph = helper.make_graph([node], "node", inputs, outputs)
+        graph = helper.make_graph([node], "node", inputs, [])
         model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opsets)
-        onnxruntime = import_onnxruntime()
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         is_heavy = node.op_type in ("Conv", "Gemm", "MatMul")
-        options.intra_op_num_threads = self._threads if is_heavy else 1
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_cpu_mem_arena, options.log_severity_level = False, 4
-        serialised = model.SerializeToString()
-        return onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
+        return Probe(model, node.output, self._threads if is_heavy else 1)
 
 
 class Tensors:
@@ -76,7 +73,7 @@ class Tensors:
 
 
 class FloatRun(Tensors):
-    """Runs the float graph just as far as the tensor that is taken."""
+    """Runs a graph just as far as the tensor that is taken."""
 
     def __init__(
         self,

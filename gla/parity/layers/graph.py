@@ -14,7 +14,7 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from gla.parity.layers.comparison import HUGE, Comparison, relative_error, steps_off
-from gla.parity.layers.evaluation import Array, FloatRun, NodeRunner, Tensors
+from gla.parity.layers.evaluation import Array, FloatRun, NodeRunner, Tensors, widened
 from gla.parity.weight_file import values_of
 
 _INTEGER_RESULTS = ("QLinearConv", "QLinearAdd")
@@ -53,8 +53,13 @@ class GraphCheck:
                 values = self._evaluate(node, [self._read(n) if n else None for n in node.input])
                 for name, float_name, value in zip(node.output, names, values, strict=True):
                     if node.op_type not in _INTEGER_RESULTS:
-                        value = self._compared(float_name, self._widened(node, name, value))
+                        value = self._compared(float_name, self._in_range(node, name, value))
                     self._tensors.put(name, value)
+        made = {name for node in self._graph.node for name in node.output}.intersection(outputs)
+        for name in self._comparison.outputs.intersection(self._comparison.makers) - made:
+            self._comparison.refuse(
+                self._comparison.layer(name), f"no node makes the output {name}"
+            )
         with self._comparison.blaming("output"):
             return {name: self._tensors.take(name) for name in outputs}
 
@@ -65,19 +70,17 @@ class GraphCheck:
         if original := self._comparison.constants.get(name.removesuffix("/fp32")):
             stored, value = value, values_of(original)
             self._comparison.require("weight", steps_off(stored, value), self._layer)
-        return value.astype(np.float32) if value.dtype == np.float16 else value
+        return widened(value)
 
-    def _widened(self, node: NodeProto, name: str, value: Array) -> Array:
+    def _in_range(self, node: NodeProto, name: str, value: Array) -> Array:
         """A CPU computes most fp16 operators in fp32, so only this shows an overflow."""
         follows = node.op_type not in ("Cast", "QuantizeLinear") and value.dtype.kind == "f"
         if value.dtype == np.float16 or (follows and self._halves.intersection(node.input)):
             self._halves.add(name)
-            value = value.astype(np.float32, copy=False)
+        value = widened(value)
         if name in self._halves:
-            sizes = np.abs(value)
-            self._comparison.require(
-                "overflow", sizes.max(initial=0, where=sizes < HUGE), self._layer
-            )
+            largest = (sizes := np.abs(value)).max(initial=0, where=sizes < HUGE)
+            self._comparison.require("overflow", largest, self._layer)
         return value
 
     def _compared(self, name: str, value: Array) -> Array:

@@ -71,11 +71,12 @@ def export(tmp_path_factory):
 
     def export(encoder, graph, precision):
         folder = tmp_path_factory.mktemp(precision) / "bundle"
-        model = exporter.LoadedModel(encoder, decoder, vocabulary)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(exporter, "encoder_graph", lambda *_: graph)
             patch.setattr(exporter, "decoder_graphs", lambda *_: copy.deepcopy(decoder_graphs))
-            exporter.export_model(lambda: model, folder, precision=precision)
+            exporter.export(
+                decoder, folder, precision=precision, encoder=encoder, vocabulary=vocabulary
+            )
         return folder
 
     return export
@@ -222,9 +223,9 @@ def test_without_a_detector_it_exports_in_fp16_and_int8(narrow, photos, tmp_path
     graph, decoder_graphs = graphs.encoder_graph(encoder), graphs.decoder_graphs(decoder, 1)
     monkeypatch.setattr(exporter, "encoder_graph", lambda *_: copy.deepcopy(graph))
     monkeypatch.setattr(exporter, "decoder_graphs", lambda *_: copy.deepcopy(decoder_graphs))
-    model = exporter.LoadedModel(encoder, decoder, vocabulary)
+    options = {"encoder": encoder, "vocabulary": vocabulary}
     for precision in ("fp16", "int8"):
-        exporter.export_model(lambda: model, tmp_path / precision, precision=precision)
+        exporter.export(decoder, tmp_path / precision, precision=precision, **options)
         with gla.Captioner(tmp_path / precision, device="cpu") as captioner:
             caption = captioner.caption(photos[0].numpy())
         assert (bool(caption.text), caption.objects) == (True, ())

@@ -110,9 +110,8 @@ def best_captions(beams: Beams, vocabulary: Vocabulary) -> list[str]:
 def load_reference(source: str | Path, options: Mapping[str, Any]) -> Any:
     """The `LoadedModel` of whatever gla-export takes."""
     from gla.importing.sources import load_model
-    from gla.parity.reference import LoadedModel
 
-    return LoadedModel(*load_model(source, **options))
+    return load_model(source, **options)
 
 
 def start_torch(settings: Settings) -> Any:
