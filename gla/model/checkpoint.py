@@ -62,9 +62,6 @@ class LoadedModel:
         except OptionError as cause:
             raise CheckpointError(f"the checkpoint's search_defaults: {cause}") from cause
 
-    def __iter__(self) -> Any:
-        return iter(vars(self).values())
-
     @classmethod
     def of(cls, saved: Checkpoint, encoder: Encoder | None = None) -> "LoadedModel":
         encoder = saved.load_encoder() if encoder is None else encoder

@@ -17,7 +17,7 @@ import torch
 from gla.core.search import MAX_LENGTH, SearchOptions
 from gla.errors import ParityError, PhotoError
 from gla.importing.expected_captions import Expected
-from gla.importing.special_tokens import PADDING
+from gla.importing.vocabularies import PADDING
 from gla.model.beam_search import beam_search
 from gla.model.checkpoint import LoadedModel
 from gla.model.decoder import AttentionDecoder, Rows

@@ -1,3 +1,0 @@
-from gla.importing.vocabularies import PADDING
-
-__all__ = ["PADDING"]
