@@ -1,7 +1,7 @@
 """How well the host feeds a device, with a stand-in that sleeps in the device's place.
 
 The stand-in replays what the model gave on the CPU for one photo. These are not GPU timings, and
-they leave out the driver's calls and the copy to pinned memory.
+they leave out the driver's calls and the one copy of the pixels, to pinned memory.
 """
 
 import itertools

@@ -28,17 +28,16 @@ Result = TypeVar("Result")
 
 
 class Batch:
-    """Photos that are being decoded, each into its own row of one array. Reading them waits."""
+    """Photos that are being decoded. Reading them waits."""
 
-    def __init__(self, capacity: int, image_size: int) -> None:
-        self.rows = np.empty((capacity, image_size, image_size, 3), np.uint8)
+    def __init__(self) -> None:
         self.names: list[str] = []  # a path as it was given, or "photo N"
         self.files: list[tuple[str, int] | None] = []  # such a path, and its time in nanoseconds
         self.loading: list[Future[Loaded]] = []
-        self._pixels: NDArray[np.uint8] | None = None
+        self._pixels: list[NDArray[np.uint8]] | None = None
 
     def is_ready(self) -> bool:
-        return all(photo.done() for photo in self.loading)
+        return all(photo.done() for photo in reversed(self.loading))
 
     @property
     def photos(self) -> list[Loaded]:
@@ -49,12 +48,10 @@ class Batch:
         return [photo for photo in self.photos if isinstance(photo, Pixels)]
 
     @property
-    def pixels(self) -> NDArray[np.uint8]:
-        """The readable photos. It is one array each time, by which a GPU knows an early upload."""
+    def pixels(self) -> list[NDArray[np.uint8]]:
+        """The readable photos. It is one list each time, by which a GPU knows an early upload."""
         if self._pixels is None:
-            is_readable = [isinstance(photo, Pixels) for photo in self.photos]
-            rows = self.rows[: len(is_readable)]
-            self._pixels = rows if all(is_readable) else rows[is_readable]
+            self._pixels = [photo.square for photo in self.readable]
         return self._pixels
 
 
@@ -68,22 +65,22 @@ def load_batches(
     pool, waiting = ThreadPoolExecutor(threads, "gla-photos"), Budget(_ALL_WAITING_FILES)
     numbered = enumerate(photos)
 
-    def start(photo: Photo, file: os.stat_result | None, row: NDArray[np.uint8]) -> Future[Loaded]:
+    def start(photo: Photo, file: os.stat_result | None) -> Future[Loaded]:
         if threads == 1 or not (encoded := _own_copy(photo, file)):
-            return _start(None, _load, photo, row)
+            return _start(None, _load, photo, image_size)
         waiting.take(length := len(encoded))
-        loading = _start(pool, _load, encoded, row)
+        loading = _start(pool, _load, encoded, image_size)
         loading.add_done_callback(lambda _: waiting.give_back(length))
         return loading
 
     def start_batch() -> Batch | None:
-        batch = Batch(batch_size, image_size)
-        for slot, (index, photo) in enumerate(itertools.islice(numbered, batch_size)):
+        batch = Batch()
+        for index, photo in itertools.islice(numbered, batch_size):
             path = os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else None
             file = _regular_file(path) if path else None
             batch.names.append(f"photo {index}" if path is None else path)
             batch.files.append((path, file.st_mtime_ns) if path and file else None)
-            batch.loading.append(start(photo, file, batch.rows[slot]))
+            batch.loading.append(start(photo, file))
         return batch if batch.names else None
 
     try:
@@ -137,18 +134,17 @@ def _regular_file(path: str) -> os.stat_result | None:
 def _own_copy(photo: Photo, file: os.stat_result | None) -> bytes | None:
     """A caller may reuse a buffer, or delete a file, once it is asked for its next photo."""
     if isinstance(photo, str | os.PathLike) and file and file.st_size <= _LARGEST_WAITING_FILE:
-        # If this fails, loading it in place names the cause.
+        # If this fails, or the file has changed, it is loaded in place, which names any cause.
         with contextlib.suppress(OSError, MemoryError), io.FileIO(photo) as opened:
-            return opened.readall()
+            if len(contents := opened.read(file.st_size + 1)) == file.st_size:
+                return contents
     if isinstance(photo, io.BytesIO) and not photo.closed:
         photo = photo.getvalue()
     return photo if isinstance(photo, bytes) and len(photo) <= _LARGEST_WAITING_FILE else None
 
 
-def _load(photo: Photo, row: NDArray[np.uint8]) -> Loaded:
+def _load(photo: Photo, size: int) -> Loaded:
     try:
-        pixels = load_pixels(photo, len(row))
+        return load_pixels(photo, size)
     except UnreadablePhoto as cause:
         return str(cause)
-    row[...] = pixels.square
-    return pixels._replace(square=row)

@@ -164,13 +164,12 @@ class BundleCaptioner:
         self, options: SearchOptions, batch: Batch, following: Batch | None
     ) -> list[tuple[Encoded, list[Hypothesis]] | str]:
         """Each readable photo's outputs and beam, or the cause of its failure."""
-        if not len(pixels := batch.pixels):
+        if not (pixels := batch.pixels):
             return []
-        is_ready = following and following.is_ready() and following.readable
-        upcoming = following.pixels if following and is_ready else None
+        upcoming = following.pixels if following and following.is_ready() else None
         stages = self._open_stages()
         with stages.turn():
-            encoded = stages.encoder.encode(pixels, upcoming)
+            encoded = stages.encoder.encode(pixels, upcoming or None)
             beams = stages.decoder.search(encoded.features, encoded.mask, options)
             # A NaN score masks its object, so the decoder alone would not notice it.
             is_finite, each = _has_finite_scores(encoded), map(encoded.of, range(len(pixels)))

@@ -1,12 +1,11 @@
 """The encoder on ONNX Runtime."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gla.bundle.manifest import ENCODER
 from gla.bundle.reader import Bundle
 from gla.runtime.onnx_session import Session
-from gla.runtime.protocols import Encoded
+from gla.runtime.protocols import Encoded, Squares
 
 
 class OnnxEncoder:
@@ -25,7 +24,5 @@ class OnnxEncoder:
         size, self._outputs = manifest.image_size, manifest.encoder_outputs
         self._session.check_shapes(pixels=(size, size, 3), **manifest.output_shapes)
 
-    def encode(
-        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
-    ) -> Encoded:
-        return Encoded(*self._session.run(self._outputs, pixels=pixels))
+    def encode(self, pixels: Squares, upcoming: Squares | None = None) -> Encoded:
+        return Encoded(*self._session.run(self._outputs, pixels=np.asarray(pixels)))

@@ -34,10 +34,8 @@ class Encoded(NamedTuple):
 class EncoderBackend(Protocol):
     name: str
 
-    def encode(
-        self, pixels: NDArray[np.uint8], upcoming: NDArray[np.uint8] | None = None
-    ) -> Encoded:
-        """Pixels are [B, S, S, 3]. `upcoming`, the likely next call's, may be uploaded early."""
+    def encode(self, pixels: Squares, upcoming: Squares | None = None) -> Encoded:
+        """`upcoming`, the likely next call's pixels, may be uploaded early."""
 
 
 class DecoderBackend(Protocol):
