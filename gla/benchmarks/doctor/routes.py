@@ -1,10 +1,11 @@
-"""The seeded model through each route, against plain ONNX Runtime on the CPU.
+"""The seeded model through each route, against ONNX Runtime and plain numpy on the CPU.
 
 Each route has a process of its own, so that a crash or a CUDA fault costs only its own line.
 """
 
 import contextlib
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ import numpy as np
 
 from gla.benchmarks.workers import in_own_process
 from gla.bundle.reader import open_bundle
-from gla.core.search import SearchOptions
+from gla.core.search import Hypothesis, SearchOptions
 from gla.errors import GlaError, GpuUnavailableError, ParityError, needing_extra
 from gla.kernels.native import NotCompiledError
 from gla.parity.limits import LIMITS
 from gla.runtime.backends import open_stages
+from gla.runtime.numpy_search import numpy_search
+from gla.runtime.onnx_encoder import OnnxEncoder
 from gla.runtime.onnx_session import import_onnxruntime
 from gla.runtime.settings import Settings
 
@@ -69,7 +72,7 @@ def check_route(route: Settings) -> Outcome:
 
 
 def _compare(folder: Path, precision: str, route: Settings) -> str:
-    from gla.benchmarks.doctor.seeded_bundle import seeded_photos, write_seeded_bundle
+    from gla.benchmarks.doctor.seeded_bundle import plain_step, seeded_photos, write_seeded_bundle
 
     write_seeded_bundle(folder, precision)
     bundle, pixels = open_bundle(folder), seeded_photos(PHOTOS)
@@ -80,17 +83,20 @@ def _compare(folder: Path, precision: str, route: Settings) -> str:
     if not all(beams):
         raise ParityError(f"{stages.backend}: a photo got no caption")
 
-    plain = open_stages(bundle, Settings("cpu", decoder="onnx"))
-    photos = plain.encoder.encode(pixels)[:2]
-    expected = plain.decoder.search(*photos, SEARCH)
-    equal = sum(
-        ours.tokens == theirs.tokens for (ours,), (theirs,) in zip(beams, expected, strict=True)
-    )
-    # The route's own words are scored, so a near-tie is no difference here.
-    words = np.array([(bundle.vocabulary.start, *best.tokens) for (best,) in beams])
-    forced = plain.decoder.force(*photos, words[:, :-1]).log_probabilities
-    scores = np.take_along_axis(forced, words[:, 1:, None], axis=2)[..., 0]
-    difference = np.abs(scores - [best.word_scores for (best,) in beams]).max()
+    weights, vocabulary = bundle.read_weights(), bundle.vocabulary
+    features, mask, *_ = OnnxEncoder(bundle, 1).encode(pixels)
+
+    def expected(photo: int, options: SearchOptions) -> Hypothesis:
+        step = plain_step(weights, np.asarray(features)[photo, None], mask[photo, None])
+        return numpy_search(step, 1, bundle.manifest.decoder, vocabulary, options)[0][0]
+
+    equal, errors = 0, []
+    for photo, (found,) in enumerate(beams):
+        equal += found.tokens == expected(photo, SEARCH).tokens
+        # The route's own words are scored, so a near-tie is no difference here.
+        own_words = replace(SEARCH, prefix=" ".join(vocabulary.words[t] for t in found.tokens))
+        errors.append(np.subtract(found.word_scores, expected(photo, own_words).word_scores))
+    difference = np.abs(errors).max()
 
     limit = LIMITS[precision].log_probabilities
     result = (

@@ -1,7 +1,7 @@
-"""A small bundle of seeded weights, whose graphs are written out here so that none is traced."""
+"""A small bundle of seeded weights, and its decoder in plain numpy. Nothing here is traced."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,8 +11,9 @@ from safetensors.numpy import save_file
 from gla.bundle import manifest as names
 from gla.bundle.manifest import Manifest
 from gla.bundle.writer import seal
-from gla.core.folded import MATRIX_TYPES, DecoderShape
+from gla.core.folded import MATRIX_TYPES, DecoderShape, FoldedWeights
 from gla.core.vocabulary import Vocabulary
+from gla.runtime.numpy_search import Shortlist, Step
 from gla.version import PREPROCESSING
 
 # Several panels of each kind, and deep enough that the CUDA kernels reuse their stages.
@@ -22,6 +23,7 @@ SIDE = 4 * F
 
 # A row is a stripe of the photo. The mask is exact, so that rounding never changes it.
 _ENCODER = f"""
+<ir_version: 9, opset_import: ["": 20]>
 encoder (uint8[batch, {SIDE}, {SIDE}, 3] pixels) => (
     float[batch, {F}, {D}] features, bool[batch, {F}] mask, float[batch, {F - 1}, 4] boxes,
     int64[batch, {F - 1}] labels, float[batch, {F - 1}] scores
@@ -50,62 +52,6 @@ encoder (uint8[batch, {SIDE}, {SIDE}, 3] pixels) => (
 }}
 """
 
-_MEMORY = f"float[batch, {F}, {D}] rows, float[batch, {F}, {A}] keys, bool[batch, {F}] visible"
-_PREPARE = f"""
-prepare (float[batch, {F}, {D}] features, bool[batch, {F}] mask) => ({_MEMORY}) {{
-    rows = Identity (features)
-    visible = Identity (mask)
-    product = MatMul (features, to_keys)
-    keys = Add (product, keys_bias)
-}}
-"""
-
-
-def _lstm(layer: int) -> str:
-    return """
-    gates# = Gemm <transB = 1> (h#, recurrence#, input#)
-    i#, f#, g#, o# = Split <axis = 1, num_outputs = 4> (gates#)
-    admitted# = Sigmoid (i#)
-    kept# = Sigmoid (f#)
-    candidate# = Tanh (g#)
-    shown# = Sigmoid (o#)
-    old# = Mul (kept#, c#)
-    new# = Mul (admitted#, candidate#)
-    next_c# = Add (old#, new#)
-    squashed# = Tanh (next_c#)
-    next_h# = Mul (shown#, squashed#)
-    """.replace("#", str(layer))
-
-
-def _state(prefix: str) -> str:
-    return ", ".join(f"float[batch, {H}] {prefix}{name}" for name in names.DECODER_STATE)
-
-
-_STEP = f"""
-step (int64[batch] words, {_state("")}, {_MEMORY}) => (
-    float[batch, {V}] log_probabilities, float[batch, {F}] attention, {_state("next_")}
-) <float hidden = {{-1e30}}, int64[1] rows_axis = {{1}}> {{
-    embedded = Gather (embedding, words)
-    input1 = Gemm <transB = 1> (embedded, word_gates, word_gates_bias)
-    {_lstm(1)}
-    query = Gemm <transB = 1> (h2, to_query)
-    queries = Unsqueeze (query, rows_axis)
-    sums = Add (keys, queries)
-    squashed = Tanh (sums)
-    relevance = MatMul (squashed, attention_score)
-    masked = Where (visible, relevance, hidden)
-    attention = Softmax (masked)
-    context = Einsum <equation = "bf,bfd->bd"> (attention, rows)
-    from_context = Gemm <transB = 1> (context, context_gates, context_gates_bias)
-    input2 = Gemm <transB = 1> (next_h1, to_layer2, from_context)
-    {_lstm(2)}
-    logits = Gemm <transB = 1> (next_h2, to_logits, logits_bias)
-    log_probabilities = LogSoftmax (logits)
-}}
-"""
-
-Tensors = dict[str, NDArray[Any]]
-
 
 def seeded_photos(count: int) -> NDArray[np.uint8]:
     pixels = np.random.default_rng(1).integers(256, size=(count, SIDE, SIDE, 3), dtype=np.uint8)
@@ -114,7 +60,7 @@ def seeded_photos(count: int) -> NDArray[np.uint8]:
 
 
 def write_seeded_bundle(folder: Path, precision: str) -> None:
-    """fp32 and fp16 have the same weights, and in both the decoder's graphs are fp32."""
+    """fp32 and fp16 have the same weights."""
     random, dtype = np.random.default_rng(0), MATRIX_TYPES[precision]
 
     def draw(shape: tuple[int, ...], spread: float) -> NDArray[np.float32]:
@@ -125,13 +71,15 @@ def write_seeded_bundle(folder: Path, precision: str) -> None:
         for name, shape in SHAPE.tensor_shapes().items()
     }
     weights["from_layer2"][:V] *= 4  # so that the best words stand well apart
-    encoder = {"kernel": draw((D, 3, SIDE, 4), 1e-3).astype(dtype), "gain": np.ones(D, dtype)}
     onnx_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    encoder = onnx.parser.parse_model(_ENCODER.replace("PRECISION", str(onnx_type)))
+    for name, tensor in (("kernel", draw((D, 3, SIDE, 4), 1e-3)), ("gain", np.ones(D))):
+        encoder.graph.initializer.append(onnx.numpy_helper.from_array(tensor.astype(dtype), name))
 
     folder.mkdir()
-    _save_graph(folder / names.ENCODER, _ENCODER.replace("PRECISION", str(onnx_type)), encoder)
-    _save_graph(folder / names.DECODER_PREPARE, _PREPARE, _unfolded(weights))
-    _save_graph(folder / names.DECODER_STEP, _STEP, _unfolded(weights))
+    onnx.save(encoder, folder / names.ENCODER)
+    for name in (names.DECODER_PREPARE, names.DECODER_STEP):
+        (folder / name).touch()  # no route runs the ONNX decoder
     stored = {name: w.astype(dtype) if w.ndim == 2 else w for name, w in weights.items()}
     save_file(stored, folder / names.DECODER_WEIGHTS)
     Vocabulary.with_specials(f"w{i}" for i in range(V - 3)).write(folder / names.VOCABULARY)
@@ -152,19 +100,32 @@ def write_seeded_bundle(folder: Path, precision: str) -> None:
     seal(folder, manifest)
 
 
-def _unfolded(folded: Tensors) -> Tensors:
-    layer1 = zip(("to_layer2", "recurrence1"), np.split(folded["from_layer1"], 2), strict=True)
-    parts = np.split(folded["from_layer2"], [V, V + 4 * H])
-    layer2 = zip(("to_logits", "recurrence2", "to_query"), parts, strict=True)
-    return {**folded, **dict(layer1), **dict(layer2), "to_keys": folded["from_features"].T}
+def plain_step(weights: FoldedWeights, features: np.ndarray, mask: np.ndarray) -> Step:
+    """What the kernels must compute. Its shortlist is the whole vocabulary."""
+    w = {name: tensor.astype(np.float32).T for name, tensor in weights.items()}
+    to_layer2, recurrence1 = np.hsplit(w["from_layer1"], 2)
+    to_logits, recurrence2, to_query = np.hsplit(w["from_layer2"], [V, V + 4 * H])
+    keys = features @ w["from_features"] + w["keys_bias"]  # [B, F, A]
+
+    def step(_: int, words: np.ndarray, state: Sequence[np.ndarray], bans: np.ndarray) -> Shortlist:
+        h1, c1, h2, c2 = state
+        gates = w["embedding"].T[words] @ w["word_gates"] + w["word_gates_bias"]
+        h1, c1 = _lstm(gates + h1 @ recurrence1, c1)
+        relevance = np.tanh(keys[:, None] + (h2 @ to_query)[:, :, None]) @ w["attention_score"]
+        attention = _softmax(np.where(mask[:, None], relevance, -np.inf))  # [B, K, F]
+        gates = attention @ features @ w["context_gates"] + w["context_gates_bias"]
+        h2, c2 = _lstm(gates + h1 @ to_layer2 + h2 @ recurrence2, c2)
+        gains = np.where(bans, -np.inf, np.log(_softmax(h2 @ to_logits + w["logits_bias"])))
+        return Shortlist(gains, np.indices(gains.shape)[2], [h1, c1, h2, c2], attention)
+
+    return step
 
 
-def _save_graph(path: Path, text: str, tensors: Tensors) -> None:
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {text}')
-    used = {name for node in model.graph.node for name in node.input}
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(tensor, name)
-        for name, tensor in tensors.items()
-        if name in used
-    )
-    onnx.save(model, path)
+def _lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    input_gate, forget_gate, _, output_gate = np.split(1 / (1 + np.exp(-gates)), 4, axis=2)
+    cell = forget_gate * cell + input_gate * np.tanh(gates[..., 2 * H : 3 * H])
+    return output_gate * np.tanh(cell), cell
+
+
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(scores) / np.exp(scores).sum(axis=2, keepdims=True))
