@@ -31,13 +31,17 @@ def in_own_process(
         while ours.poll(timeout):
             if isinstance(value := ours.recv(), GlaError):
                 raise value
+            if value is StopIteration:  # how it ends from here on changes no result
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_SECONDS_TO_LEAVE)
+                return
             yield value
             ours.send(None)
         raise GlaError(f"it gave no answer in {timeout} seconds")
     except (EOFError, OSError):
-        if status := process.wait(_SECONDS_TO_LEAVE):
-            how = signal.strsignal(-status) if status < 0 else f"status {status}"
-            raise GlaError(f"its process ended ({how})") from None
+        status = process.wait(_SECONDS_TO_LEAVE)
+        how = signal.strsignal(-status) if status < 0 else f"status {status}"
+        raise GlaError(f"its process ended ({how})") from None
     finally:
         ours.close()
         process.kill()
@@ -57,6 +61,7 @@ def _serve(parent: Connection) -> None:
         for value in generator(*arguments):
             parent.send(value)
             parent.recv()
+        parent.send(StopIteration)
     except Exception as error:  # the runtimes' exceptions share no other base
         parent.send(GlaError(reason_of(error)))
 

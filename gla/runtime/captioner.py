@@ -200,7 +200,8 @@ class BundleCaptioner:
     ) -> Caption:
         width, height = size = photo.width, photo.height
         is_found = encoded.mask[1 : 1 + len(encoded.boxes)].tolist()
-        detections = zip(*(part.tolist() for part in encoded[2:5]), strict=True)
+        parts = encoded.boxes, encoded.labels, encoded.scores
+        detections = zip(*(part.tolist() for part in parts), strict=True)
         objects = tuple(
             DetectedObject(
                 self._name_of(label), score, (x1 * width, y1 * height, x2 * width, y2 * height)

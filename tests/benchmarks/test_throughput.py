@@ -1,3 +1,4 @@
+import atexit
 import os
 import sys
 from dataclasses import dataclass
@@ -62,6 +63,7 @@ class Echo(Engine, Pipeline):
     backend = "echo"
 
     def open(self, batch):
+        atexit.register(os._exit, 5)  # a crash on the way out must not cost a finished row
         return __import__("absent") if self.name == "absent" else self
 
     def caption(self, files):

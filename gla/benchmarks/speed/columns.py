@@ -73,7 +73,7 @@ TABLES["The stages of a photo"] = table_of(
 )
 TABLES["Latency, start and memory"] = table_of(
     *(
-        _figure(f"p{n} ms", f"{{p{n}_ms:.1f}}", f"{n}% of calls were as fast.")
+        _figure(f"p{n} ms", f"{{p{n}_ms:.1f}}", f"{n}% of calls took no longer than this.")
         for n in (50, 90, 99)
     ),
     _figure("cold start s", "{cold_start_s:.1f}", "From a new process to its first captions."),

@@ -22,11 +22,10 @@ _TIE = f"Two times that differ by less than the sum of their spreads, or than {_
 
 def speed_report(result: dict[str, Any]) -> Report:
     rows = result["rows"]
-    parts = dict.fromkeys(part for row in rows for part in row.get("encoder_parts_ms", ()))
-    inside = columns.table_of(*(Column(p, f"{{encoder_parts_ms[{p}]:.1f}}") for p in parts))
-    layouts = columns.TABLES | (
-        {"Inside the fused encoder, in ms a photo": inside} if parts else {}
-    )
+    layouts = dict(columns.TABLES)
+    if parts := dict.fromkeys(part for row in rows for part in row.get("encoder_parts_ms", ())):
+        times = (Column(part, f"{{encoder_parts_ms[{part}]:.1f}}") for part in parts)
+        layouts["Inside the fused encoder, in ms a photo"] = columns.table_of(*times)
     tables = [Table(t, own, list(filter(own[1].cell, rows))) for t, own in layouts.items()]
     tables.append(Table("Beside the earlier run", columns.CHANGES, result["comparison"]))
     engines = {row["engine"]: columns.ENGINES[row["engine"]][1] for row in rows}

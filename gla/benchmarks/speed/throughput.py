@@ -43,7 +43,7 @@ class Throughput:
     int8_peak: float = 0  # operations a second, on a CPU
 
     def trial(self, engine: Engine, batch: int) -> Iterator[Row]:
-        for turn, fields in enumerate(in_own_process(self._turns, engine, batch, monotonic())):
+        for turn, fields in enumerate(in_own_process(self._turns, engine, batch, monotonic()), 1):
             log.info("batch %d: %s %s has had turn %d", batch, engine.name, engine.precision, turn)
             yield fields
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import torch._inductor.config
 from torch import Tensor, nn
-from torch._inductor.utils import fresh_cache
 
 from gla.benchmarks.machine import cpu_fact, versions_of
 from gla.benchmarks.speed.engines.graph import Graph, GraphEngine, Run, cached_file
@@ -49,6 +48,8 @@ class Inductor(GraphEngine):
 
 
 def _compile(graph: Graph, path: Path, batch: int, threads: int) -> None:
+    from torch._inductor.utils import fresh_cache  # private: its loss must cost only this row
+
     torch.set_num_threads(threads)
     inputs = tuple(map(torch.from_numpy, graph.example(batch)))
     settings = {

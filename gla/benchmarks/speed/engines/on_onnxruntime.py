@@ -19,6 +19,7 @@ _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool")
 
 class OnnxRuntime(GraphEngine):
     def build(self, graph: Graph, batch: int) -> Path:
+        import_onnxruntime()
         if self.precision != "int8":
             return graph.plain_onnx(self.precision)
         reduce_range = int8_saturates()  # its manual's remedy: 7-bit weights, at equal speed
@@ -71,11 +72,9 @@ class OnnxRuntimeCuda(OnnxRuntime):
 def _quantise(graph: Graph, path: Path, reduce_range: bool) -> None:
     """As its manual advises: calibrated for convolutions, dynamic for transformers and LSTMs."""
     import onnx
-
-    import_onnxruntime()
     from onnxruntime import quantization
 
-    model = onnx.load(source := graph.plain_onnx())
+    model = onnx.load(plain := graph.plain_onnx())
     names, trunk = [port.name for port in model.graph.input], _convolutional_trunk(model)
     kept = [node.name for node in model.graph.node if re.match(FP32_NODES, node.name)]
     kept += [f"{name}_MatMul" for name in kept]  # as it renames a Gemm
@@ -86,14 +85,15 @@ def _quantise(graph: Graph, path: Path, reduce_range: bool) -> None:
         if trunk:
             feeds = (dict(zip(names, inputs, strict=True)) for inputs in graph.calibration())
             quantization.quantize_static(
-                source,
-                source := path,
+                plain,
+                path,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],
                 nodes_to_quantize=trunk,
                 activation_type=quantization.QuantType.QUInt8,
                 **settings,
             )
+        source = path if trunk else plain
         quantization.quantize_dynamic(source, path, op_types_to_quantize=["MatMul"], **settings)
     finally:
         logging.root.removeHandler(silence)
