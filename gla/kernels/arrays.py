@@ -1,15 +1,25 @@
 """The arrays that go into and come out of a fused decoder."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gla.core.folded import DecoderShape
 from gla.core.search import Hypothesis, SearchOptions
-from gla.kernels.cuda.gpu import DeviceArray
 
-Features: TypeAlias = NDArray[np.float32] | DeviceArray  # [B, F, D]
+
+class DeviceFeatures(Protocol):
+    """fp32 features in a GPU's memory. `np.asarray` copies them to the host."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> "DeviceFeatures": ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.float32]: ...
+
+
+Features: TypeAlias = NDArray[np.float32] | DeviceFeatures  # [B, F, D]
 
 
 def check_photos(shape: DecoderShape, features: Features, mask: NDArray[np.bool_]) -> None:
