@@ -14,9 +14,6 @@ from gla.runtime.tensorrt.library import TensorRt
 
 log = logging.getLogger("gla")
 
-# TF32 would keep only 10 bits of an "fp32" product's inputs.
-USES_TF32 = False
-
 
 def cached_engine(
     tensorrt: TensorRt,
@@ -35,7 +32,7 @@ def cached_engine(
         "GPU architecture": gpu.architecture,
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    facts = {**machine, "largest batch": largest_batch, "TF32": USES_TF32, "probed": True}
+    facts = {**machine, "largest batch": largest_batch, "TF32": False, "probed": True}
     key = bundle.manifest.files[name][:16] + "-fp32" * in_fp32
     # So that each start does not spend minutes on building the same wrong engine.
     refusal = Artifact("TensorRT refusal", key, facts)
@@ -82,8 +79,7 @@ def build_engine(
         raise GlaError(f"{tensorrt.version} could not parse {graph}: {errors}")
 
     config = checked(builder.create_builder_config(), "make a configuration")
-    if not USES_TF32:
-        config.clear_flag(trt.BuilderFlag.TF32)
+    config.clear_flag(trt.BuilderFlag.TF32)  # it would keep only 10 bits of an fp32 input
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # lets the inspector show types
     config.add_optimization_profile(_batch_profile(builder, network, largest_batch))
     cache = _attach_timings(tensorrt, config, timings.read() or b"")

@@ -108,7 +108,7 @@ def best_captions(beams: Beams, vocabulary: Vocabulary) -> list[str]:
 
 
 def load_reference(source: str | Path, options: Mapping[str, Any]) -> Any:
-    """The `LoadedModel` of whatever gla-export takes."""
+    """Whatever gla-export takes. A process imports torch only if it calls this."""
     from gla.importing.sources import load_model
 
     return load_model(source, **options)
