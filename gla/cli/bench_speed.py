@@ -79,8 +79,14 @@ speed_options = together(
         "old_file",
         type=PATH,
         metavar="OLD.json",
-        help=f"Exit with status 1 if gla's speed-up over another runtime is {ratios.TOLERANCE:.0%} "
-        "lower than in this earlier --json result.",
+        help="Exit with status 1 if gla's speed-up over another runtime is lower than in this "
+        "earlier --json result.",
+    ),
+    click.option(
+        "--tolerance",
+        type=click.IntRange(0, 99),
+        default=10,
+        help="The percentage by which --compare lets a speed-up fall.",
     ),
 )
 
@@ -96,6 +102,7 @@ class SpeedRun:
     json_file: Path | None
     html_file: Path | None
     old_file: Path | None
+    tolerance: int
 
     def __post_init__(self) -> None:
         if self.device == "auto":
@@ -124,7 +131,8 @@ class SpeedRun:
         self._finish(result)
 
     def _finish(self, result: dict[str, Any]) -> None:
-        result["comparison"] = list(ratios.compare(self._old.get("rows", []), result["rows"]))
+        old_rows = self._old.get("rows", [])
+        result["comparison"] = list(ratios.compare(old_rows, result["rows"], self.tolerance / 100))
         output.publish(summary.speed_report(result), self.json_file, self.html_file)
         verdicts = [change["verdict"] for change in result["comparison"]]
         if failed := next(filter(ratios.is_ours, result["not_run"]), None):
@@ -134,7 +142,7 @@ class SpeedRun:
         if count := verdicts.count("regressed"):
             raise GlaError(
                 f"regression: {count} of {len(verdicts)} ratios fell more than "
-                f"{ratios.TOLERANCE:.0%} below those in {self.old_file}"
+                f"{self.tolerance}% below those in {self.old_file}"
             )
         if verdicts and "held" not in verdicts:
             raise GlaError(
@@ -145,13 +153,19 @@ class SpeedRun:
 
 @click.command(
     cls=Command,
-    headings={"--batch": "Workload", **HEADINGS},
+    headings={"--bundle": "Workload", **HEADINGS},
     examples=["gla-bench decoder --batch 1 --threads 2 --json result.json"],
+)
+@click.option(
+    "--bundle",
+    type=PATH,
+    metavar="DIR",
+    help="Use the layer sizes of this bundle's decoder, and not the paper's.",
 )
 @batch_option("Time", "1, 8 and 32, and 256 on a GPU")
 @repeats_option(9)
 @speed_options
-def decoder(batches: tuple[int, ...], repeats: int, **options: Any) -> None:
+def decoder(bundle: Path | None, batches: tuple[int, ...], repeats: int, **options: Any) -> None:
     """Time the decoder alone, in gla and in other runtimes.
 
     Each runs a beam search of width 3 for exactly 16 steps, with the same random weights. gla is
@@ -159,11 +173,12 @@ def decoder(batches: tuple[int, ...], repeats: int, **options: Any) -> None:
     arithmetic rate allow.
     """
     run = SpeedRun(name="decoder", **options)
+    shape = open_bundle(bundle).manifest.decoder if bundle else None
     with needing_extra("bench", "benchmarking"):
         from gla.benchmarks.speed.decoder import decoder_benchmark
 
     batches = batches or ((1, 8, 32, 256) if run.settings.needs_gpu else (1, 8, 32))
-    run.run(decoder_benchmark(run.settings, repeats), batches)
+    run.run(decoder_benchmark(shape, run.settings, repeats), batches)
 
 
 @click.command(

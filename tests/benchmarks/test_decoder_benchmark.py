@@ -12,6 +12,7 @@ from gla.export.fold import shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.model.decoder import PAPER_SHAPE, DecoderConfig
 from gla.runtime.settings import Settings
+from tests.support.stored import BUNDLE
 
 QUICK = ("decoder", "--repeats", 1, "--engine", "torch-eager", "--engine", "gla")
 
@@ -33,6 +34,7 @@ def test_the_rows_cover_each_engine_and_batch_and_carry_their_agreement(bench):
     ]
     assert all(row["median_ms"] > 0 and row["compared"] == row["batch"] for row in rows)
     assert all(row["same_captions"] == row["batch"] for row in rows if row["precision"] != "int8")
+    assert rows[-1]["same_captions"] >= 28  # of 32, in int8
     assert rows[1]["backend"].startswith("fused-")
     assert len(result.stdout.split("\n\n")[0].splitlines()) == 1 + len(rows)
     assert "the weights are random" in result.stderr
@@ -92,6 +94,11 @@ def test_compare_exits_1_on_a_regression(bench, tmp_path, factor, batch, status,
     result = bench(*QUICK, "--batch", batch, "--compare", tmp_path / "old.json", status=status)
     assert message in result.output
     assert len(result.saved["comparison"]) == 1
+
+
+def test_a_bundle_lends_its_shape(bench):
+    shape = bench(*QUICK, "--batch", 1, "--bundle", BUNDLE).saved["shape"]
+    assert (shape["words"], shape["feature_width"], shape["hidden_width"]) == (43, 59, 21)
 
 
 def test_a_result_of_other_work_is_refused_before_any_timing(bench, tmp_path, monkeypatch):

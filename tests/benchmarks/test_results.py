@@ -66,7 +66,7 @@ def test_gla_is_held_against_eager_and_the_fastest_baseline_of_any_precision():
     ],
 )
 def test_ratios_are_compared_against_the_same_baseline(changed, verdicts):
-    changes = compare(rows_of(TIMES), rows_of(TIMES | changed))
+    changes = compare(rows_of(TIMES), rows_of(TIMES | changed), 0.1)
     assert " ".join(change["verdict"] for change in changes) == verdicts
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import cache, partial
 from timeit import timeit
 from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 import torch
@@ -18,13 +19,14 @@ from gla.benchmarks.speed.ratios import agreement
 from gla.benchmarks.speed.roofline import measured_roofline
 from gla.benchmarks.speed.timing import Benchmark, timing_of
 from gla.core.files import key_of
+from gla.core.folded import DecoderShape
 from gla.core.search import SearchOptions
 from gla.core.vocabulary import Vocabulary
 from gla.export.fold import fold, shape_of
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.kernels.cuda.decoder import FusedCudaDecoder
 from gla.kernels.cuda.gpu import DeviceArray, Gpu
-from gla.model.decoder import PAPER_SHAPE, AttentionDecoder, DecoderConfig
+from gla.model.decoder import PAPER_SHAPE, AttentionDecoder, DecoderConfig, Rows
 from gla.parity.decoder import ReferenceDecoder
 from gla.runtime.settings import Settings
 
@@ -43,9 +45,9 @@ def seeded_model(config: DecoderConfig) -> tuple[AttentionDecoder, Vocabulary]:
     return decoder.half().float(), Vocabulary.with_specials(map(str, range(config.words - 3)))
 
 
-def seeded_features(batch: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    shape = (batch, FEATURE_ROWS, PAPER_SHAPE.feature_width)
-    return np.random.default_rng(seed).standard_normal(shape, np.float32), np.ones(shape[:2], bool)
+def seeded_features(shape: DecoderShape, batch: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    axes = (batch, shape.features, shape.feature_width)
+    return np.random.default_rng(seed).standard_normal(axes, np.float32), np.ones(axes[:2], bool)
 
 
 class FusedDecoder(Engine):
@@ -63,19 +65,24 @@ class FusedDecoder(Engine):
         return partial(FusedCudaDecoder(*model, gpu).search, on_device, mask, OPTIONS)
 
 
-def decoder_benchmark(settings: Settings, repeats: int) -> Benchmark:
+def decoder_benchmark(shape: DecoderShape | None, settings: Settings, repeats: int) -> Benchmark:
+    """With no shape, it is the paper's."""
     start_torch(settings)
-    (decoder, vocabulary), shape = seeded_model(PAPER_SHAPE), shape_of(PAPER_SHAPE, FEATURE_ROWS)
+    shape = shape or shape_of(PAPER_SHAPE, FEATURE_ROWS)
+    widths = shape.feature_width, shape.embedding_width, shape.hidden_width, shape.attention_width
+    attends_to = cast(Rows, shape.attends_to)
+    config = DecoderConfig(shape.words, *widths, shape.context_width or None, attends_to)
+    (decoder, vocabulary), features = seeded_model(config), partial(seeded_features, shape)
     load = partial(SimpleNamespace, decoder=decoder)
     work = Workload(shape=shape, vocabulary=vocabulary, options=OPTIONS, load_model=load)
     reference = ReferenceDecoder(copy.deepcopy(decoder).to(settings.device), vocabulary)
 
     @cache
     def expected(batch: int) -> list[str]:
-        return best_captions(reference.search(*seeded_features(batch, batch), OPTIONS), vocabulary)
+        return best_captions(reference.search(*features(batch, batch), OPTIONS), vocabulary)
 
     def trial(engine: Engine, batch: int) -> Iterator[Row]:
-        call, times = engine.decoder_call(*seeded_features(batch, batch)), []
+        call, times = engine.decoder_call(*features(batch, batch)), []
         yield agreement(expected(batch), best_captions(call(), vocabulary))  # which warms it up
         for _ in range(repeats):
             times.append(1000 * timeit(call, number=1))
@@ -87,9 +94,9 @@ def decoder_benchmark(settings: Settings, repeats: int) -> Benchmark:
 
     precisions = ("fp32", "fp16") if settings.needs_gpu else ("fp32", "fp16", "int8")
     ours = [FusedDecoder("gla-fused", precision, settings, work) for precision in precisions]
-    typical = [seeded_features(1, seed) for seed in _CALIBRATION_SEEDS]
+    typical = [features(1, seed) for seed in _CALIBRATION_SEEDS]
     return Benchmark(
-        facts={"shape": asdict(PAPER_SHAPE), "search": asdict(OPTIONS), "seeded": True},
+        facts={"shape": asdict(config), "search": asdict(OPTIONS), "seeded": True},
         engines=[*baselines("decoder", work, settings), *ours],
         graphs=decoder_graphs(decoder, work, typical.copy, key_of(_CALIBRATION_SEEDS)),
         trial=trial,

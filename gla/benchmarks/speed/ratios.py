@@ -16,7 +16,6 @@ from gla.core.files import read_json
 from gla.errors import GlaError
 
 EAGER, OURS = "torch-eager", ("gla", "libgla")
-TOLERANCE = 0.1  # by which a ratio may fall
 
 
 def name_of(row: Row) -> str:
@@ -82,7 +81,7 @@ def check_comparable(old: Row, new: Row, path: Path) -> None:
         raise GlaError(f"{path} has no ratio to compare with: it needs gla beside a baseline")
 
 
-def compare(old: Sequence[Row], new: Sequence[Row]) -> Iterator[Row]:
+def compare(old: Sequence[Row], new: Sequence[Row], tolerance: float = 0) -> Iterator[Row]:
     """Each of the old run's ratios, beside this run's ratio against the same baseline."""
     times = {(name_of(row), row["batch"]): row["median_ms"] for row in new}
     for ours, other in itertools.product(filter(is_ours, old), old):
@@ -92,5 +91,5 @@ def compare(old: Sequence[Row], new: Sequence[Row]) -> Iterator[Row]:
             change |= {"against": name_of(other), "old": other["median_ms"] / ours["median_ms"]}
             our_time, their_time = (times.get((name_of(r), r["batch"])) for r in (ours, other))
             now = our_time and their_time and their_time / our_time
-            verdict = "regressed" if now and now < change["old"] * (1 - TOLERANCE) else "held"
+            verdict = "regressed" if now and now < change["old"] * (1 - tolerance) else "held"
             yield change | {"new": now, "verdict": verdict if now else "not measured"}
