@@ -36,9 +36,8 @@ class Batch:
             raise ParityError("the model itself gives NaN")
         # The inputs [B, T] that teacher-force the reference's captions.
         captions = [beam[0] for beam in self._beams]
-        self._words = np.full(
-            (len(photos), max(c.length for c in captions)), model.vocabulary.start
-        )
+        steps = max(caption.length for caption in captions)
+        self._words = np.full((len(photos), steps), model.vocabulary.start)
         for row, caption in zip(self._words, captions, strict=True):
             row[1 : caption.length] = caption.tokens[: caption.length - 1]
         self._predicted = self._reference.force(*self._encoded[:2], self._words).log_probabilities
@@ -75,10 +74,8 @@ class Batch:
 
     def check_libgla(self, libgla: Libgla) -> None:
         """Its interface shows pixels, the unmasked objects and captions, but no features."""
-        pair, encoder = (
-            (f"libgla {libgla.encoder}", f"libgla {libgla.decoder}"),
-            self._model.encoder,
-        )
+        encoder = self._model.encoder
+        pair = f"libgla {libgla.encoder}", f"libgla {libgla.decoder}"
         encoding, decoding = map(self._report.tally, (pair[0], " + ".join(pair)))
         photos: list[Path | np.ndarray] = [photo.pixels for photo in self._photos]
         for i, (name, pixels, file) in enumerate(self._photos):
@@ -145,9 +142,9 @@ class Batch:
                 tally.record("changed", expected != found, photo.name)
         if photo.file:
             counts = self._report.counts.setdefault(pair, Counter())
-            counts.update(
-                photos=1, same_captions=int(expected == found), near_ties=int(is_near_tie)
-            )
+            counts["photos"] += 1
+            counts["same_captions"] += expected == found
+            counts["near_ties"] += is_near_tie
             if expected != found:
                 names = {"subject": tally.subject, "photo": photo.name}
                 self._report.changed.append(names | {"expected": expected, "found": found})

@@ -1,6 +1,6 @@
 """Comparing two encodings of one photo.
 
-Objects are a set, and so are the rows without a box: close scores may swap places. A candidate
+Objects are a set, and so are the rows without a box: close scores may swap places. A back end
 that shows no features, as libgla, gives rows of width 0.
 """
 

@@ -75,11 +75,8 @@ def check_bundle(
         log.info("measuring what rounding costs on %d photos", len(files))
         settings = replace(settings, batch_size=GPU_BATCH)  # a first run then finds its engine
         routes = list(open_routes(bundle, settings, every_backend, stack, report))
-        library = None
-        if libgla:
-            library = stack.enter_context(
-                contextlib.closing(Libgla(libgla, bundle.folder, settings))
-            )
+        if library := Libgla(libgla, bundle.folder, settings) if libgla else None:
+            stack.callback(library.close)
         else:
             report.not_run.append({"backend": "libgla", "reason": "name it with --libgla FILE"})
         _measure_rounding(model, routes, library, itertools.chain(first, photos), report)
