@@ -1,7 +1,7 @@
 """Run the gate's check of each layer on mutants of a bundle, which are copies damaged on purpose.
 
 From the repository's root: python -m tools.measure_gate BUNDLE --checkpoint MODEL
-It exits with status 1 if a named mutant passes. A random one may change too little to matter.
+It exits with status 1 if a mutant passes although it changes a layer's result by 1% or more.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from gla.parity.sample import own_photos, stacked
 from gla.parity.tally import Report
 
 mutants = importlib.import_module("tests.support.mutants")  # untyped, so kept from mypy
+effects = importlib.import_module("tests.support.mutant_effects")
 FILES = (ENCODER, GPU_ENCODER, FUSED_LAYERS)
 
 
@@ -43,10 +44,9 @@ def damages(file: str, random_count: int) -> Iterator[tuple[str, Any]]:
         yield f"seed {seed}", within(partial(at_random, np.random.default_rng(seed)))
 
 
-def first_fault(bundle: Bundle, graphs: Graphs, file: str) -> str | None:
+def first_fault(bundle: Bundle, graphs: Graphs, file: str, pixels: Any) -> str | None:
     report = Report(bundle.manifest.precision)
     check = LayerCheck(bundle, graphs, allowed_cpus(), report)
-    pixels = stacked(own_photos(bundle.manifest.image_size)[:1])
     try:
         check.fused(pixels) if file == FUSED_LAYERS else check.graph(file, pixels=pixels)
     except ParityError as error:
@@ -63,10 +63,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(arguments)
     bundle, status = open_bundle(given.bundle), 0
     graphs = trace_model(load_model(given.checkpoint), bundle.manifest.precision)
+    pixels = stacked(own_photos(bundle.manifest.image_size)[:1])
     with tempfile.TemporaryDirectory() as scratch:
         copy = replace(bundle, folder=shutil.copytree(bundle.folder, Path(scratch) / "bundle"))
         for file in filter(bundle.manifest.files.__contains__, given.file or FILES):
-            if fault := first_fault(bundle, graphs, file):  # or every mutant would seem caught
+            if fault := first_fault(bundle, graphs, file, pixels):  # all would seem caught
                 raise SystemExit(f"the undamaged bundle fails: {fault}")
             for name, damage in damages(file, given.random):
                 try:
@@ -74,9 +75,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 except IndexError:  # such as a ResNet's block, in a ViT
                     print(f"{name}, in {file}: the model has no such layer")
                     continue
-                fault = first_fault(copy, graphs, file)
-                print(f"{name}, in {file}: {fault or 'PASSES'}", flush=True)
-                status |= not (fault or name.startswith("seed"))
+                if not (outcome := first_fault(copy, graphs, file, pixels)):
+                    change = effects.first_change(bundle.folder, copy.folder, file, pixels)
+                    if change is None:
+                        outcome = "ONNX Runtime cannot run it"
+                    elif change < 0.01:
+                        outcome = f"passes, but changes a layer by only {change:.2%}"
+                    else:
+                        outcome, status = f"MISSED, and changes a layer by {change:.2%}", 1
+                print(f"{name}, in {file}: {outcome}", flush=True)
                 shutil.copyfile(bundle.folder / file, copy.folder / file)
     return status
 

@@ -9,19 +9,25 @@ import pytest
 from onnx import numpy_helper
 
 from gla import GlaError, ParityError
-from gla.bundle.manifest import ENCODER, FUSED_AFTER, FUSED_BEFORE, FUSED_LAYERS, GPU_ENCODER
+from gla.bundle.manifest import ENCODER, FUSED_AFTER, FUSED_LAYERS, GPU_ENCODER
 from gla.export.fused import matching, packing
 from gla.export.int8 import cpu_form, plan
 from gla.export.int8.calibration import Range
 from gla.export.int8.layers import Layer
 from gla.export.precision import float_graphs, write_rounded
-from gla.kernels.cpu.network import FusedNetwork, input_name
 from gla.parity.layers.files import LayerCheck
 from gla.parity.layers.fused import FusedFile
-from gla.parity.probe import Probe
 from gla.parity.sample import own_photos, stacked
 from gla.parity.tally import Report
-from tests.support.mutants import damage_a_node, damage_an_operation
+from tests.support.mutant_effects import first_change
+from tests.support.mutants import (
+    FUSED_MUTANTS,
+    GRAPH_MUTANTS,
+    damage_a_node,
+    damage_an_operation,
+    in_fused,
+    in_graph,
+)
 
 PHOTOS = stacked(own_photos(32))
 VIT = """
@@ -87,35 +93,10 @@ def first_fault(check, file):
         return str(error)
 
 
-def change(sound, damaged):
-    if sound.shape != damaged.shape:
-        return np.inf
-    sound, damaged = np.float64(sound), np.float64(damaged)
-    return np.nan_to_num(np.linalg.norm(damaged - sound) / np.linalg.norm(sound), nan=np.inf)
-
-
-def first_change_in_graph(sound, damaged):
-    """Of the first tensor that differs, when ONNX Runtime really runs both graphs."""
-    tensors = [name for node in sound.graph.node for name in node.output]
-    inputs = {"pixels": PHOTOS[:2]}
-    runs = [Probe(model, tensors, 1).run(**inputs) for model in (sound, damaged)]
-    return next(filter(None, (change(runs[0][name], runs[1][name]) for name in tensors)), 0)
-
-
-def first_change_in_fused(folder, sound, damaged, number):
-    """Of the first result that differs, when the kernels really run both files that far."""
-    name = input_name(0)
-    inputs = list(Probe(onnx.load(folder / FUSED_BEFORE), [name]).run(pixels=PHOTOS[:1]).values())
-
-    def result(data, last):
-        file = FusedFile(data.copy())
-        file.outputs[0] = file.operations[last]["result"]
-        file.header["operations"] = last + 1
-        file.data.tofile(folder / "cut.bin")
-        return FusedNetwork(folder / "cut.bin").run([inputs], 1)[0][0]
-
-    later = range(number, len(FusedFile(sound).operations))
-    return next(filter(None, (change(result(sound, n), result(damaged, n)) for n in later)), 0)
+def with_a_sound_copy(folder, precision):
+    (folder / "damaged").mkdir()
+    check = exported(folder / "damaged", precision)
+    return check, shutil.copytree(folder / "damaged", folder / "sound"), folder / "damaged"
 
 
 @pytest.mark.parametrize(
@@ -125,40 +106,43 @@ def first_change_in_fused(folder, sound, damaged, number):
 def test_of_200_damaged_graphs_each_that_changes_a_layer_by_1_percent_is_caught(
     tmp_path, precision, file
 ):
-    check, sound, caught = exported(tmp_path, precision), onnx.load(tmp_path / file), 0
+    (check, sound, damaged), caught = with_a_sound_copy(tmp_path, precision), 0
     assert first_fault(check, file) is None
     for seed in range(200):
-        damaged = onnx.ModelProto.FromString(sound.SerializeToString())
-        damage_a_node(np.random.default_rng(seed), damaged.graph)
-        onnx.save(damaged, tmp_path / file)
+        model = onnx.load(sound / file)
+        damage_a_node(np.random.default_rng(seed), model.graph)
+        onnx.save(model, damaged / file)
         if fault := first_fault(check, file):
             assert "layer " in fault
             caught += 1
-            continue
-        try:
-            size = first_change_in_graph(sound, damaged)
-        except Exception as error:  # then the gate cannot open it either
-            assert "[ONNXRuntimeError]" in str(error)  # noqa: PT017
         else:
-            assert size < 0.01, seed
+            assert (first_change(sound, damaged, file, PHOTOS[:2]) or 0) < 0.01, seed
     assert caught > 150
 
 
 def test_of_200_damaged_fused_files_each_that_changes_a_layer_by_1_percent_is_caught(tmp_path):
-    check, caught = exported(tmp_path, "int8"), 0
+    (check, sound, damaged), caught = with_a_sound_copy(tmp_path, "int8"), 0
     assert first_fault(check, FUSED_LAYERS) is None
-    sound = np.fromfile(tmp_path / FUSED_LAYERS, np.uint8)
-    assert {0, 3, 5} <= set(FusedFile(sound).operations["kind"])  # int8, attention and pooling
+    data = np.fromfile(sound / FUSED_LAYERS, np.uint8)
+    assert {0, 3, 5} <= set(FusedFile(data).operations["kind"])  # int8, attention and pooling
     for seed in range(200):
-        damaged = sound.copy()
-        number = damage_an_operation(np.random.default_rng(seed), FusedFile(damaged))
-        damaged.tofile(tmp_path / FUSED_LAYERS)
+        damage_an_operation(np.random.default_rng(seed), file := FusedFile(data.copy()))
+        file.data.tofile(damaged / FUSED_LAYERS)
         if fault := first_fault(check, FUSED_LAYERS):
             assert "layer " in fault
             caught += 1
         else:
-            assert first_change_in_fused(tmp_path, sound, damaged, number) < 0.01, seed
+            assert first_change(sound, damaged, FUSED_LAYERS, PHOTOS[:1]) < 0.01, seed
     assert caught > 100
+
+
+@pytest.mark.parametrize("file", [ENCODER, FUSED_LAYERS])
+def test_a_mutants_effect_is_measured(tmp_path, file):
+    _, sound, damaged = with_a_sound_copy(tmp_path, "int8")
+    assert first_change(sound, damaged, file, PHOTOS[:1]) == 0
+    in_graph(ENCODER, GRAPH_MUTANTS["mean off by 25 grey levels"][1])(damaged)
+    in_fused(FUSED_MUTANTS["half the heads"][1])(damaged)
+    assert first_change(sound, damaged, file, PHOTOS[:1]) > 0.01
 
 
 def _times(factor):

@@ -300,7 +300,7 @@ def damage_a_node(random, graph):
 
 
 def damage_an_operation(random, file):
-    """One field or one constant of one fused operation, whose number it returns."""
+    """One field or one constant of one fused operation."""
     before = file.data.copy()
     while np.array_equal(file.data, before):
         operation = file.operations[number := random.integers(len(file.operations))]
@@ -318,4 +318,3 @@ def damage_an_operation(random, file):
             words.view("<f4")[place] *= 1 + 10 ** random.uniform(-2.3, 1)
         else:
             words[place] += random.choice([-1, 1, 1, 16, -words[place] // 2])
-    return number
