@@ -78,7 +78,7 @@ int main() {
 
     for (const gla::cpu::Isa* isa : gla::cpu::supported_isas()) {
       const gla::cpu::PackedModel model(*isa, {V, F, D, E, H, A, C, gla::AttendsTo::kAll}, weights,
-                                        {0, 1, banned.data()}, 3);
+                                        {0, 1, banned.data()});
       std::vector<float> scores(B * K), attention(B * K * T * F), word_scores(B * K * T);
       std::vector<int32_t> lengths(B * K), tokens(B * K * T);
       const int32_t prefix[] = {V - 1}, never[] = {2, 100};

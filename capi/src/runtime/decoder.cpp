@@ -12,7 +12,7 @@ class CpuDecoder : public Decoder {
  public:
   CpuDecoder(const Manifest& manifest, const FoldedWeights& weights, const Tokens& tokens,
              int threads)
-      : model_(*cpu::supported_isas().front(), manifest.shape, weights, tokens, threads,
+      : model_(*cpu::supported_isas().front(), manifest.shape, weights, tokens,
                manifest.is_quantised()),
         threads_(threads) {}
 

@@ -26,10 +26,10 @@ GLA_NATIVE const char* gla_cpu_isa(size_t index) {
 
 GLA_NATIVE const char* gla_cpu_open(size_t isa, const gla::Shape* shape,
                                     const gla::FoldedWeights* weights, const gla::Tokens* tokens,
-                                    int threads, int quantised, PackedModel** model) {
+                                    int quantised, PackedModel** model) {
   return gla::guarded([&] {
-    *model = new PackedModel(*gla::cpu::supported_isas().at(isa), *shape, *weights, *tokens,
-                             threads, quantised);
+    *model =
+        new PackedModel(*gla::cpu::supported_isas().at(isa), *shape, *weights, *tokens, quantised);
   });
 }
 

@@ -41,7 +41,6 @@ class FusedCpuDecoder:
             "gla_cpu_open",
             ctypes.c_size_t(choice),
             *native.model_structs(shape, weights, precision, vocabulary),
-            self._threads,
             int(precision == "int8"),
             ctypes.byref(self._model.pointer),
         )

@@ -13,7 +13,7 @@ const Shape& validated(const Shape& shape, const Tokens& tokens) {
 }  // namespace
 
 PackedModel::PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights& weights,
-                         const Tokens& tokens, int /*threads*/, bool quantised)
+                         const Tokens& tokens, bool quantised)
     : isa(isa),
       quantised(quantised),
       shape(validated(shape, tokens)),

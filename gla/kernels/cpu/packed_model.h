@@ -13,7 +13,7 @@ namespace gla::cpu {
 struct PackedModel {
   // With `quantised`, a search's products are in int8, but for those of the raw features.
   PackedModel(const Isa& isa, const Shape& shape, const FoldedWeights& weights,
-              const Tokens& tokens, int threads, bool quantised = false);
+              const Tokens& tokens, bool quantised = false);
   ~PackedModel();
 
   // Layer 1's input for a word, bias included. It is computed at the word's first use: a table of
