@@ -102,9 +102,9 @@ def _ship(bundle: Bundle) -> bytes:
 
 
 def _start_watcher() -> Any:
-    """On this node, whose loss would end the job anyway."""
+    """On this node, whose loss would end the job anyway. Ray would ignore a soft affinity."""
     node = ray.get_runtime_context().get_node_id()
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
     return ray.remote(Watcher).options(scheduling_strategy=here, **options).remote()
 

@@ -36,6 +36,15 @@ with ray_session(LOCAL, **options) as ray:
 """
 RAY = "from ray.scripts.scripts import main; main()"
 CAPTION = "from gla.cli.caption import main; main()"
+WATCHERS_STAY_HERE = """
+import sys
+from gla.jobs.ray_session import ray_session
+with ray_session(sys.argv[1]) as ray:
+    from gla.jobs.ray_job import _start_watcher
+    def node(_):
+        return ray.get_runtime_context().get_node_id()
+    assert {ray.get(_start_watcher().__ray_call__.remote(node)) for _ in range(5)} == {node(0)}
+"""
 PHOTOS = 200
 
 
@@ -48,21 +57,21 @@ class Cluster:
         self.head, self.first = Node(first_number, hidden), Node(first_number + 1)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._head_process = self.head.python(HEAD, self.head.address, **pipes)
-        self._address = self._head_process.stdout.readline().strip()
-        assert self._address
+        self.address = self._head_process.stdout.readline().strip()
+        assert self.address
         self._join(self.first)
 
     def add_worker(self, number):
         return self._join(Node(number, [self._folder]))
 
     def _join(self, node):
-        flags = ["--address", self._address, "--node-ip-address", node.address, "--num-cpus", 1]
+        flags = ["--address", self.address, "--node-ip-address", node.address, "--num-cpus", 1]
         flags += ["--object-store-memory", 100_000_000, "--resources", '{"TPU": 0}']
         assert node.python(RAY, "start", *flags, stdout=subprocess.DEVNULL).wait() == 0
         return node
 
     def caption(self, *arguments):
-        flags = ["--bundle", "bundle", "--device", "cpu", "--ray", self._address]
+        flags = ["--bundle", "bundle", "--device", "cpu", "--ray", self.address]
         with open("errors", "w") as errors:
             return self.first.python(
                 CAPTION, *arguments, *flags, folder=self._folder, stderr=errors
@@ -124,6 +133,7 @@ def failures(gate):
 
     cluster = Cluster(10)
     second = cluster.add_worker(12)
+    assert cluster.first.python(WATCHERS_STAY_HERE, cluster.address).wait() == 0
     with gate.closed(48):
         job = midway(cluster, gate, "worker-lost")
         second.kill()
