@@ -65,11 +65,11 @@ class TensorRtEncoder:
     def _load(self, serialised: bytes, bundle: Bundle, batch_size: int) -> None:
         gpu, manifest = self._gpu, bundle.manifest
         pool, self._upload_stream = gpu.new_pool(), gpu.new_stream()
-        self._engine = engine = gpu.own(LoadedEngine())
-        engine.load(self._tensorrt, serialised, batch_size)
+        self._engine = loaded = gpu.own(LoadedEngine())
+        loaded.load(self._tensorrt, serialised, batch_size)
         try:
-            self._inputs = [engine.bind("pixels", batch_size, pool) for _ in range(2)]
-            self._outputs = {n: engine.bind(n, batch_size, pool) for n in manifest.encoder_outputs}
+            self._inputs = [loaded.bind("pixels", batch_size, pool) for _ in range(2)]
+            self._outputs = {n: loaded.bind(n, batch_size, pool) for n in manifest.encoder_outputs}
         except gpu.driver.MemoryError as error:
             raise GpuMemoryError.at_batch(batch_size, "encoder") from error
         graph, size = bundle.folder / manifest.gpu_encoder, manifest.image_size
