@@ -178,11 +178,13 @@ def test_nms_removes_a_duplicate_but_not_another_class_in_much_the_same_place():
             "racket",
             "a tennis player in a park",
         ),
+        ("a dog sitting on top of a frisbee", "frisbee", "a dog sitting"),
+        ("a dog in a park in the middle of a frisbee", "frisbee", "a dog in a park"),
         ("a red frisbee in a park", "frisbee", None),
     ],
 )
 def test_a_phrase_is_cut_out_whole(caption, word, left):
-    nouns = {"dog", "frisbee", "park", "mouth", "tennis", "player", "racket"}
+    nouns = {"dog", "frisbee", "park", "mouth", "tennis", "player", "racket", "top", "middle"}
     vocabulary = Vocabulary.with_specials(sorted({*caption.split()}))
     cutter = PhraseCutter(vocabulary, torch.tensor([w in nouns for w in vocabulary.words]))
     tokens = [vocabulary.words.index(w) for w in caption.split()]

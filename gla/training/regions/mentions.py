@@ -64,7 +64,7 @@ class PhraseCutter:
             return {token for token, word in enumerate(vocabulary.words) if word in words}
 
         self._articles, self._prepositions = tokens(ARTICLES), tokens(PREPOSITIONS)
-        self._back_references = tokens(BACK_REFERENCES)
+        self._back_references, self._of = tokens(BACK_REFERENCES), tokens(["of"])
         self._nouns = set(is_noun.nonzero()[:, 0].tolist())
         self._participles = {t for t, word in enumerate(vocabulary.words) if word.endswith("ing")}
 
@@ -72,7 +72,7 @@ class PhraseCutter:
         """None if the word at `place` is the subject."""
         openers = self._articles | self._prepositions
         opening = max((i for i in range(place) if words[i] in openers), default=0)
-        end = max((i for i in range(opening) if self._may_end(*words[i : i + 2])), default=None)
+        end = max((i for i in range(opening) if self._may_end(words, i)), default=None)
         if end is None:
             return None
         after = next((i for i in range(place, len(words)) if words[i] in self._prepositions), None)
@@ -82,7 +82,10 @@ class PhraseCutter:
         )
         return words[: end + 1] + (rest if stands_alone else [])
 
-    def _may_end(self, word: int, following: int) -> bool:
+    def _may_end(self, words: list[int], place: int) -> bool:
+        word, following = words[place : place + 2]
+        if following in self._of and not self._prepositions.isdisjoint(words[:place][-2:]):
+            return False  # "on top of" and "in the middle of" are prepositions themselves
         if word in self._participles:
             return following in self._prepositions
         is_compound = following in self._nouns and following not in self._participles
