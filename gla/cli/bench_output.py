@@ -14,8 +14,8 @@ import click
 from gla.benchmarks.machine import environment
 from gla.benchmarks.reports.page import page
 from gla.benchmarks.reports.report import Report
-from gla.cli.common import PATH
-from gla.cli.encoder_options import Function, together
+from gla.cli.common import PATH, option_group
+from gla.cli.encoder_options import Function
 from gla.cli.import_options import MODEL_HEADINGS, model_options
 from gla.core.files import write_json
 from gla.core.outputs import check_output_file, write_atomically
@@ -48,7 +48,7 @@ def writes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return decorate
 
 
-report_options = together(
+report_options = option_group(
     click.option(
         "--json",
         "json_file",
@@ -78,7 +78,7 @@ def checkpoint_options(*, required: bool) -> Callable[[Function], Function]:
         help="The model that BUNDLE was exported from, as gla-export took it: a checkpoint folder, "
         "a shipped model's name, 'default', or a state dict with the options below.",
     )
-    return together(checkpoint, model_options)
+    return option_group(checkpoint, model_options)
 
 
 def about_run(benchmark: str, threads: int, settings: Settings | None = None) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from gla.benchmarks.speed.roofline import int8_peak
 from gla.benchmarks.speed.timing import Benchmark, ran
 from gla.bundle.reader import Bundle, open_bundle
 from gla.cli import bench_output as output
-from gla.cli.common import PATH, Command, threads_option
-from gla.cli.encoder_options import Function, together
+from gla.cli.common import PATH, Command, option_group, threads_option
+from gla.cli.encoder_options import Function
 from gla.cli.import_options import pop_model_options
 from gla.cli.training_options import refuse_given
 from gla.core.folded import MATRIX_TYPES
@@ -46,7 +46,7 @@ def repeats_option(default: int) -> Callable[[Function], Function]:
 
 
 # The arguments of `SpeedRun`.
-speed_options = together(
+speed_options = option_group(
     click.option(
         "--engine",
         "engines",

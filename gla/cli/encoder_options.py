@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from gla.cli.common import option_group
 from gla.model.encoders.registry import ENCODER_SETTINGS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,15 +19,6 @@ def _numbers(text: str) -> tuple[float, ...]:
         raise click.BadParameter(f"{text!r} is not numbers with commas between them") from None
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return add
-
-
 _TYPES: dict[object, Any] = {int: click.IntRange(1), str: str, tuple[float, ...]: _numbers}
 _FLAGS = {
     setting.name: click.option(
@@ -36,4 +28,4 @@ _FLAGS = {
     )
     for setting in ENCODER_SETTINGS.values()
 }
-encoder_settings = together(*_FLAGS.values())
+encoder_settings = option_group(*_FLAGS.values())

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from gla.cli.encoder_options import encoder_settings, together
+from gla.cli.common import option_group
+from gla.cli.encoder_options import encoder_settings
 from gla.core.folded import ATTENDS_TO
 from gla.core.search import MAX_BEAM, MAX_LENGTH
 from gla.model.encoders.registry import ENCODER_NAMES
@@ -22,7 +23,7 @@ MODEL_HEADINGS = {
 }
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TOKEN: dict[str, Any] = {"type": _word_or_index, "metavar": "WORD|INDEX"}
-model_options = together(
+model_options = option_group(
     click.option(
         "--vocabulary",
         type=_FILE,
@@ -107,7 +108,7 @@ model_options = together(
     ),
     encoder_settings,
 )
-expect_options = together(
+expect_options = option_group(
     click.option(
         "--expect",
         type=_FILE,
@@ -133,7 +134,7 @@ expect_options = together(
         help="The length penalty of the search that gave the --expect captions.",
     ),
 )
-import_options = together(model_options, expect_options)
+import_options = option_group(model_options, expect_options)
 
 
 def pop_model_options(options: dict[str, Any]) -> dict[str, Any]:

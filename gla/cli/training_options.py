@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from gla.cli.encoder_options import encoder_settings, together
+from gla.cli.common import option_group
+from gla.cli.encoder_options import encoder_settings
 from gla.model.encoders.registry import ENCODER_NAMES, ENCODER_SETTINGS, encoder_config
 from gla.training.presets import LEARNING_RATES
 
@@ -79,7 +80,7 @@ def use_threads(threads: int | None) -> None:
 
 
 CAPTION_FORMATS = "COCO or Karpathy JSON, CSV, TSV, JSON lines, a Flickr token file or .txt files"
-column_options = together(
+column_options = option_group(
     *(
         click.option(
             f"--{kind}-column",
@@ -103,7 +104,7 @@ MODEL_HEADINGS = {
     "--noun-rows": "The encoders on SigLIP",
     "--detector-kind": "The vgg16-frcnn encoder",
 }
-new_model_options = together(
+new_model_options = option_group(
     click.option(
         "--words",
         type=click.IntRange(1),
@@ -127,7 +128,7 @@ new_model_options = together(
     ),
     encoder_settings,
 )
-schedule_options = together(
+schedule_options = option_group(
     passes_option("--photo-passes", 8.0, over="the training photos"),
     click.option(
         "--batch-size",
