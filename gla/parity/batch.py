@@ -15,7 +15,7 @@ from gla.errors import ParityError
 from gla.kernels.cpu.decoder import FusedCpuDecoder
 from gla.model.checkpoint import LoadedModel
 from gla.parity.decoder import ReferenceDecoder, Search, first_parting
-from gla.parity.encoder import compare_encodings, output_fault
+from gla.parity.encoder import compare_encodings, crosses_threshold, output_fault
 from gla.parity.libgla import Libgla
 from gla.parity.reference import encode, text_of
 from gla.parity.routes import Route
@@ -70,6 +70,9 @@ class Batch:
                     tally.record("words", word_errors[i, step], where)
                 search = partial(decoder.search, *_inputs(found, i))
                 self._check_search(tally, i, found, expected_beams[i], beam, search)
+                # One object more is a jump of any size, which only the changed captions count.
+                if crosses_threshold(self._encoded.of(i), found.of(i), self._report.precision):
+                    steps = 0
                 self._check_caption(pair, i, beam, near_ties[i], divergences[i, :steps])
 
     def check_libgla(self, libgla: Libgla) -> None:

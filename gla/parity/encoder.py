@@ -5,7 +5,7 @@ that shows no features, as libgla, gives rows of width 0.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from gla.runtime.protocols import Encoded
 THRESHOLD_ROUNDING = 1e-3  # an fp16 graph holds the threshold to this
 # In each layer. It is far above the rounding of fp32, so that a few trials find any near-tie.
 _NOISE, _TRIALS = 1e-4, 3
+_SCENE_NOISE = 0.01  # of the scene row's limit, which it therefore cannot use up
 
 
 def output_fault(reference: Encoded, found: Encoded) -> str | None:
@@ -45,7 +46,13 @@ def compare_encodings(
     # In int8 the rows' noise is left to the KL divergence.
     errors = _row_errors(reference.features, found.features)  # [F, F]
     if np.size(found.features) and tally.precision != "int8":
-        tally.record("scene_row", errors[0, 0], photo.name)
+        error = errors[0, 0]
+        if error > limits.features:
+            # A scene row may tell of the objects, so the other side of a near-tie counts too.
+            pairs = _disturbed(encoder, photo.pixels, _SCENE_NOISE * limits.features)
+            rows = np.stack([side.features[0, 0] for pair in pairs for side in pair])
+            error = min(error, _row_errors(rows, found.features[:1]).min())
+        tally.record("scene_row", error, photo.name)
     objects, nouns = slice(1, 1 + len(reference.scores)), slice(1 + len(reference.scores), None)
     distances = np.maximum(  # [n, n]
         np.abs(reference.boxes[:, None] - found.boxes).max(-1),
@@ -80,6 +87,15 @@ def compare_encodings(
     return False
 
 
+def crosses_threshold(reference: Encoded, found: Encoded, precision: str) -> bool:
+    """Whether the scores agree, and yet one side shows the decoder more objects."""
+    gaps = np.abs(np.sort(reference.scores) - np.sort(found.scores))
+    return bool(
+        reference.mask.sum() != found.mask.sum()
+        and gaps.max(initial=0) <= LIMITS[precision].objects
+    )
+
+
 def check_batch_mates(
     encode: Callable[[NDArray[np.uint8]], Encoded], size: int, photos: Sequence[Photo], tally: Tally
 ) -> None:
@@ -103,32 +119,40 @@ def check_batch_mates(
         tally.record("batch", is_far or is_anothers, f"photo {place + 1} of a batch of {size}")
 
 
-@torch.inference_mode()
 def has_near_tie(encoder: Encoder, pixels: NDArray[np.uint8]) -> bool:
     """Whether a slight noise makes the outputs jump, through a top-k, NMS or a threshold.
 
     Opposite noises have opposite smooth effects, so what is left of their sum is a jump.
     """
+    plain = _with_noise(encoder, pixels, 0, 0)
+    return any(
+        (np.abs(up.astype(float) + down - 2.0 * own) > LIMITS["fp32"].objects).any()
+        for pair in _disturbed(encoder, pixels, _NOISE)
+        for own, up, down in zip(*(e.outputs().values() for e in (plain, *pair)), strict=True)
+    )
 
-    def outputs(seed: int, size: float) -> list[Tensor]:
-        random = torch.Generator().manual_seed(seed)
 
-        def disturb(layer: nn.Module, inputs: Any, result: Tensor) -> Tensor:
-            return result * (1 + size * torch.randn(result.shape, generator=random))
-
-        with contextlib.ExitStack() as hooks:
-            for layer in encoder.modules():
-                if isinstance(layer, nn.Linear | nn.Conv2d):
-                    hooks.enter_context(layer.register_forward_hook(disturb))
-            found = encoder(torch.tensor(pixels[None]))
-        return [part.double() for part in found.outputs().values()]
-
-    plain = outputs(0, 0)
+def _disturbed(
+    encoder: Encoder, pixels: NDArray[np.uint8], noise: float
+) -> Iterator[list[Encoded]]:
+    """The reference's outputs, under pairs of opposite noises."""
     for seed in range(_TRIALS):
-        parts = zip(plain, outputs(seed, _NOISE), outputs(seed, -_NOISE), strict=True)
-        if any(((up + down - 2 * p).abs() > LIMITS["fp32"].objects).any() for p, up, down in parts):
-            return True
-    return False
+        yield [_with_noise(encoder, pixels, seed, size) for size in (noise, -noise)]
+
+
+@torch.inference_mode()
+def _with_noise(encoder: Encoder, pixels: NDArray[np.uint8], seed: int, size: float) -> Encoded:
+    random = torch.Generator().manual_seed(seed)
+
+    def disturb(layer: nn.Module, inputs: Any, result: Tensor) -> Tensor:
+        return result * (1 + size * torch.randn(result.shape, generator=random))
+
+    with contextlib.ExitStack() as hooks:
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(disturb))
+        found: Encoded = encoder(torch.tensor(pixels[None])).numpy()
+    return found
 
 
 def _wrongly_masked(reference: Encoded, found: Encoded, threshold: float) -> NDArray[np.bool_]:
