@@ -46,17 +46,33 @@ EXAMPLE = "gla-bench paper --captions dataset_coco.json --photos coco/ -o runs/"
 @click.option(
     "--test-captions",
     type=PATH,
+    multiple=True,
     show_default="--captions",
-    help="The reference captions that each variant is scored against.",
+    help="The reference captions that each variant is scored against. Repeat this and "
+    "--test-photos to score on several sets.",
 )
 @click.option(
     "--test-photos",
     type=PATH,
+    multiple=True,
     show_default="--photos",
     help="The folder of the photos to score on.",
 )
 @split_option("--test-split", "test_splits", default="test", purpose="to score on")
+@click.option(
+    "--object-words",
+    type=PATH,
+    help="Also count the objects that captions invent or miss. This JSON file is the one that "
+    "gla-bench quality takes as --objects.",
+)
 @schedule_options
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    default=1,
+    help="Train GloFeat, LocAtt and GloLocAtt N times each, counting up from --seed.",
+)
 @new_model_options
 @device_option
 @threads_option
@@ -75,22 +91,28 @@ def paper(captions: Path, json_file: Path | None, html_file: Path | None, **opti
     """
     options["optimiser"] = options["optimiser"] or "sgd"
     options["learning_rate"] = options["learning_rate"] or LEARNING_RATES[options["optimiser"]]
+    test_captions = options["test_captions"] or [captions]
+    test_photos = options["test_photos"] or [options["photos"]] * len(test_captions)
+    if not len(test_photos) == len(test_captions) == len(set(test_captions)):
+        raise click.UsageError("give each --test-captions once, and one --test-photos for each")
     threads = Settings(threads=options["threads"]).thread_count
     with needing_extra("bench", "running the paper's experiments"):
-        from gla.benchmarks.quality.paper import run_experiments
+        from gla.benchmarks.quality.paper import Experiments
         from gla.benchmarks.quality.paper_tables import paper_report
+        from gla.benchmarks.quality.truthfulness import read_objects
         from gla.training.data import Data
         from gla.training.loop import Schedule
 
         use_threads(options["threads"])
         new, schedule = new_model_of(options), record_of(Schedule, options)
         training = record_of(Data, options, photos=(captions, options["photos"]))
-        tested = options["test_captions"] or captions, options["test_photos"] or options["photos"]
-        # Test captions of another kind, such as COCO's beside a table, have no columns.
-        columns = training.columns if tested[0].suffixes == captions.suffixes else {}
-        test = Data(photos=tested, splits=options["test_splits"], **columns)
-        scored, sizes = run_experiments(
-            training, test, new, schedule, options["output"], options["device"], threads
-        )
+        tests = []
+        for tested in zip(test_captions, test_photos, strict=True):
+            # Test captions of another kind, such as COCO's beside a table, have no columns.
+            columns = training.columns if tested[0].suffixes == captions.suffixes else {}
+            tests.append(Data(photos=tested, splits=options["test_splits"], **columns))
+        objects = read_objects(file) if (file := options["object_words"]) else None
+        experiments = Experiments(training, tests, objects, new, schedule, options["seeds"])
+        scored, sizes = experiments.run(options["output"], options["device"], threads)
     run = about_run("paper", threads) | sizes | {"model": asdict(new), "schedule": asdict(schedule)}
     publish(paper_report(scored, run), json_file, html_file)

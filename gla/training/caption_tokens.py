@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
@@ -93,3 +93,13 @@ class Examples(ABC):
         reached = self._weights[first : first + count].double().cumsum(0)
         taken = torch.searchsorted(reached, torch.rand((), dtype=torch.float64) + shuffled)
         return taken.clamp(max=count - 1)
+
+
+class EndToEndExamples(Examples, ABC):
+    """Their rows are computed as they are drawn, so the loss reaches `trained` too."""
+
+    trained: nn.Module  # a copy of a part of the encoder
+
+    @abstractmethod
+    def tables(self) -> dict[str, Tensor]:
+        """Those of the encoder's tables that `trained` replaces."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gla.core.files import key_of, read_lines
 from gla.core.vocabulary import Vocabulary
@@ -37,8 +37,7 @@ class Data:
         return [self.photo_boxes, self.nouns, *(path for group in groups for path in group or ())]
 
 
-@dataclass(frozen=True)
-class Photos:
+class Photos(NamedTuple):
     images: list[CaptionedImage]
     files: list[Path]
 

@@ -37,7 +37,7 @@ class Job:
 
     def train(self, new: NewModel) -> None:
         self._check_output()
-        kind, preset = Recipe.of(new.encoder), self.schedule.preset
+        kind = Recipe.of(new.encoder, preset := self.schedule.preset)
         kind.check(self.data, new.encoder, preset, is_new=True)
         device, corpus = choose_device(self.device), read_corpus(self.data)
         torch.manual_seed(self.schedule.seed)

@@ -26,6 +26,7 @@ PRESETS = (
     Preset("GloLocAttEmb+TwoDrop", "all", emb=True, dropout_after=(1, 2)),
 )
 GLA = PRESETS[-1]  # Table 3's name for it
+END_TO_END = "GLA+Head"  # the paper's future work: the captions' loss trains the detector too
 
 
 def find_preset(name: str) -> Preset:

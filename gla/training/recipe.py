@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -16,7 +16,7 @@ from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
 from gla.model.encoders.base import Encoder, EncoderConfig
 from gla.model.encoders.registry import encoder_kind, load_encoder
-from gla.training.caption_tokens import Examples
+from gla.training.caption_tokens import CaptionTokens, EndToEndExamples, Examples
 from gla.training.data import Corpus, Data
 from gla.training.examples import FeatureExamples
 from gla.training.feature_cache import PhotoFeatures, cached_features
@@ -56,9 +56,13 @@ class Recipe:
         self.corpus, self.encoder, self.schedule, self.device = corpus, encoder, schedule, device
 
     @staticmethod
-    def of(config: EncoderConfig) -> "type[Recipe]":
+    def of(config: EncoderConfig, new_preset: Preset | None = None) -> "type[Recipe]":
         recipe: type[Recipe] = pkgutil.resolve_name(encoder_kind(config.name).recipe)
-        return recipe
+        return recipe.suited_to(config, new_preset)
+
+    @classmethod
+    def suited_to(cls, config: Any, new_preset: Preset | None) -> "type[Recipe]":
+        return cls
 
     @classmethod
     def check(cls, data: Data, config: EncoderConfig, preset: Preset | None, is_new: bool) -> None:
@@ -92,7 +96,8 @@ class Recipe:
             decoder = paper_decoder(preset, len(vocabulary), new.hidden_width, photos)
         else:
             decoder = own_decoder(len(vocabulary), new.hidden_width, self.encoder)
-        return Checkpoint(self.encoder.config, decoder, vocabulary)
+        tables = self.encoder.tables()
+        return Checkpoint(self.encoder.config, decoder, vocabulary, encoder_tables=tables)
 
     def widened(self, model: Checkpoint, new_words: Sequence[str]) -> Checkpoint:
         torch.manual_seed(self.schedule.seed)
@@ -109,6 +114,10 @@ class Recipe:
 
     def features(self, photos: Sequence[Path]) -> PhotoFeatures:
         return cached_features(self.encoder, photos, self.device)
+
+    def end_to_end(self, captions: CaptionTokens) -> EndToEndExamples | None:
+        """If the captions' loss can reach this encoder's detector."""
+        return None
 
     def rehearsal(self, model: Checkpoint) -> PhotoFeatures | None:
         """Rows of things unlike the training photos, whose captions fine-tuning is to keep."""

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from gla.core.files import key_of
 from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
 from gla.model.decoder import AttentionDecoder
-from gla.training.caption_tokens import PADDING, Examples
+from gla.training.caption_tokens import PADDING, EndToEndExamples, Examples
 from gla.training.held_out import HeldOut
 from gla.training.loop import Loop, Schedule
 from gla.training.loss import caption_loss
@@ -33,6 +33,7 @@ class Lessons:
     examples: Examples
     held_out: HeldOut | None = None  # with it, training ends with the weights of its best pass
     rehearsal: Examples | None = None  # each step also takes as many of these
+    last_pass: EndToEndExamples | None = None  # the same captions
     first_new_word: int | None = None  # None if the whole model is new
 
 
@@ -52,7 +53,8 @@ def fit(
         raise GlaError("there is nothing to train on; raise --photo-passes or the other passes")
     batches = order.split(schedule.batch_size)
     with staying_tied(decoder):
-        loop = Loop(decoder.to(device), schedule, progress, run)
+        weights = nn.ModuleList([decoder, last.trained]) if (last := lessons.last_pass) else decoder
+        loop = Loop(weights.to(device), schedule, progress, run)
         if schedule.self_critical:  # it trades likelihood for reward, so no pass is the best
             loop.fit("decoder", batches, SelfCritical(model, examples, device).loss)
         else:
@@ -76,7 +78,8 @@ def _fit_likelihood(
         return loss
 
     def loss_of(captions: Tensor) -> Tensor:
-        loss = loss_on(lessons.examples, captions)
+        is_last_pass = loop.done >= len(batches) * (passes - 1) / passes
+        loss = loss_on((is_last_pass and lessons.last_pass) or lessons.examples, captions)
         if old := lessons.rehearsal:
             return loss + loss_on(old, torch.randint(len(old.captions.tokens), captions.shape))
         return loss

@@ -100,11 +100,12 @@ def test_each_finding_is_judged_by_its_paired_interval():
     noise = np.random.default_rng(0).normal(size=(6, 1000, 7))
     ciders = dict(zip((p.name for p in PRESETS), (50, 60, 70, 70.5, 60, 70), strict=True))
     scored = {
-        (name, beam): Estimate(np.full(7, cider + 0.0), cider + spread)
+        (name, beam): [Estimate(np.full(7, cider + 0.0), cider + spread)]
         for (name, cider), spread in zip(ciders.items(), noise, strict=True)
         for beam in BEAMS
     }
-    report = paper_report(scored, {})
+    report = paper_report({"val": scored}, {})
+    assert report.headline.endswith("alone, holds: they change CIDEr by +20.0.")
     greedy = [row for row in report.result["differences"] if row["search"] == "greedy"]
     assert [(row["published"]["CIDEr"], row["verdict"]) for row in greedy] == [
         (3.3, "is reversed"),
@@ -115,6 +116,22 @@ def test_each_finding_is_judged_by_its_paired_interval():
         (2.0, "holds"),
     ]
     assert " ".join(report.tables[2].text().split()).endswith("72.5 55.6 41.7 31.2 24.9 53.3 96.4")
+
+
+def test_seeds_that_disagree_widen_the_interval_of_their_mean():
+    def main_finding(ciders):
+        seeds = [Estimate(np.full(7, cider), np.full((1000, 7), cider)) for cider in ciders]
+        plain = [Estimate(np.full(7, 50.0), np.full((1000, 7), 50.0))]
+        scored = {
+            (preset.name, beam): seeds if preset.name == "GloLocAtt" else plain
+            for preset in PRESETS
+            for beam in BEAMS
+        }
+        row = paper_report({"val": scored}, {}).result["differences"][2]
+        return row["differences"]["CIDEr"], row["verdict"]
+
+    assert main_finding([51.0, 52.0, 53.0]) == (2, "holds")
+    assert main_finding([44.0, 52.0, 60.0]) == (2, "is not resolved")
 
 
 def test_make_paper_runs_what_is_left_with_options_that_exist(tmp_path):

@@ -1,14 +1,17 @@
 """Training on siglip-regions: the head, the decoder, self-critical training and the confidence."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 from PIL import Image
 from pycocoevalcap.cider.cider import Cider as PublishedCider
+from safetensors.torch import load_file
 
 import gla
-from gla.cli import export
+from gla.cli import bench, export
 from gla.cli.train import main
 from gla.core.vocabulary import Vocabulary
 from gla.datasets import CaptionedImage
@@ -25,7 +28,7 @@ from gla.training.regions.mentions import PhraseCutter, link_words
 from gla.training.regions.recipe import RegionsRecipe
 from gla.training.self_critical import Cider
 from tests.support import siglip
-from tests.support.captions import coco, saved
+from tests.support.captions import coco, quick_meteor, saved  # noqa: F401
 
 PHOTOS = 24
 THINGS = (("apple", (255, 0, 0)), ("blue jay", (0, 0, 255)))
@@ -95,7 +98,7 @@ def folder(tmp_path_factory):
             *("--batch-size", 12, "--learning-rate", 0.03, "--dropout", 0, "--half"),
             *("-o", folder / "model"),
         )
-    (folder / "head.safetensors").unlink()  # the checkpoint holds it
+    (folder / "head.safetensors").rename(folder / "moved.safetensors")  # the checkpoint holds it
     return folder
 
 
@@ -256,3 +259,60 @@ def test_a_caption_that_is_cut_to_a_stub_is_not_taught_to_end_there(folder):
     _, cut = recipe.word_examples(tokens, model.vocabulary)._truthful(torch.arange(2), unseen)
     said = [[model.vocabulary.words[t] for t in row[1:] if t >= 0] for row in cut.tolist()]
     assert said == [["an", "apple"], [*long.split()[:-3], "<end>"]]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_meteor")
+def test_the_papers_experiments_run_on_the_embeddings_alone(folder, tmp_path):
+    scene, out = load_checkpoint(folder / "model").encoder_config.scene, tmp_path / "out"
+    tests = []
+    for name, second in (("same", CAPTIONS[1]), ("other", "a yak")):
+        (tmp_path / name).mkdir()
+        for number in range(2):
+            Image.open(folder / f"{number}.png").save(tmp_path / name / f"{number}.png")
+        listed = saved(
+            tmp_path / f"{name}.json", {"0.png": [CAPTIONS[0]] * 3, "1.png": [second] * 3}
+        )
+        tests += "--test-captions", listed, "--test-photos", tmp_path / name
+    words = saved(tmp_path / "words.json", {"apple": [], "jay": [], "yak": []})
+    training = [
+        *("--encoder", "siglip-regions", "--scene", scene, "--image-size", 32, "--scene-size", 32),
+        *("--detector", folder / "moved.safetensors", "--captions", folder / "captions.json"),
+        *("--photos", folder, "--hidden", 16, "--photo-passes", 20, "--batch-size", 12),
+        *("--optimiser", "adamw", "--learning-rate", 0.02, "--device", "cpu"),
+    ]
+    arguments = ["paper", *training, *tests, "--object-words", words, "--seeds", 2, "-o", out]
+    ran = CliRunner().invoke(bench.main, list(map(str, [*arguments, "--json", tmp_path / "r"])))
+    assert ran.exit_code == 0, ran.stderr
+    rows = [row for row in json.loads((tmp_path / "r").read_text())["rows"] if row["beam"] == 1]
+    assert [len(row["seeds"]) for row in rows] == [2, 2, 2, 1, 1, 1, 1] * 2
+    counted = [
+        (r["scores"]["invents"], r["scores"]["misses"]) for r in rows if "Emb" in r["variant"]
+    ]
+    assert counted == [(0, 0)] * 3 + [(50, 50)] * 3
+
+    first, second, full, joint = (
+        load_checkpoint(out / name)
+        for name in ("GloFeat", "GloFeat.seed1", "GloLocAttEmb+TwoDrop", "GLA+Head")
+    )
+    assert not torch.equal(first.decoder.output.weight, second.decoder.output.weight)
+    head = load_file(folder / "moved.safetensors")
+    assert all(torch.equal(full.encoder_tables[f"head.{n}"], w) for n, w in head.items())
+    assert (joint.encoder_tables["head.box.weight"] - head["box.weight"]).abs().max() > 1e-4
+
+    encoder = full.load_encoder()
+    pixels = torch.tensor(load_pixels(folder / "0.png", 32).square)[None]
+    with torch.no_grad():
+        found, seen = encoder(pixels), encoder.regions_fp32.see(*encoder.patches(pixels))
+    assert found.mask.tolist() == [[True] * 11]
+    assert torch.cosine_similarity(found.features, seen.embeddings, dim=-1).min() > 1 - 1e-6
+
+    run(*training, "--preset", "GLA", "-o", tmp_path / "alone")
+    alone = load_checkpoint(tmp_path / "alone")
+    assert torch.equal(alone.decoder.output.weight, full.decoder.output.weight)
+    arguments = [out / "GLA+Head", "-o", tmp_path / "bundle", "--photos", tmp_path / "same"]
+    ran = CliRunner().invoke(export.main, list(map(str, arguments)))
+    assert ran.exit_code == 0, ran.stderr
+    with gla.Captioner(tmp_path / "bundle", "cpu") as captioner:
+        caption = captioner.caption(folder / "1.png")
+    assert (caption.text, caption.objects[0].label) == (captions(joint, folder)[1], "blue jay")

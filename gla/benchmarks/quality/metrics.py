@@ -49,6 +49,15 @@ class Scored(Estimate):
     cider: Floats  # [N], of each photo
 
 
+def joined(estimates: Sequence[Estimate]) -> Estimate:
+    """Several kinds of figure for the same photos."""
+    return Estimate(
+        np.hstack([each.values for each in estimates]),
+        np.hstack([each.resampled for each in estimates]),
+        names=tuple(name for each in estimates for name in each.names),
+    )
+
+
 def score(references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]]) -> list[Scored]:
     """Each system has one caption for each photo, and each photo at least one reference."""
     tokens = iter(tokenize([*itertools.chain(*references), *itertools.chain(*systems)]))

@@ -1,22 +1,26 @@
 """The scores of the paper's variants, set beside those that it published."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from gla.benchmarks.quality import truthfulness
 from gla.benchmarks.quality.metrics import METRICS, Estimate
 from gla.benchmarks.quality.scoring import INTERVALS, TERMS
 from gla.benchmarks.reports.charts import Bar, Chart
 from gla.benchmarks.reports.report import Column, Report, Row, Table
-from gla.training.presets import GLA, PRESETS
+from gla.training.presets import END_TO_END, GLA, PRESETS
 
-Key: TypeAlias = tuple[str, int]  # a preset and a beam size
+Key: TypeAlias = tuple[str, int]  # a variant and a beam size
+Scores: TypeAlias = dict[str, dict[Key, list[Estimate]]]  # by test set, with one for each seed
 
 BEAMS = {1: "greedy", 3: "beam 3"}
 GLOBAL, LOCAL, BOTH, EMB, ONE_DROP, TWO_DROP = (preset.name for preset in PRESETS)
 TABLES = {
     "Table 1": (GLOBAL, LOCAL, BOTH),
     "Table 2": (EMB, ONE_DROP, TWO_DROP),
-    "Table 3": (GLA.name,),
+    "Table 3": (GLA.name, END_TO_END),
 }
 # Li et al. 2017, in the order of METRICS. Its Table 3 repeats the last row of Table 2 as greedy.
 PUBLISHED = {
@@ -36,7 +40,10 @@ FINDINGS = (
     (EMB, BOTH),
     (ONE_DROP, EMB),
     (TWO_DROP, ONE_DROP),
+    (END_TO_END, TWO_DROP),  # which it only hopes for
 )
+OF_OBJECTS = ("invents", "misses")
+_GAIN = "{differences[NAME]:+.1f} ({intervals[NAME][0]:+.1f} to {intervals[NAME][1]:+.1f})"
 _DIFFERENCE_COLUMNS = (
     Column("CIDEr of", "{first}", is_text=True),
     Column("less that of", "{second}", is_text=True),
@@ -45,64 +52,81 @@ _DIFFERENCE_COLUMNS = (
     Column("here", "{differences[CIDEr]:+.1f}"),
     Column("95% interval", "{intervals[CIDEr][0]:+.1f} to {intervals[CIDEr][1]:+.1f}"),
     Column("the paper's order", "{verdict}", is_text=True),
+    *(Column(name, _GAIN.replace("NAME", name)) for name in OF_OBJECTS),
 )
 
 
-def paper_report(scored: Mapping[Key, Estimate], run: dict[str, Any]) -> Report:
-    rows = [
-        {
-            "variant": name,
-            "beam": beam,
-            "scores": estimate.scores(),
-            "intervals": estimate.intervals(),
-            "published": _published((name, beam)),
-        }
-        for (name, beam), estimate in scored.items()
-    ]
-    pairs = [((a, beam), (b, beam)) for a, b in FINDINGS for beam in BEAMS]
-    pairs.append(((GLA.name, 3), (GLA.name, 1)))
-    differences = [_difference(first, second, scored) for first, second in pairs]
+def paper_report(scores: Scores, run: dict[str, Any]) -> Report:
+    rows, differences, tables, charts = list[Row](), list[Row](), list[Table](), list[Chart]()
+    for test, runs in scores.items():
+        scored = {key: _over_seeds(key[0], each) for key, each in runs.items()}
+        own = [{"test": test} | _row(key, scored[key], runs[key]) for key in scored]
+        pairs = [((a, beam), (b, beam)) for a, b in FINDINGS for beam in BEAMS]
+        pairs.append(((GLA.name, 3), (GLA.name, 1)))
+        gains = [{"test": test} | _difference(a, b, scored) for a, b in pairs if a in scored]
+        rows, differences = rows + own, differences + gains
 
-    tables = []
-    for title, names in TABLES.items():
-        labels = [Column(title, "{variant}", is_text=True), Column("search", "{search}", True)]
-        figures = [Column(metric, f"{{{metric}}}") for metric in METRICS]
-        lines = [line for name in names for line in _lines(name, rows, is_gla=len(names) == 1)]
-        tables.append(Table(title, labels + figures, lines))
+        where = f", {test}" if len(scores) > 1 else ""
+        for title, names in TABLES.items():
+            labels = [Column(title + where, "{variant}", True), Column("search", "{search}", True)]
+            figures = [Column(metric, f"{{{metric}}}") for metric in (*METRICS, *OF_OBJECTS)]
+            lines = [line for name in names for line in _lines(name, own, title == "Table 3")]
+            tables.append(Table(title + where, labels + figures, lines))
+        tables.append(Table("The paper's findings" + where, _DIFFERENCE_COLUMNS, gains))
+        charts += [
+            Chart(f"CIDEr, {search}{where}", [_bar(row) for row in own if row["beam"] == beam])
+            for beam, search in BEAMS.items()
+        ]
+    main = next(row for row in differences if (row["first"], row["second"]) == (BOTH, GLOBAL))
     return Report(
         "The paper's experiments",
         run | {"rows": rows, "differences": differences},
-        [*tables, Table("The paper's findings", _DIFFERENCE_COLUMNS, differences)],
+        tables,
+        charts,
         [
-            Chart(f"CIDEr, {search}", [_bar(row) for row in rows if row["beam"] == beam])
-            for beam, search in BEAMS.items()
+            f"{INTERVALS} After ± is half of one. Where a variant has several seeds, its scores "
+            "are their mean, and the seeds are resampled too."
         ],
-        [f"{INTERVALS} After ± is half of one. Each variant is trained once."],
         "The variants of Li et al. 2017, trained alike on the same features. The paper's figures "
         "are from VGG16 and Faster R-CNN features of all of COCO, so compare orders, not scores.",
-        _headline(scored),
-        TERMS | {"greedy": "A search that keeps one hypothesis, where beam 3 keeps three."},
+        f"The paper's main finding, that adding objects beats the global feature alone, "
+        f"{main['verdict']}: they change CIDEr by {main['differences']['CIDEr']:+.1f}.",
+        TERMS
+        | {name: truthfulness.TERMS[name] for name in OF_OBJECTS if name in main["differences"]}
+        | {"greedy": "A search that keeps one hypothesis, where beam 3 keeps three."},
     )
 
 
-def _headline(scored: Mapping[Key, Estimate]) -> str:
-    at_beam_3 = [key for key in scored if key[1] == 3]
-    first, second = sorted(at_beam_3, key=lambda key: -scored[key].scores()["CIDEr"])[:2]
-    gain = scored[first] - scored[second]
-    if gain.intervals()["CIDEr"][0] <= 0:
-        return f"At beam 3, {first[0]} and {second[0]} tie within the noise for the best CIDEr."
-    return f"At beam 3, {first[0]} wins, {gain.scores()['CIDEr']:.1f} CIDEr ahead of {second[0]}."
+def _over_seeds(variant: str, runs: Sequence[Estimate]) -> Estimate:
+    """Their mean. Each resample of the photos also draws the seeds again, alike at any beam."""
+    resampled = np.stack([run.resampled for run in runs])  # [seeds, resamples, names]
+    random = np.random.default_rng(list(variant.encode()))
+    drawn = random.integers(len(runs), size=(*resampled.shape[:2], 1))
+    means = np.take_along_axis(resampled, drawn, axis=0).mean(0)
+    return Estimate(np.mean([run.values for run in runs], axis=0), means, names=runs[0].names)
+
+
+def _row(key: Key, estimate: Estimate, runs: Sequence[Estimate]) -> Row:
+    return {
+        "variant": key[0],
+        "beam": key[1],
+        "scores": estimate.scores(),
+        "intervals": estimate.intervals(),
+        "seeds": [run.scores() for run in runs],
+        "published": _published(key),
+    }
 
 
 def _published(key: Key) -> dict[str, float] | None:
     return dict(zip(METRICS, PUBLISHED[key], strict=True)) if key in PUBLISHED else None
 
 
-def _lines(name: str, rows: list[Row], *, is_gla: bool) -> Iterator[Row]:
+def _lines(name: str, rows: list[Row], is_table_3: bool) -> Iterator[Row]:
     """A variant's own scores, each followed by the paper's where it has any."""
     for row in rows:
         if row["variant"] == name:
-            labels = {"variant": "GLA" if is_gla else name, "search": BEAMS[row["beam"]]}
+            label = "GLA" if is_table_3 and name == GLA.name else name
+            labels = {"variant": label, "search": BEAMS[row["beam"]]}
             yield labels | {
                 metric: f"{row['scores'][metric]:.1f} ±{(high - low) / 2:.1f}"
                 for metric, (low, high) in row["intervals"].items()

@@ -6,7 +6,7 @@ a subclass and not into `EncoderConfig`.
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from gla.core.search import check_count
 
@@ -87,7 +87,13 @@ class PreprocessingConfig(EncoderConfig):
 class WordRowsConfig(PreprocessingConfig):
     """For the encoders that describe a photo in word vectors."""
 
-    noun_rows: int = flag(5, "N", "How many of the best-matching nouns the decoder is given.")
+    fewest_noun_rows: ClassVar[int] = 1
+    noun_rows: int = flag(
+        5,
+        "N",
+        "How many of the best-matching nouns the decoder is given. With 0, siglip-regions gives "
+        "it only SigLIP's embeddings of the photo and of each box, as in the paper.",
+    )
     word_model: str = flag(
         "sentence-transformers/all-MiniLM-L6-v2",
         "FOLDER|NAME",
@@ -97,7 +103,7 @@ class WordRowsConfig(PreprocessingConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("objects", self.objects, 1, MOST_OBJECTS)  # its tables need a detector
-        check_count("noun_rows", self.noun_rows, 1, MOST_OBJECTS)
+        check_count("noun_rows", self.noun_rows, self.fewest_noun_rows, MOST_OBJECTS)
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ class DetrSiglipConfig(WordRowsConfig):
 
 @dataclass(frozen=True)
 class SiglipRegionsConfig(WordRowsConfig):
+    fewest_noun_rows = 0
     name: str = "siglip-regions"
     detector: str = ""  # a new model reads its head from this file, and a checkpoint holds its own
     scene: str = "google/siglip2-base-patch16-224"

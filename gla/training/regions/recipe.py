@@ -3,62 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gla.core.files import key_of
 from gla.core.vocabulary import Vocabulary
 from gla.core.words import split_words
-from gla.errors import GlaError
 from gla.model.checkpoint import Checkpoint
-from gla.model.encoders.base import Encoding
-from gla.model.encoders.configs import EncoderConfig
-from gla.model.encoders.regions.encoder import CONFIDENCE, HEAD, SiglipRegions
+from gla.model.encoders.regions.encoder import CONFIDENCE, SiglipRegions
 from gla.model.encoders.regions.rows import Objects, Seen, names_table
 from gla.model.encoders.word_rows import unit
-from gla.training.cache import Cache, Entry, weights_digest
 from gla.training.caption_tokens import CaptionTokens
-from gla.training.data import Data
-from gla.training.feature_cache import PhotoFeatures
 from gla.training.layouts import boxes_of
 from gla.training.presets import Preset
-from gla.training.recipe import NewModel
+from gla.training.recipe import NewModel, Recipe
 from gla.training.regions import simulation
 from gla.training.regions.confidence import fit_confidence
 from gla.training.regions.examples import RegionExamples
-from gla.training.regions.fit_head import cached_patches, read_head
+from gla.training.regions.head_recipe import BATCH_SIZE, HeadRecipe, part_of
 from gla.training.regions.mentions import link_words
+from gla.training.regions.paper_form import PaperFormRecipe
 from gla.training.siglip.recipe import WordRecipe
 from gla.training.siglip.simulation import nouns_of_words
 
-BATCH_SIZE = 256
 
-
-class RegionsRecipe(WordRecipe):
+class RegionsRecipe(WordRecipe, HeadRecipe):
     takes = WordRecipe.takes | {"subjects"}
     encoder: SiglipRegions
     _is_new = False  # else the model is being fine-tuned
 
     @classmethod
-    def check(cls, data: Data, config: EncoderConfig, preset: Preset | None, is_new: bool) -> None:
-        super().check(data, config, preset, is_new)
-        if is_new and not config.detector:
-            raise GlaError(
-                f"a new {config.name} model needs --detector, the file that gla-train "
-                f"--fit-detector --encoder {config.name} writes"
-            )
-
-    @classmethod
-    def new_encoder(cls, config: Any, *_: object) -> SiglipRegions:
-        weights, classes = read_head(Path(config.detector))
-        tables = {HEAD + name: weight for name, weight in weights.items()}
-        encoder = SiglipRegions(replace(config, detector=""), tables)
-        encoder.label_names = tuple(classes)
-        return encoder
+    def suited_to(cls, config: Any, new_preset: Preset | None) -> type[Recipe]:
+        return cls if config.noun_rows and not new_preset else PaperFormRecipe
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -101,17 +79,13 @@ class RegionsRecipe(WordRecipe):
         shapes = (count, width), (count, classes), (count, 4), (classes,)
         photos = Objects(*(torch.empty(captions.images_a_kind[0], *s).half() for s in shapes))
         for batch in torch.arange(len(photos.boxes)).split(BATCH_SIZE) if len(photos.boxes) else ():
-            seen = _part(self._photos, batch)
+            seen = part_of(self._photos, batch)
             found, _ = words.named_objects(seen, words.noun_scores(unit(seen.embeddings[:, 1:])))
             for whole, part in zip(photos, found, strict=True):
                 whole[batch] = part.half()
         # The captions that a model is fine-tuned on are learnt as their owner wrote them.
         parts = self.example_parts(captions, vocabulary)
         return RegionExamples(photos, self._layouts, self._is_new, *parts)
-
-    def features(self, photos: Sequence[Path]) -> PhotoFeatures:
-        encoding = self.encoding(photos)
-        return PhotoFeatures(encoding.features.half(), encoding.mask)
 
     def finished(self, model: Checkpoint) -> Checkpoint:
         if not (subjects := self.corpus.subjects):
@@ -120,36 +94,11 @@ class RegionsRecipe(WordRecipe):
         weights = fit_confidence(model, encoding, list(subjects.values()))
         return replace(model, encoder_tables={**model.encoder_tables, CONFIDENCE: weights})
 
-    def encoding(self, photos: Sequence[Path]) -> Encoding:
-        seen, words = self._see(photos), self.encoder.words
-        batches = torch.arange(len(photos)).split(BATCH_SIZE)
-        parts = [words.encoding(_part(seen, b), with_keywords=True).outputs() for b in batches]
-        return Encoding(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-
     @cached_property
     def _photos(self) -> Seen:
-        return self._see(self.corpus.photos.files)
+        return self.see(self.corpus.photos.files)
 
     @cached_property
     def _layouts(self) -> tuple[Tensor, Tensor]:
         files, names = self.corpus.data.layouts, self.class_names
         return simulation.packed(boxes_of(self.corpus.layouts, files[1], names) if files else [])
-
-    def _see(self, photos: Sequence[Path]) -> Seen:
-        """In fp16."""
-        encoder, regions = self.encoder, self.encoder.regions_fp32
-        patches = cached_patches(encoder.patches, encoder.config.image_size, photos, self.device)
-
-        def see(batch: list[int]) -> list[Entry]:
-            seen = regions.see(patches.stacked("patches", batch).to(self.device).float())
-            return [Seen(*each)._asdict() for each in zip(*seen, strict=True)]
-
-        folder = patches.folder / key_of(weights_digest(regions), encoder.config.objects)
-        regions.to(self.device)
-        cache = Cache(folder, patches.keys).fill("regions", see)
-        regions.cpu()
-        return Seen(*map(cache.stacked, Seen._fields))
-
-
-def _part(seen: Seen, batch: Tensor) -> Seen:
-    return Seen(*(part[batch].float() for part in seen))

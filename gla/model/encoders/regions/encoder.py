@@ -12,7 +12,13 @@ from gla.model.encoders.base import Encoder, Encoding
 from gla.model.encoders.boxes import patch_coverage
 from gla.model.encoders.configs import SiglipRegionsConfig
 from gla.model.encoders.regions.head import CANDIDATES, DetectionHead, best_objects
-from gla.model.encoders.regions.rows import CONFIDENCE_WEIGHTS, RegionRows, Seen, names_of
+from gla.model.encoders.regions.rows import (
+    CONFIDENCE_WEIGHTS,
+    EmbeddingRows,
+    RegionRows,
+    Seen,
+    names_of,
+)
 from gla.model.encoders.regions.siglip import Patches, Pooling, grid_side, load_vision
 
 HEAD = "head."  # starts the name of each of its weights among the tables
@@ -23,7 +29,7 @@ class Regions(nn.Module):
     """All that follows the patches."""
 
     edges: Tensor  # [G+1] of the patches, along either axis
-    words: RegionRows
+    words: RegionRows | EmbeddingRows
 
     def __init__(self, vision: Any, head: DetectionHead, objects: int) -> None:
         super().__init__()
@@ -65,18 +71,23 @@ class SiglipRegions(Encoder):
 
     @property
     def words(self) -> RegionRows:
+        assert isinstance(self.regions_fp32.words, RegionRows)
         return self.regions_fp32.words
 
     def take_tables(self, tables: Mapping[str, Tensor]) -> None:
-        classes = self.regions_fp32.head.class_count
-        self.regions_fp32.words = RegionRows(tables, self.config, self._width, classes)
-        self.feature_width = self.words.feature_width
-        self.label_names = names_of(self.words.noun_names)
+        regions = self.regions_fp32
+        if self.config.noun_rows:
+            regions.words = RegionRows(tables, self.config, self._width, regions.head.class_count)
+        else:
+            regions.words = EmbeddingRows(tables, self._width)
+        self.feature_width = regions.words.feature_width
+        self.label_names = names_of(regions.words.noun_names)
         weights = tables[CONFIDENCE].tolist() if CONFIDENCE in tables else []
         self.confidence = dict(zip(CONFIDENCE_WEIGHTS, weights, strict=False))
 
     def tables(self) -> dict[str, Tensor]:
-        tables = self.regions_fp32.head.state_dict(prefix=HEAD) | dict(self.words.named_buffers())
+        regions = self.regions_fp32
+        tables = regions.head.state_dict(prefix=HEAD) | dict(regions.words.named_buffers())
         if self.confidence:
             tables[CONFIDENCE] = torch.tensor(list(self.confidence.values()))
         return tables

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from gla.model.encoders.base import Encoding
@@ -25,6 +25,8 @@ STANDOUT_UNIT = 0.01  # of a noun's lead over the mean score of the likely ones
 # In those units, or in logits of presence: what a keyword needs, and the most that one hint gives.
 KEYWORD_EVIDENCE, LARGEST_EVIDENCE = 1.5, 3.0
 FULL_SUPPORT = 8.0  # in logits, for a noun with which all the likely ones agree
+# Of every row in the paper's form. SigLIP gives a box about this, and a whole photo less.
+EMBEDDING_LENGTH = 16.0
 CONFIDENCE_WEIGHTS = ("bias", "best", "worst", "word_score")
 
 
@@ -42,6 +44,22 @@ class Objects(NamedTuple):
     class_scores: Tensor  # [B, n, K]
     boxes: Tensor  # [B, n, 4]
     presence: Tensor  # [B, K] probabilities
+
+
+class EmbeddingRows(nn.Module):
+    """The paper's form: the embeddings of the photo and of every box, and nothing else."""
+
+    noun_names: Tensor  # of the head's classes
+
+    def __init__(self, tables: Mapping[str, Tensor], embedding: int) -> None:
+        super().__init__()
+        self.feature_width = embedding
+        self.register_buffer("noun_names", tables["noun_names"])
+
+    def encoding(self, seen: Seen, *, with_keywords: bool) -> Encoding:
+        scores, labels = seen.class_scores.max(-1)
+        mask = functional.pad(scores, (1, 0)) >= 0
+        return Encoding(EMBEDDING_LENGTH * unit(seen.embeddings), mask, seen.boxes, labels, scores)
 
 
 class RegionRows(WordRows):
