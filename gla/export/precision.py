@@ -28,8 +28,7 @@ def rounding_tools() -> dict[str, str]:
 
 def float_graphs(traced: Graphs, precision: str) -> Graphs:
     """The fp32 graphs that a bundle of this precision is rounded from."""
-    # Rounded to fp16 after its batch norms are folded, DETR misses the limits.
-    return {**traced, ENCODER: simplify(traced[ENCODER], fold_weights=precision != "fp16")}
+    return {**traced, ENCODER: simplify(traced[ENCODER], for_fp16=precision == "fp16")}
 
 
 def write_rounded(

@@ -4,15 +4,18 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from gla.export.graph_index import GraphIndex
+from gla.export.graph_index import GraphIndex, is_in_fp32_module
 from gla.export.static_graph import StaticGraph
 
 
-def simplify(model: onnx.ModelProto, *, fold_weights: bool = True) -> onnx.ModelProto:
+def simplify(model: onnx.ModelProto, *, for_fp16: bool = False) -> onnx.ModelProto:
     index = GraphIndex(model)
     _fold_per_batch_constants(index)
     _scale_queries(index)
-    for node in index.nodes if fold_weights else ():
+    if for_fp16:
+        _copy_shared_weights(index)
+    # Rounded to fp16 after its batch norms are folded, DETR misses the limits.
+    for node in () if for_fp16 else index.nodes:
         if node.op_type == "Conv":
             _fold_into_convolution(index, node)
         elif node.op_type == "MatMul" and index.is_constant(node.input[1]):
@@ -71,6 +74,17 @@ def _scale_queries(index: GraphIndex) -> None:
         index.nodes[next(i for i, n in enumerate(index.nodes) if n is scaling)] = product
         index.nodes[place] = scaling
         index.reindex()
+
+
+def _copy_shared_weights(index: GraphIndex) -> None:
+    """On a CPU, ONNX Runtime converts an fp16 weight that two layers read again in every run."""
+    for name in list(index.constants):
+        layers = [
+            node for node in index.readers[name] if node.op_type in ("Conv", "Gemm", "MatMul")
+        ]
+        for layer in [node for node in layers if not is_in_fp32_module(node)][1:]:
+            own = index.add_constant(name, index.constant(name))
+            layer.input[:] = [own if source == name else source for source in layer.input]
 
 
 def _fold_into_convolution(index: GraphIndex, convolution: NodeProto) -> None:

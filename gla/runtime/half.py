@@ -1,16 +1,11 @@
 """Making an fp16 graph compute in fp32, on the values that it stores."""
 
-import math
-from collections import Counter
-
 import numpy as np
 
 from gla.errors import needing_extra
 
 with needing_extra("cpu", "converting fp16 weights"):
     import onnx
-
-_LARGE_WEIGHT = 2**16  # values
 
 
 def widened(graph: bytes) -> bytes:
@@ -25,12 +20,3 @@ def widened(graph: bytes) -> bytes:
         if attribute.name in ("to", "dtype") and attribute.i == onnx.TensorProto.FLOAT16:
             attribute.i = onnx.TensorProto.FLOAT
     return bytes(model.SerializeToString())
-
-
-def shares_weights(graph: bytes) -> bool:
-    """On a CPU, ONNX Runtime converts a weight that two layers read again in every run."""
-    parsed = onnx.load_from_string(graph).graph
-    readers = Counter(name for node in parsed.node for name in node.input)
-    return any(
-        readers[w.name] > 1 and math.prod(w.dims) >= _LARGE_WEIGHT for w in parsed.initializer
-    )

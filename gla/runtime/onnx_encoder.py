@@ -15,11 +15,10 @@ class OnnxEncoder:
         manifest, is_on_cpu = bundle.manifest, gpu_index is None
         self.name = f"onnxruntime-{'cpu' if is_on_cpu else 'cuda'}{'-fp32' * in_fp32}"
         name, contents = ENCODER if is_on_cpu else manifest.gpu_encoder, None
-        if in_fp32 or (is_on_cpu and manifest.precision == "fp16"):
+        if in_fp32:
             from gla.runtime import half  # it imports onnx, which other bundles can do without
 
-            contents = bundle.read(name)
-            contents = half.widened(contents) if in_fp32 or half.shares_weights(contents) else None
+            contents = half.widened(bundle.read(name))
         self._session = Session(bundle.folder / name, threads, gpu_index, contents)
         size, self._outputs = manifest.image_size, manifest.encoder_outputs
         self._session.check_shapes(pixels=(size, size, 3), **manifest.output_shapes)

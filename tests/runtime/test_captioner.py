@@ -6,7 +6,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
@@ -217,21 +216,6 @@ def test_the_instruction_set_chooses_the_encoder_unless_one_is_named(
 ):
     monkeypatch.setattr("gla.runtime.fused_encoder.instruction_sets", lambda: [best_set])
     assert gla.Captioner(FUSED_BUNDLE, "cpu", encoder=setting).backend.encoder.startswith(name)
-
-
-def test_fp16_weights_that_layers_share_are_converted_once(monkeypatch):
-    """The stored model shares only small ones."""
-    half, graphs = TINY / "bundle-fp16", []
-    expected, start = gla.Captioner(half, "cpu").caption(picture(0)), onnx_session.Session.__init__
-    monkeypatch.setattr(
-        onnx_session.Session, "__init__", lambda *given: graphs.append(given[-1]) or start(*given)
-    )
-    gla.Captioner(half, "cpu")
-    monkeypatch.setattr("gla.runtime.half._LARGE_WEIGHT", 1)
-    found = gla.Captioner(half, "cpu").caption(picture(0))
-    assert (found.text, found.score) == (expected.text, pytest.approx(expected.score, abs=5e-2))
-    types = {weight.data_type for weight in onnx.load_from_string(graphs[1]).graph.initializer}
-    assert (graphs[0], onnx.TensorProto.FLOAT16 in types) == (None, False)
 
 
 def test_a_closed_captioner_says_so():

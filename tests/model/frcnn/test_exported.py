@@ -201,7 +201,7 @@ def test_an_fc7_past_fp16s_range_is_named(traced, export, layer):
         export(encoder, graph, "fp16")
 
 
-def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
+def test_layers_that_both_networks_have_are_stored_once(monkeypatch, tmp_path):
     class Three(nn.ModuleList):
         def forward(self, rows):
             return self[2](self[1](self[0](rows).relu()).relu())
@@ -215,6 +215,20 @@ def test_layers_that_both_networks_have_are_stored_once(monkeypatch):
     graph = graphs.encoder_graph(layers.requires_grad_(False))
     assert sum(len(weight.dims) == 2 for weight in graph.graph.initializer) == 2
     np.testing.assert_allclose(run(graph, rows)[0], layers(rows), atol=1e-5)
+
+    def casts_of_weights(model):
+        """Those that ONNX Runtime would run for every photo."""
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+        onnxruntime.InferenceSession(to_half(model, "").SerializeToString(), options)
+        kept = onnx.load(options.optimized_model_filepath).graph
+        weights = {weight.name for weight in kept.initializer}
+        return sum(node.op_type == "Cast" and node.input[0] in weights for node in kept.node)
+
+    for_fp16 = simplify(graph, for_fp16=True)
+    assert casts_of_weights(graph) > casts_of_weights(for_fp16) == 0
+    np.testing.assert_allclose(run(for_fp16, rows)[0], layers(rows), atol=1e-5)
 
 
 def test_without_a_detector_it_exports_in_fp16_and_int8(narrow, photos, tmp_path, monkeypatch):
