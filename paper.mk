@@ -1,4 +1,4 @@
-# make paper: fit the paper's detector, train and score its six variants, and export the full model.
+# make paper: fit the paper's detector, and train, score and export its six variants.
 # After a kill it goes on where it stopped. For other data or sizes, name another PAPER_OUT.
 PAPER_OUT ?= build/paper
 PAPER_DATA ?= data
@@ -19,7 +19,9 @@ PAPER_OPTIMISER ?= adamw
 PAPER_HIDDEN ?= 256
 PAPER_WORDS ?= 2000
 PAPER_GATE_PHOTOS ?= 48
+# The full model is exported in each of these, and the other variants in fp32.
 PAPER_PRECISIONS ?= fp32 fp16 int8
+PAPER_OTHER_VARIANTS ?= GloFeat LocAtt GloLocAtt GloLocAttEmb GloLocAttEmb+OneDrop
 # More options for gla-train --fit-detector, gla-bench paper and gla-export.
 PAPER_DETECTOR_FLAGS ?=
 PAPER_BENCH_FLAGS ?=
@@ -28,7 +30,7 @@ PAPER_EXPORT_FLAGS ?=
 PAPER_ENVIRONMENT ?= .venv/dev
 
 .PHONY: paper
-paper: $(PAPER_PRECISIONS:%=$(PAPER_OUT)/bundle-%)
+paper: $(PAPER_PRECISIONS:%=$(PAPER_OUT)/bundle-%) $(PAPER_OTHER_VARIANTS:%=$(PAPER_OUT)/others/%)
 
 $(PAPER_OUT)/detector.safetensors: | $(PAPER_ENVIRONMENT)
 	$(BIN)/gla-train --fit-detector --boxes '$(PAPER_BOXES)' --photos '$(PAPER_PHOTOS)' \
@@ -54,3 +56,6 @@ $(PAPER_OUT)/gate-photos: | $(PAPER_OUT)/tables.json
 $(PAPER_OUT)/bundle-%: | $(PAPER_OUT)/gate-photos
 	$(BIN)/gla-export $(PAPER_OUT)/variants/GloLocAttEmb+TwoDrop --precision $* --photos $| \
 	    -o $@ $(PAPER_EXPORT_FLAGS)
+
+$(PAPER_OUT)/others/%: | $(PAPER_OUT)/tables.json
+	$(BIN)/gla-export $(PAPER_OUT)/variants/$* -o $@ $(PAPER_EXPORT_FLAGS)

@@ -147,10 +147,11 @@ def test_make_paper_runs_what_is_left_with_options_that_exist(tmp_path):
         text = subprocess.check_output(make, cwd=ROOT, text=True).replace("\\\n", " ")
         return [shlex.split(line[2:]) for line in text.splitlines() if line.startswith("./gla-")]
 
-    assert [words[0] for words in planned()] == ["gla-train", "gla-bench", *["gla-export"] * 3]
+    assert [words[0] for words in planned()] == ["gla-train", "gla-bench", *["gla-export"] * 8]
     for words in planned():
         check_line(words)
     for name in ("detector.safetensors", "tables.json", "bundle-fp32", "bundle-fp16"):
         (tmp_path / name).touch()
-    ((_, checkpoint, _, precision, *_),) = planned()
+    (_, checkpoint, _, precision, *_), *others = planned()
+    assert [words[1] for words in others] == [f"{tmp_path}/variants/{p.name}" for p in PRESETS[:-1]]
     assert (checkpoint, precision) == (f"{tmp_path}/variants/{GLA.name}", "int8")
