@@ -26,6 +26,8 @@ log = logging.getLogger("gla")
 LABEL_SMOOTHING = 0.05
 # New words have all to learn, at a rate that must spare what the model knows.
 NEW_WORD_BOOST = 50.0
+# Adam's steps add up over a feature's columns. With VGG16's 4096, that saturates the second LSTM.
+WIDEST_AT_FULL_RATE = 768
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,26 +96,31 @@ def _fit_likelihood(
 
     if held_out and not loop.done:
         log.info("before training: held-out loss %.3f", held_out.loss(decoder, device))
-    if lessons.first_new_word is not None:
-        _boost_new_words(loop, decoder, lessons.first_new_word)
+    weights, config = decoder.state_dict(), decoder.config
+    if (first := lessons.first_new_word) is not None:
+        names = "embed.weight", "output.weight", "output.bias"
+        _scale_steps(loop, [weights[n][first:] for n in names if n in weights], NEW_WORD_BOOST)
+    factor = WIDEST_AT_FULL_RATE / config.feature_width
+    if schedule.preset and schedule.optimiser == "adamw" and factor < 1:
+        context = weights.get(
+            "context.weight", weights["lstm2.weight_ih"][:, config.hidden_width :]
+        )
+        _scale_steps(loop, [weights["attention_key.weight"], context], factor)
     loop.fit("decoder", batches, loss_of, judge_pass)
     if best:
         log.info("keeping pass %d, whose held-out loss is the lowest", best["number"])
         decoder.load_state_dict(best["weights"])
 
 
-def _boost_new_words(loop: Loop, decoder: AttentionDecoder, first: int) -> None:
-    """An optimiser has one rate for a whole tensor, so the new rows' step is stretched after it."""
-    weights = dict(decoder.named_parameters())
-    names = weights.keys() & {"embed.weight", "output.weight", "output.bias"}
-    rows = [weights[name].detach()[first:] for name in names]
-    before = [part.clone() for part in rows]
+def _scale_steps(loop: Loop, parts: list[Tensor], factor: float) -> None:
+    """An optimiser has one rate for a whole tensor, so a part's step is scaled after it."""
+    before = [part.clone() for part in parts]
 
-    def stretch(*_: object) -> None:
-        for part, old in zip(rows, before, strict=True):
-            old.copy_(part.add_(part - old, alpha=NEW_WORD_BOOST - 1))
+    def scale(*_: object) -> None:
+        for part, old in zip(parts, before, strict=True):
+            old.copy_(part.add_(part - old, alpha=factor - 1))
 
-    loop.optimiser.register_step_post_hook(stretch)
+    loop.optimiser.register_step_post_hook(scale)
 
 
 def chosen_options(schedule: Schedule) -> dict[str, Any]:

@@ -198,3 +198,22 @@ def test_a_limit_on_photos_takes_those_with_the_most_captions_in_any_order():
     assert len(chosen) == 4
     assert images[5] in chosen
     assert at_most(images[::-1], 4) == chosen[::-1]
+
+
+@pytest.mark.parametrize("name", ["GloLocAtt", "GloLocAttEmb"])
+@pytest.mark.parametrize(("width", "share"), [(768, 1), (3072, 0.25)])
+def test_adam_moves_the_weights_that_read_wide_features_less(name, width, share, tmp_path):
+    torch.manual_seed(0)
+    rows = PhotoFeatures(torch.rand(2, 3, width).half(), torch.ones(2, 3, dtype=torch.bool))
+    preset, vocabulary = find_preset(name), Vocabulary.with_specials(["<unk>", "a", "b"])
+    decoder = paper_decoder(preset, len(vocabulary), 8, rows)
+    before = copy.deepcopy(decoder.state_dict())
+    images = [CaptionedImage(n, None, [[word] * 3]) for n, word in enumerate("ab")]
+    lessons = Lessons(examples=FeatureExamples(images, rows, None, vocabulary, 0))
+    schedule = Schedule(photo_passes=1, batch_size=2, learning_rate=1e-3, preset=preset)
+    fit(Checkpoint(EncoderConfig(), decoder, vocabulary), lessons, schedule, tmp_path / "p", "cpu")
+
+    moved = {n: (weight - before[n]).abs() for n, weight in decoder.state_dict().items()}
+    words, context = moved["lstm2.weight_ih"].tensor_split([8], dim=1)
+    for reader in (moved["attention_key.weight"], moved.get("context.weight", context)):
+        assert reader.max() / words.max() == pytest.approx(share, rel=0.05)
