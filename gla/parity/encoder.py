@@ -50,8 +50,8 @@ def compare_encodings(
         if error > limits.features:
             # A scene row may tell of the objects, so the other side of a near-tie counts too.
             pairs = _disturbed(encoder, photo.pixels, _SCENE_NOISE * limits.features)
-            rows = np.stack([side.features[0, 0] for pair in pairs for side in pair])
-            error = min(error, _row_errors(rows, found.features[:1]).min())
+            rows = np.stack([np.asarray(side.features)[0, 0] for pair in pairs for side in pair])
+            error = min(error, _row_errors(rows, found.features)[:, 0].min())
         tally.record("scene_row", error, photo.name)
     objects, nouns = slice(1, 1 + len(reference.scores)), slice(1 + len(reference.scores), None)
     distances = np.maximum(  # [n, n]
