@@ -20,10 +20,11 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 _TYPES: dict[object, Any] = {int: click.IntRange(1), str: str, tuple[float, ...]: _numbers}
+_MAY_BE_0 = ("objects", "noun_rows")
 _FLAGS = {
     setting.name: click.option(
         f"--{setting.name.replace('_', '-')}",
-        type=click.IntRange(0) if setting.name == "objects" else _TYPES.get(setting.type, float),
+        type=click.IntRange(0) if setting.name in _MAY_BE_0 else _TYPES.get(setting.type, float),
         **setting.metadata,
     )
     for setting in ENCODER_SETTINGS.values()

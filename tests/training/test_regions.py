@@ -310,6 +310,11 @@ def test_the_papers_experiments_run_on_the_embeddings_alone(folder, tmp_path):
     run(*training, "--preset", "GLA", "-o", tmp_path / "alone")
     alone = load_checkpoint(tmp_path / "alone")
     assert torch.equal(alone.decoder.output.weight, full.decoder.output.weight)
+    run(*training, "--noun-rows", 0, "-o", tmp_path / "no-preset")
+    assert (
+        load_checkpoint(tmp_path / "no-preset").decoder.config.feature_width
+        == encoder.feature_width
+    )
     arguments = [out / "GLA+Head", "-o", tmp_path / "bundle", "--photos", tmp_path / "same"]
     ran = CliRunner().invoke(export.main, list(map(str, arguments)))
     assert ran.exit_code == 0, ran.stderr
