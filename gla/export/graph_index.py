@@ -14,6 +14,7 @@ from onnx import NodeProto, ValueInfoProto, helper, numpy_helper
 from gla.parity.weight_file import values_of, with_values
 
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
+LAYER_OPERATORS = ("Conv", "Gemm", "MatMul")
 
 
 class GraphIndex:

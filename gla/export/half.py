@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from gla.errors import ParityError
-from gla.export.graph_index import is_in_fp32_module
+from gla.export.graph_index import LAYER_OPERATORS, is_in_fp32_module
 from gla.parity.limits import LARGEST_HALF
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -27,7 +27,8 @@ def to_half(original: onnx.ModelProto, file: str) -> onnx.ModelProto:
     # The ONNX standard requires a Resize's region and scales in fp32.
     floats -= {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:3]}
     inputs, outputs = ([t.name for t in s if t.name in floats] for s in (graph.input, graph.output))
-    read_in_half = {n for node in graph.node if not is_in_fp32_module(node) for n in node.input}
+    in_fp32 = _made_in_fp32(graph, floats - weights.keys())
+    read_in_half = {n for node in graph.node if in_fp32.isdisjoint(node.output) for n in node.input}
     read_in_half.update(outputs)
     # Each float tensor's name in fp16, and in fp32 for those that such a module reads or makes.
     half = {name: name for name in floats} | {name: f"{name}/fp16" for name in inputs + outputs}
@@ -35,7 +36,7 @@ def to_half(original: onnx.ModelProto, file: str) -> onnx.ModelProto:
 
     nodes = [_cast(name, half[name], FLOAT16) for name in reversed(inputs)]
     for node in map(copy.copy, graph.node):
-        if is_in_fp32_module(node):
+        if in_fp32.intersection(node.output):
             read = [name for name in dict.fromkeys(node.input) if name in half and name not in full]
             made = [name for name in node.output if name in half]
             full |= {name: f"{half[name]}/fp32" for name in read + made}
@@ -60,6 +61,20 @@ def to_half(original: onnx.ModelProto, file: str) -> onnx.ModelProto:
         model.graph.initializer[-1].name = full[name]
     onnx.checker.check_model(_without_weights(model), full_check=True)
     return model
+
+
+def _made_in_fp32(graph: onnx.GraphProto, activations: set[str]) -> set[str]:
+    """The results of fp32 modules, and of the nodes that an optimiser has put among theirs.
+
+    Those have no module in their names. int8's own nodes have no names at all.
+    """
+    made: set[str] = set()
+    for node in graph.node:
+        read = activations.intersection(node.input)
+        is_stray = node.name and "/" not in node.name and node.op_type not in LAYER_OPERATORS
+        if is_in_fp32_module(node) or (is_stray and read and read <= made):
+            made.update(filter(None, node.output))
+    return made
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from gla.export.graph_index import GraphIndex, is_in_fp32_module
+from gla.export.graph_index import LAYER_OPERATORS, GraphIndex, is_in_fp32_module
 from gla.export.static_graph import StaticGraph
 
 
@@ -79,9 +79,7 @@ def _scale_queries(index: GraphIndex) -> None:
 def _copy_shared_weights(index: GraphIndex) -> None:
     """On a CPU, ONNX Runtime converts an fp16 weight that two layers read again in every run."""
     for name in list(index.constants):
-        layers = [
-            node for node in index.readers[name] if node.op_type in ("Conv", "Gemm", "MatMul")
-        ]
+        layers = [node for node in index.readers[name] if node.op_type in LAYER_OPERATORS]
         for layer in [node for node in layers if not is_in_fp32_module(node)][1:]:
             own = index.add_constant(name, index.constant(name))
             layer.input[:] = [own if source == name else source for source in layer.input]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
-from gla.export.graph_index import GraphIndex, attribute
+from gla.export.graph_index import LAYER_OPERATORS, GraphIndex, attribute
 from gla.export.int8.calibration import Channels, Floats
 
 
@@ -74,7 +74,7 @@ def find_layers(index: GraphIndex) -> dict[str, Layer]:
     """By the name of their result. A sum with a bias is absorbed into its product's node."""
     layers = {}
     for node in index.nodes:
-        if node.op_type in ("Conv", "MatMul", "Gemm") and (layer := _as_layer(index, node)):
+        if node.op_type in LAYER_OPERATORS and (layer := _as_layer(index, node)):
             layers[layer.output] = layer
     index.reindex()
     return layers

@@ -174,7 +174,11 @@ def test_an_fp16_bundle_has_half_layers_and_fp32_boxes(traced, export):
     assert output_types("GridSample", "Exp", "TopK", "Sqrt", "Min", "Max") == {TensorProto.FLOAT}
     # A cast between two steps of box arithmetic would round the boxes after all.
     rounded = {n.output[0] for n in graph.node if n.op_type == "Cast" and "/fp32" in n.input[0]}
-    assert not any(n.op_type == "Cast" and n.input[0] in rounded for n in graph.node)
+    readers = {n.op_type for n in graph.node if rounded.intersection(n.input)}
+    assert readers.isdisjoint({"Split", "Clip", "Unsqueeze"})
+    rounded |= {n.output[0] for n in graph.node if n.op_type == "Reshape" and n.input[0] in rounded}
+    widened = [n.output[0] for n in graph.node if n.op_type == "Cast" and n.input[0] in rounded]
+    assert set(widened) <= {output.name for output in graph.output}
 
 
 @pytest.mark.parametrize("kind", ["vgg16", "resnet50-fpn"])
